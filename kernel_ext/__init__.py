@@ -1,0 +1,1 @@
+"""An AI agent in your Jupyter notebook whose work cannot be lost."""

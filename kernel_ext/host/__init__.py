@@ -1,0 +1,1 @@
+"""The detached process that owns everything that must last."""

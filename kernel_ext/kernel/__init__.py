@@ -1,0 +1,1 @@
+"""The thin side: magics, following work, and running approved code."""

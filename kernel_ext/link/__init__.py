@@ -1,0 +1,1 @@
+"""The way to the host: frames, handshake, transport, client, and starting a host."""

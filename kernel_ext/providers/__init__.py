@@ -1,0 +1,1 @@
+"""Model providers: the dialects, the fallback chain and the local model."""

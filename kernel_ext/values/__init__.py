@@ -1,0 +1,1 @@
+"""What crosses the boundaries: messages, events, cards, errors, and the fold over events."""

@@ -1,0 +1,22 @@
+"""Which providers a conversation uses, and how they are doing."""
+
+from kernel_ext.values.base import Json, Value
+
+
+class Choice(Value, frozen=True):
+    """What `%provider` has set. Where it is silent, the settings decide."""
+
+    primary: str | None = None  # NAME or NAME:MODEL
+    fallbacks: tuple[str, ...] | None = None
+    definitions: dict[str, Json] = {}  # shaped like `Providers.definitions`
+
+
+class LinkReport(Value, frozen=True):
+    """One row of `%provider`, `%provider list` or `%provider check`."""
+
+    name: str
+    model: str
+    dialect: str
+    url: str
+    ok: bool
+    status: str  # "ready", "set GROQ_API_KEY", "cooling down for 40 s: HTTP 530"

@@ -1,0 +1,37 @@
+"""The one error that users see, as an exception and as a value."""
+
+from collections.abc import Iterable
+
+from kernel_ext.values.base import Value
+from kernel_ext.values.text import printable
+
+
+class Failure(Value, frozen=True):
+    """Why something failed: a kind for programs, and the cause and next step for people."""
+
+    kind: str
+    message: str
+
+
+class AgentError(Exception):
+    """An expected failure. Its message names the cause and what to do next."""
+
+    def __init__(self, message: str, kind: str = "usage") -> None:
+        super().__init__(message)
+        self.kind = kind
+
+    @property
+    def failure(self) -> Failure:
+        return Failure(self.kind, str(self))
+
+    def _render_traceback_(self) -> list[str]:
+        """IPython shows these lines in place of a traceback."""
+        return printable(str(self)).splitlines()
+
+
+def suggestion(typed: str, known: Iterable[str]) -> str:
+    """Give " Did you mean `x`?" for the known word nearest to a mistyped one, else nothing."""
+    import difflib
+
+    nearest = difflib.get_close_matches(typed, list(known), n=1)
+    return f" Did you mean `{nearest[0]}`?" if nearest else ""

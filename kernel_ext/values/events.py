@@ -1,0 +1,190 @@
+"""Everything that the journal records. Names and fields here are the journal's format."""
+
+from typing import Literal
+
+from kernel_ext.values.base import Value
+from kernel_ext.values.cards import Answer, Card, Mode
+from kernel_ext.values.choice import Choice
+from kernel_ext.values.environment import Process
+from kernel_ext.values.errors import Failure
+from kernel_ext.values.messages import Attempt, Image, Reply, Result, Usage
+from kernel_ext.values.runs import Plan
+
+Kind = Literal["turn", "run", "child"]
+Status = Literal["completed", "failed", "cancelled"]
+Decider = Literal["user", "rule", "mode", "policy"]
+
+
+class Origin(Value, frozen=True):
+    """Where work was asked for."""
+
+    kernel: Process
+    page: str = ""  # the front end's session id
+    cell: str = ""  # the cell's id, for a cell that can be run again
+    source: str = ""  # a digest of the cell's source and mapped inputs
+    unattended: bool = False  # nobody can answer a card, so needing one is a failure
+    ticket: str = ""  # the same when a request is repeated over a new link
+
+
+class Event(Value, frozen=True, tag=True):
+    work: int  # the turn, run or child that it is about; 0 for the conversation itself
+
+
+class Started(Event, frozen=True):
+    kind: Kind
+    prompt: str
+    origin: Origin
+    provider: str = ""  # the chosen name
+    model: str = ""
+    override: str | None = None  # `--provider`
+    briefing: str = ""  # what the model is told about the notebook, ahead of the prompt
+    images: tuple[Image, ...] = ()
+    after: int | None = None  # the exchange that precedes it in the model's context
+    aside: bool = False  # later turns do not build on it
+    mode: Mode = "ask"
+    parent: int | None = None  # a child's run, or the turn that called for a run
+    call: str = ""  # the `delegate` call that a run serves
+    label: str = ""
+    plan: Plan | None = None
+
+
+class Attempted(Event, frozen=True):
+    attempt: Attempt
+
+
+class Replied(Event, frozen=True):
+    reply: Reply
+
+
+class Raised(Event, frozen=True):
+    card: Card
+
+
+class Decided(Event, frozen=True):
+    call: str
+    answer: Answer
+    by: Decider
+    fingerprint: str = ""
+
+
+class Offered(Event, frozen=True):
+    """An approved call waits for the executing kernel to claim it."""
+
+    call: str
+
+
+class Claimed(Event, frozen=True):
+    """A call is about to run, and will never be offered again."""
+
+    call: str
+    kernel: Process | None = None  # None when the host runs it
+    ticket: str = ""
+
+
+class Returned(Event, frozen=True):
+    result: Result
+
+
+class Told(Event, frozen=True):
+    """A message to the model that the user did not write, and does not see."""
+
+    text: str
+
+
+class Noted(Event, frozen=True):
+    """A line for the user that the model does not see."""
+
+    text: str
+    kind: str = "note"  # or "fallback", "rewind", "recovery"
+
+
+class Moved(Event, frozen=True):
+    """Another kernel executes from here on. Approvals that were not claimed lapse."""
+
+    kernel: Process
+
+
+class Paused(Event, frozen=True):
+    crashed: bool = False
+
+
+class Resumed(Event, frozen=True):
+    pass
+
+
+class Born(Event, frozen=True):
+    """A run has a child for one of its assignments, or a turn has a run."""
+
+    child: int
+    index: int
+
+
+class Ended(Event, frozen=True):
+    status: Status
+    error: Failure | None = None
+    partial: str = ""  # text that was streaming at that moment
+    value: str | None = None  # the key of a child's pickled `result`
+    delegated: Usage = Usage()  # what its children used
+
+
+class Followed(Event, frozen=True):
+    """A kernel drew the ending for this page."""
+
+    kernel: Process
+    page: str
+
+
+class Acked(Event, frozen=True):
+    pass
+
+
+class Chosen(Event, frozen=True):
+    choice: Choice
+
+
+class Granted(Event, frozen=True):
+    """A tool is always allowed: for as long as this kernel lives, and for `work` until it ends."""
+
+    tool: str
+    kernel: Process
+
+
+class Revoked(Event, frozen=True):
+    tool: str | None
+
+
+class ModeSet(Event, frozen=True):
+    mode: Mode
+
+
+AnyEvent = (
+    Started
+    | Attempted
+    | Replied
+    | Raised
+    | Decided
+    | Offered
+    | Claimed
+    | Returned
+    | Told
+    | Noted
+    | Moved
+    | Paused
+    | Resumed
+    | Born
+    | Ended
+    | Followed
+    | Acked
+    | Chosen
+    | Granted
+    | Revoked
+    | ModeSet
+)
+
+
+class Record(Value, frozen=True, tag=True):
+    """An event in its place in a conversation."""
+
+    number: int
+    time: float
+    event: AnyEvent

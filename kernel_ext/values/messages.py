@@ -1,0 +1,107 @@
+"""A conversation as a model sees it, in a form that belongs to no vendor."""
+
+import secrets
+import string
+from typing import Any, Literal
+
+from kernel_ext.values.base import Json, Value
+from kernel_ext.values.errors import Failure
+
+Stop = Literal["end", "tool_calls", "length", "refusal"]
+
+
+class Image(Value, frozen=True):
+    media_type: str
+    data: str  # base64
+
+
+class ToolSpec(Value, frozen=True):
+    name: str
+    description: str
+    parameters: Json  # JSON Schema
+
+
+class Call(Value, frozen=True):
+    """A model's wish to use a tool."""
+
+    id: str  # ours, from `new_call_id`: vendors leave theirs out, or reuse them
+    name: str
+    arguments: Json | None  # None when `raw` is not a JSON object
+    raw: str = ""
+    vendor_id: str = ""
+
+
+def new_call_id() -> str:
+    """Nine letters and digits: the one shape of id that every vendor accepts."""
+    return "".join(secrets.choice(string.ascii_letters + string.digits) for _ in range(9))
+
+
+class Prompt(Value, frozen=True, tag=True):
+    text: str
+    images: tuple[Image, ...] = ()
+
+
+class Reply(Value, frozen=True, tag=True):
+    text: str = ""
+    calls: tuple[Call, ...] = ()
+    stop: Stop = "end"
+    reasoning: str = ""
+    provider: str = ""
+    model: str = ""
+    dialect: str = ""
+    native: Any = None  # signatures and the like, verbatim, for this provider and model alone
+
+
+class Result(Value, frozen=True, tag=True):
+    """What came of a call: `text` and `images` for the model, `outputs` for the user."""
+
+    text: str
+    is_error: bool = False
+    images: tuple[Image, ...] = ()
+    outputs: tuple[Json, ...] = ()  # as in an .ipynb file
+    call: str = ""  # the id of the call; the turn fills it in
+
+
+Message = Prompt | Reply | Result
+
+
+class Request(Value, frozen=True):
+    system: str
+    messages: tuple[Message, ...]
+    tools: tuple[ToolSpec, ...] = ()
+
+
+class Usage(Value, frozen=True):
+    input_tokens: int = 0  # the whole prompt, cache included
+    output_tokens: int = 0
+    cached_tokens: int = 0
+    cost: float | None = None  # US dollars; None is "unknown"
+
+    @property
+    def tokens(self) -> int:
+        return self.input_tokens + self.output_tokens
+
+    def __add__(self, other: "Usage") -> "Usage":
+        costs = [usage.cost for usage in (self, other) if usage.tokens or usage.cost is not None]
+        known = [cost for cost in costs if cost is not None]
+        return Usage(
+            self.input_tokens + other.input_tokens,
+            self.output_tokens + other.output_tokens,
+            self.cached_tokens + other.cached_tokens,
+            sum(known) if known and len(known) == len(costs) else None,
+        )
+
+
+class Attempt(Value, frozen=True):
+    """One request to one provider."""
+
+    provider: str
+    model: str
+    seconds: float
+    usage: Usage = Usage()
+    error: Failure | None = None
+    began: float = 0.0  # seconds since the epoch
+
+    @property
+    def error_kind(self) -> str | None:
+        return self.error.kind if self.error else None

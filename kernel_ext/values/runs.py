@@ -1,0 +1,47 @@
+"""What a delegation run is asked to do, and how far it has come."""
+
+from kernel_ext.values.base import Value
+from kernel_ext.values.messages import Usage
+
+
+class Assignment(Value, frozen=True):
+    """One child's part of a run."""
+
+    label: str
+    task: str = ""  # where it differs from the run's prompt
+    item: str | None = None  # the key of the pickled `item` among the journal's blobs
+    done_by: int | None = None  # a child of an earlier run that has completed this already
+
+
+class Plan(Value, frozen=True):
+    assignments: tuple[Assignment, ...]
+    shared: str | None = None  # the key of the pickled `--share` values
+    parallel: int | None = None
+    timeout: float | None = None
+    kernelspec: str | None = None
+
+
+class ChildRow(Value, frozen=True):
+    """An active child, as the board shows it."""
+
+    id: int
+    label: str
+    state: str
+    last_step: str
+    seconds: float
+    tokens: int
+
+
+class Board(Value, frozen=True):
+    """A run's progress. Its size depends on the active children only."""
+
+    total: int
+    completed: int = 0
+    failed: int = 0
+    cancelled: int = 0
+    active: tuple[ChildRow, ...] = ()
+    usage: Usage = Usage()
+
+    @property
+    def queued(self) -> int:
+        return self.total - self.completed - self.failed - self.cancelled - len(self.active)

@@ -1,0 +1,50 @@
+"""Bounding text, and keeping it from acting on whatever shows it."""
+
+import re
+
+_NOT_PLAIN_ASCII = re.compile(r"[^\t\n -~]")
+# Python calls these printable, but they draw nothing: fillers, joiners and variation selectors.
+_BLANK = re.compile(
+    "[\u034f\u115f\u1160\u17b4\u17b5\u180b-\u180f\u2800\u3164\ufe00-\ufe0f\uffa0"
+    "\U000e0100-\U000e01ef]"
+)
+_CONTROL = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
+
+
+def visible(text: str) -> str:
+    """Spell out each invisible or direction-changing character, for text that is being approved."""
+
+    def spell(match: re.Match[str]) -> str:
+        hidden = not match[0].isprintable() or _BLANK.match(match[0])
+        return _code_point(match) if hidden else match[0]
+
+    return _NOT_PLAIN_ASCII.sub(spell, text)
+
+
+def printable(text: str) -> str:
+    """Spell out the characters that would steer a terminal, and leave prose as it is."""
+    return _CONTROL.sub(_code_point, text.replace("\r\n", "\n"))
+
+
+def _code_point(match: re.Match[str]) -> str:
+    return f"⟨U+{ord(match[0]):04X}⟩"
+
+
+def cut_middle(text: str, limit: int) -> str:
+    """Keep about `limit` characters from the two ends, and say how many were left out."""
+    if len(text) <= limit:
+        return text
+    half = limit // 2
+    left_out = len(text) - 2 * half
+    return f"{text[:half]}\n[… {left_out:,} characters left out …]\n{text[len(text) - half :]}"
+
+
+def headline(text: str, limit: int = 80) -> str:
+    """Give the start of a text as one line of at most `limit` characters."""
+    line = " ".join(text[: limit * 4].split())
+    return line if len(line) <= limit else line[: limit - 1] + "…"
+
+
+def count(number: int, noun: str, plural: str = "") -> str:
+    """Give "1 card" or "2 cards"."""
+    return f"{number:,} {noun if number == 1 else plural or noun + 's'}"

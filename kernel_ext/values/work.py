@@ -1,0 +1,215 @@
+"""One turn, run or child, as a fold over its events.
+
+The host, a live view, `%outcome` and crash recovery all read this one structure.
+"""
+
+from collections.abc import Iterable
+from typing import Literal
+
+from msgspec import Struct, field
+
+from kernel_ext.values import events as e
+from kernel_ext.values.base import Json, Value
+from kernel_ext.values.cards import Answer, Card, Mode
+from kernel_ext.values.environment import Process
+from kernel_ext.values.messages import Attempt, Call, Reply, Result, Usage
+from kernel_ext.values.runs import Board
+
+
+class Delta(Value, frozen=True, tag=True):
+    """News that is sent at once and never journalled."""
+
+    work: int
+    text: str = ""
+    reasoning: str = ""
+    status: str | None = None  # what is being waited for, such as a download; "" clears it
+    board: Board | None = None
+
+
+class Draft(Struct):
+    """The reply that is streaming. A new `Draft` object means that the old text is void."""
+
+    text: list[str] = []
+    reasoning: list[str] = []
+    status: str = ""
+
+
+class Note(Value, frozen=True, tag=True):
+    text: str
+    kind: str
+    time: float
+
+
+class Step(Struct, tag=True):
+    """A call, on its way from the model's wish to a result."""
+
+    call: Call
+    asked_at: float
+    card: Card | None = None  # while it is open
+    answer: Answer | None = None
+    decided_by: e.Decider | None = None
+    fingerprint: str = ""
+    offered: bool = False
+    claim: e.Claimed | None = None
+    result: Result | None = None
+    raised_at: float | None = None
+    decided_at: float | None = None
+    claimed_at: float | None = None
+    returned_at: float | None = None
+
+    @property
+    def arguments(self) -> Json:
+        """The arguments that count: the user's edit, else the model's."""
+        if self.answer and self.answer.decision != "answer" and self.answer.arguments is not None:
+            return self.answer.arguments
+        return self.call.arguments or {}
+
+    @property
+    def edited(self) -> bool:
+        return self.arguments != (self.call.arguments or {})
+
+    @property
+    def claimable(self) -> bool:
+        return self.offered and not self.claim and not self.result
+
+
+class Work(Struct):
+    started: e.Started
+    began_at: float
+    kernel: Process  # the one that executes its code
+    mode: Mode
+    items: list[Reply | Step | Note | e.Told] = []  # in order; a reply's steps follow it directly
+    attempts: list[Attempt] = []
+    children: dict[int, int] = {}  # index in input order -> id
+    granted: set[str] = set()
+    draft: Draft = field(default_factory=Draft)
+    board: Board | None = None
+    paused: bool = False
+    crashes: int = 0  # since it last made progress
+    ending: e.Ended | None = None
+    ended_at: float | None = None
+
+    @classmethod
+    def begin(cls, started: e.Started, time: float) -> "Work":
+        assignments = started.plan.assignments if started.plan else ()
+        done = {index: part.done_by for index, part in enumerate(assignments) if part.done_by}
+        return cls(started, time, started.origin.kernel, started.mode, children=done)
+
+    @classmethod
+    def fold(cls, records: Iterable[e.Record]) -> "Work":
+        first, *rest = records
+        assert isinstance(first.event, e.Started)
+        work = cls.begin(first.event, first.time)
+        for record in rest:
+            work.apply(record)
+        return work
+
+    @property
+    def id(self) -> int:
+        return self.started.work
+
+    @property
+    def replies(self) -> list[Reply]:
+        return [item for item in self.items if isinstance(item, Reply)]
+
+    @property
+    def steps(self) -> list[Step]:
+        return [item for item in self.items if isinstance(item, Step)]
+
+    @property
+    def notes(self) -> list[Note]:
+        return [item for item in self.items if isinstance(item, Note)]
+
+    @property
+    def open_step(self) -> Step | None:
+        return next((step for step in self.steps if step.result is None), None)
+
+    @property
+    def text(self) -> str:
+        """The answer: the text that was cut off, else that of the last reply."""
+        if self.ending and self.ending.partial:
+            return self.ending.partial
+        return next((item.text for item in reversed(self.items) if isinstance(item, Reply)), "")
+
+    @property
+    def usage(self) -> Usage:
+        own = sum((attempt.usage for attempt in self.attempts), Usage())
+        return own + self.ending.delegated if self.ending else own
+
+    @property
+    def state(self) -> e.Status | Literal["paused", "waiting", "running"]:
+        if self.ending:
+            return self.ending.status
+        if self.paused:
+            return "paused"
+        step = self.open_step
+        return "waiting" if step and step.card else "running"
+
+    def step(self, call: str) -> Step:
+        return next(step for step in reversed(self.steps) if step.call.id == call)
+
+    def stream(self, delta: Delta) -> None:
+        if delta.text:
+            self.draft.text.append(delta.text)
+        if delta.reasoning:
+            self.draft.reasoning.append(delta.reasoning)
+        if delta.status is not None:
+            self.draft.status = delta.status
+        if delta.board:
+            self.board = delta.board
+
+    def apply(self, record: e.Record) -> None:
+        time = record.time
+        match event := record.event:
+            case e.Attempted():
+                self.attempts.append(event.attempt)
+                if event.attempt.error:
+                    self.draft = Draft()
+            case e.Replied():
+                self.items += [event.reply, *(Step(call, time) for call in event.reply.calls)]
+                self.draft, self.crashes = Draft(), 0
+            case e.Raised():
+                step = self.step(event.card.call)
+                step.card, step.raised_at = event.card, time
+            case e.Decided():
+                step = self.step(event.call)
+                step.card, step.answer, step.decided_by = None, event.answer, event.by
+                step.fingerprint, step.decided_at = event.fingerprint, time
+            case e.Offered():
+                self.step(event.call).offered = True
+            case e.Claimed():
+                step = self.step(event.call)
+                step.claim, step.claimed_at = event, time
+            case e.Returned():
+                step = self.step(event.result.call)
+                step.card, step.result, step.returned_at = None, event.result, time
+                self.crashes = 0
+            case e.Told():
+                self.items.append(event)
+            case e.Noted():
+                self.items.append(Note(event.text, event.kind, time))
+            case e.Moved():
+                self._move(event.kernel)
+            case e.Paused():
+                self.paused, self.draft = True, Draft()
+                self.crashes += event.crashed
+            case e.Resumed():
+                self.paused = False
+            case e.Born():
+                self.children[event.index] = event.child
+                self.crashes = 0
+            case e.Granted():
+                self.granted.add(event.tool)
+            case e.ModeSet():
+                self.mode = event.mode
+            case e.Ended():
+                self.ending, self.ended_at, self.draft = event, time, Draft()
+                for step in self.steps:
+                    step.card, step.offered = None, False
+
+    def _move(self, kernel: Process) -> None:
+        self.kernel = kernel
+        for step in self.steps:
+            approved = step.answer and step.answer.decision in ("allow", "always")
+            if approved and not step.claim and not step.result:
+                step.answer, step.decided_by, step.offered = None, None, False

@@ -1,0 +1,1 @@
+"""The views. They are given values and callbacks, and know no socket."""
