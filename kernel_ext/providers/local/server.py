@@ -1,0 +1,151 @@
+"""One running llama-server."""
+
+import json
+import re
+import secrets
+import socket
+import subprocess
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+
+import anyio
+from anyio.abc import Process
+
+from kernel_ext.settings import Settings
+from kernel_ext.values.base import Json
+from kernel_ext.values.environment import Environment
+from kernel_ext.values.errors import AgentError
+from kernel_ext.values.text import headline
+
+_POLL_SECONDS = 0.05
+_LOOPBACK = "127.0.0.1"
+
+
+@dataclass(frozen=True)
+class Served:
+    """How to reach a model that is ready."""
+
+    base_url: str  # without /v1
+    socket: str | None  # the Unix socket to connect to, whatever host the URL names
+    key: str = field(repr=False)
+    context: int
+
+
+@dataclass(frozen=True)
+class Launch:
+    """What a server is started with. Callers whose launches are equal share one."""
+
+    program: Path
+    weights: Path
+    options: tuple[str, ...]
+
+    @classmethod
+    def of(cls, program: Path, weights: Path, environment: Environment) -> "Launch":
+        local = Settings.of(environment).local
+        options = {
+            "--ctx-size": local.context_tokens,
+            "--parallel": 1,
+            "--cache-ram": 512,  # MiB for the prompts of other conversations; the default is 8192
+            "--sleep-idle-seconds": local.idle_seconds,
+        }
+        flat = [str(word) for option in options.items() for word in option]
+        return cls(program, weights, (*flat, *local.server_arguments))
+
+
+# Variables, not flags: a build that does not know one ignores it, where a flag would stop it.
+_PREFERENCES = {
+    "LLAMA_ARG_OFFLINE": "1",
+    "LLAMA_ARG_UI": "0",
+    "LLAMA_ARG_REASONING": "off",  # on a CPU, thinking takes minutes
+}
+
+
+class Server:
+    def __init__(self, process: Process, address: Path | int, key: str) -> None:
+        self._process = process
+        self._address = address
+        self.served = (
+            Served("http://localhost", str(address), key, 0)
+            if isinstance(address, Path)
+            else Served(f"http://{_LOOPBACK}:{address}", None, key, 0)
+        )
+
+    @classmethod
+    async def spawn(
+        cls, launch: Launch, environment: Environment, sockets: Path | None, log: Path
+    ) -> "Server":
+        """Start the process: on a socket in the folder `sockets`, or on loopback without one."""
+        key = secrets.token_urlsafe(32)
+        address = sockets / f"{secrets.token_hex(4)}.sock" if sockets else _free_port()
+        listen = (
+            ["--host", str(address)] if sockets else ["--host", _LOOPBACK, "--port", f"{address}"]
+        )
+        try:
+            with log.open("wb") as output:
+                process = await anyio.open_process(
+                    [launch.program, "--model", launch.weights, *launch.options, *listen],
+                    stdin=subprocess.DEVNULL,
+                    stdout=output,
+                    stderr=output,
+                    cwd=log.parent,
+                    env={**_PREFERENCES, **environment.variables, "LLAMA_API_KEY": key},
+                )
+        except OSError as error:
+            raise AgentError(f"{launch.program} could not be run: {error}.", "setup") from error
+        return cls(process, address, key)
+
+    async def load(self) -> bool:
+        """Wait until the model is ready. False means that the process ended first."""
+        while (properties := await self._get("/props")) is None:
+            if self._process.returncode is not None:
+                return False
+            await anyio.sleep(_POLL_SECONDS)
+        # Less than was asked for, if the model was trained on less.
+        context = properties["default_generation_settings"]["n_ctx"]
+        self.served = replace(self.served, context=context)
+        return True
+
+    async def is_ready(self) -> bool:
+        return self._process.returncode is None and await self._get("/health") is not None
+
+    async def stop(self) -> None:
+        await end(self._process)
+
+    async def _get(self, path: str) -> Json | None:
+        """Give a page's JSON, or None if the server is loading or gone."""
+        request = f"GET {path} HTTP/1.0\r\nAuthorization: Bearer {self.served.key}\r\n\r\n"
+        try:
+            async with await self._connect() as stream:
+                await stream.send(request.encode())
+                response = b"".join([chunk async for chunk in stream])
+        except (OSError, anyio.BrokenResourceError):
+            return None
+        head, _, body = response.partition(b"\r\n\r\n")
+        return dict(json.loads(body)) if head.split()[1:2] == [b"200"] else None
+
+    async def _connect(self) -> anyio.abc.SocketStream:
+        if isinstance(self._address, Path):
+            return await anyio.connect_unix(self._address)
+        return await anyio.connect_tcp(_LOOPBACK, self._address)
+
+
+async def end(process: Process) -> None:
+    """Kill and reap a process, even when cancelled. Ours hold nothing that needs saving."""
+    with anyio.CancelScope(shield=True):
+        if process.returncode is None:
+            with suppress(ProcessLookupError):
+                process.kill()
+        await process.aclose()
+
+
+def complaint(output: bytes) -> str:
+    """Give the line of a failed program's output that most likely says why."""
+    lines = output.decode(errors="replace").strip().splitlines() or ["it printed nothing"]
+    errors = (line for line in lines if re.search(r"error\b.*:", line, re.IGNORECASE))
+    return headline(next(errors, lines[-1]), 300).rstrip(".")
+
+
+def _free_port() -> int:
+    with socket.create_server((_LOOPBACK, 0)) as listener:
+        return int(listener.getsockname()[1])
