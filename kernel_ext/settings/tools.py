@@ -1,6 +1,6 @@
 """Settings for tools."""
 
-from traitlets import Dict
+from traitlets import Dict, Float, Int, Unicode, Union
 
 from kernel_ext.settings.base import Section
 
@@ -8,8 +8,25 @@ from kernel_ext.settings.base import Section
 class Files(Section):
     """Limits on the file tools."""
 
+    edit_bytes = Int(
+        2**20, min=1, help="The largest file that `write_file` and `edit_file` replace or make."
+    ).tag(config=True)
+
 
 class Mcp(Section):
     """Tools from MCP servers."""
 
-    servers = Dict(help="Name -> `command`, `args` and `env`, or `url`.").tag(config=True)
+    servers = Union(
+        [Dict(), Unicode()],
+        help="Name -> `command`, `args` and `env`, or `url` and `headers`. "
+        "The `mcpServers` JSON of other clients works too, as a dict or as text.",
+    ).tag(config=True)
+    start_seconds = Float(
+        60, min=0, help="How long a server may take to start and list its tools."
+    ).tag(config=True)
+    retry_seconds = Float(
+        60, min=0, help="How long turns go on without a server that could not start."
+    ).tag(config=True)
+    idle_seconds = Float(
+        1800, min=0, help="How long an unused server keeps running. The next call starts it again."
+    ).tag(config=True)

@@ -1,0 +1,117 @@
+"""A text file as it is on disk: its diff against new text, and its atomic replacement."""
+
+import codecs
+import difflib
+import hashlib
+import io
+import os
+import re
+import secrets
+import stat
+from collections import Counter
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+from pathlib import Path
+
+_CONTEXT = 3
+# difflib's time grows with the product of the two lengths. Past this, one block replaces another.
+_MOST_LINE_PAIRS = 2_000_000
+
+
+@dataclass(frozen=True)
+class TextFile:
+    path: Path
+    data: bytes | None  # None when there is no such file yet
+
+    @property
+    def fingerprint(self) -> str:
+        content = b"" if self.data is None else b"\0" + self.data
+        return hashlib.sha256(os.fsencode(self.path) + content).hexdigest()
+
+    @property
+    def text(self) -> str:
+        """The content as a model sees it: no BOM, and every line ended by LF."""
+        return with_lf(self._decoded)
+
+    def encode(self, text: str) -> bytes:
+        """Give `text` this file's BOM and line ends. Lines around the change keep their own."""
+        if not self.data:
+            return text.encode()
+        saved, new = _lines(self._decoded), _lines(with_lf(text.removeprefix("\ufeff")))
+        head, tail = _common_ends(_lines(self.text), new)
+        usual = Counter(re.findall(r"\r\n?|\n", self._decoded)).most_common(1)
+        changed = "".join(new[head : len(new) - tail]).replace("\n", usual[0][0] if usual else "\n")
+        encoding = "utf-8-sig" if self.data.startswith(codecs.BOM_UTF8) else "utf-8"
+        return "".join([*saved[:head], changed, *saved[len(saved) - tail :]]).encode(encoding)
+
+    def diff(self, other: "TextFile", name: str) -> str:
+        """Give the unified diff that leads to `other`, whole."""
+        header = f"--- {'/dev/null' if self.data is None else name}\n+++ {name}\n"
+        return header + "".join(
+            line if line.endswith("\n") else f"{line}\n\\ No newline at end of file\n"
+            for line in _hunks(_lines(self.text), _lines(other.text))
+        )
+
+    @property
+    def _decoded(self) -> str:
+        return (self.data or b"").decode("utf-8-sig")
+
+
+def with_lf(text: str) -> str:
+    return text.replace("\r\n", "\n").replace("\r", "\n")
+
+
+@contextmanager
+def staged(path: Path, data: bytes) -> Iterator[Path]:
+    """Put `data` on disk beside `path`, with its permissions, ready to be renamed over it."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    before = path.stat() if path.exists() else None
+    draft = path.with_name(f".kernel-ext-{secrets.token_hex(6)}")
+    try:
+        draft.touch(0o600 if before else 0o666, exist_ok=False)
+        with draft.open("wb") as file:
+            file.write(data)
+            file.flush()
+            os.fsync(file.fileno())
+        if before:
+            _copy_rights(before, draft)
+        yield draft
+    finally:
+        draft.unlink(missing_ok=True)
+
+
+def _copy_rights(source: os.stat_result, target: Path) -> None:
+    if hasattr(os, "chown"):
+        # A member may keep a shared file's group, but only root may keep its owner.
+        with suppress(OSError):
+            os.chown(target, -1, source.st_gid)
+            os.chown(target, source.st_uid, -1)
+    target.chmod(stat.S_IMODE(source.st_mode))
+
+
+def _lines(text: str) -> list[str]:
+    # `str.splitlines` would also split at form feeds and U+2028.
+    return io.StringIO(text, newline="").readlines()
+
+
+def _common_ends(old: list[str], new: list[str]) -> tuple[int, int]:
+    """Count the lines that both start with, and then those that both end with."""
+    most = min(len(old), len(new))
+    head = next((index for index in range(most) if old[index] != new[index]), most)
+    most -= head
+    return head, next((index for index in range(most) if old[~index] != new[~index]), most)
+
+
+def _hunks(old: list[str], new: list[str]) -> Iterator[str]:
+    skipped, cut = (max(0, same - _CONTEXT) for same in _common_ends(old, new))
+    old, new = old[skipped : len(old) - cut], new[skipped : len(new) - cut]
+    if len(old) * len(new) > _MOST_LINE_PAIRS:
+        yield f"@@ -{skipped + 1},{len(old)} +{skipped + 1},{len(new)} @@\n"
+        yield from (f"-{line}" for line in old)
+        yield from (f"+{line}" for line in new)
+        return
+    for line in list(difflib.unified_diff(old, new, n=_CONTEXT))[2:]:
+        if line.startswith("@@"):
+            line = re.sub(r"(?<=[-+])\d+", lambda start: str(int(start[0]) + skipped), line)
+        yield line
