@@ -11,6 +11,9 @@ class Local(Section):
     context_tokens = Int(
         16384, min=8192, help="The size of the model's context. A larger one takes more memory."
     ).tag(config=True)
+    reply_tokens = Int(
+        2048, min=1, help="Tokens after which a reply is cut. A small model can loop for ever."
+    ).tag(config=True)
     temperature = Float(0, min=0, help="0 always takes the likeliest token.").tag(config=True)
     cache_folder = Unicode(
         "",

@@ -45,6 +45,7 @@ class Launch:
         local = Settings.of(environment).local
         options = {
             "--ctx-size": local.context_tokens,
+            "--n-predict": local.reply_tokens,
             "--parallel": 1,
             "--cache-ram": 512,  # MiB for the prompts of other conversations; the default is 8192
             "--sleep-idle-seconds": local.idle_seconds,
@@ -55,7 +56,7 @@ class Launch:
 
 # Variables, not flags: a build that does not know one ignores it, where a flag would stop it.
 _PREFERENCES = {
-    "LLAMA_ARG_OFFLINE": "1",
+    "LLAMA_OFFLINE": "1",
     "LLAMA_ARG_UI": "0",
     "LLAMA_ARG_REASONING": "off",  # on a CPU, thinking takes minutes
 }
