@@ -1,0 +1,40 @@
+"""What a turn asks of a provider, and what it hears back on the way."""
+
+from collections.abc import Callable
+from typing import Protocol
+
+from kernel_ext.values.messages import Attempt, Reply, Request
+
+# Given the tokens that a whole request may take, at about three characters a token, gives the
+# conversation fitted to that.
+Compose = Callable[[int], Request]
+
+
+class Observer(Protocol):
+    def streamed(self, text: str = "", reasoning: str = "") -> None:
+        """More of the reply has arrived."""
+
+    def attempted(self, attempt: Attempt) -> None:
+        """A request has ended. If it failed, what it streamed is void."""
+
+    def waiting(self, status: str) -> None:
+        """A passing line that says what is being waited for. An empty one clears it."""
+
+    def noted(self, text: str) -> None:
+        """A lasting line, such as why another provider answered."""
+
+
+class Provider(Protocol):
+    @property
+    def name(self) -> str:
+        """The chosen provider's name, whichever one answers."""
+
+    @property
+    def model(self) -> str: ...
+
+    @property
+    def window(self) -> int:
+        """The tokens that a request may take, as far as is known now."""
+
+    async def complete(self, compose: Compose, observer: Observer) -> Reply:
+        """Get one reply, or raise `AgentError` with a line for each provider that failed."""

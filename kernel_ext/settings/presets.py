@@ -1,0 +1,115 @@
+"""The providers that need no definition. Each entry is shaped like one in `Providers.definitions`."""
+
+from typing import Any
+
+DIALECTS = ("openai-chat", "openai-responses", "anthropic", "gemini")
+
+PRESETS: dict[str, dict[str, Any]] = {
+    "openai": {
+        "dialect": "openai-responses",
+        "base_url": "https://api.openai.com/v1",
+        "base_url_env": "OPENAI_BASE_URL",
+        "key_env": "OPENAI_API_KEY",
+        "model": "gpt-5.4",
+        "context_tokens": 272_000,
+        "vision": True,
+        "price_as": "openai",
+    },
+    "anthropic": {
+        "dialect": "anthropic",
+        "base_url": "https://api.anthropic.com",
+        "base_url_env": "ANTHROPIC_BASE_URL",
+        "key_env": "ANTHROPIC_API_KEY",
+        "token_env": "ANTHROPIC_AUTH_TOKEN",
+        "model": "claude-sonnet-4-6",
+        "context_tokens": 200_000,
+        "max_output_tokens": 16_384,
+        "price_as": "anthropic",
+    },
+    "gemini": {
+        "dialect": "gemini",
+        "base_url": "https://generativelanguage.googleapis.com",
+        "base_url_env": "GOOGLE_GEMINI_BASE_URL",
+        "key_env": ["GOOGLE_API_KEY", "GEMINI_API_KEY"],
+        "model": "gemini-flash-latest",
+        "context_tokens": 1_000_000,
+        "price_as": "google",
+    },
+    "azure": {
+        "dialect": "openai-responses",
+        "base_url_env": "AZURE_OPENAI_ENDPOINT",
+        "base_path": "/openai/v1",
+        "key_env": "AZURE_OPENAI_API_KEY",
+        "key_header": "api-key",
+        "vision": True,
+        "price_as": "azure",
+    },
+    "openrouter": {
+        "base_url": "https://openrouter.ai/api/v1",
+        "base_url_env": "OPENROUTER_BASE_URL",
+        "key_env": "OPENROUTER_API_KEY",
+        "model": "openrouter/auto",
+        "vision": True,
+        "price_as": "openrouter",
+    },
+    "groq": {
+        "base_url": "https://api.groq.com",
+        "base_url_env": "GROQ_BASE_URL",
+        "base_path": "/openai/v1",
+        "key_env": "GROQ_API_KEY",
+        "model": "openai/gpt-oss-120b",
+        "price_as": "groq",
+    },
+    "mistral": {
+        "base_url": "https://api.mistral.ai",
+        "base_url_env": "MISTRAL_BASE_URL",
+        "base_path": "/v1",
+        "key_env": "MISTRAL_API_KEY",
+        "model": "mistral-medium-latest",
+        "extra_body": {"stream_options": None},
+        "vision": True,
+        "price_as": "mistral",
+    },
+    "deepseek": {
+        "base_url": "https://api.deepseek.com",
+        "base_url_env": "DEEPSEEK_BASE_URL",
+        "key_env": "DEEPSEEK_API_KEY",
+        "model": "deepseek-v4-flash",
+        "needs_reasoning_content": True,
+        "price_as": "deepseek",
+    },
+    "xai": {
+        "base_url": "https://api.x.ai/v1",
+        "base_url_env": "XAI_BASE_URL",
+        "key_env": "XAI_API_KEY",
+        "model": "grok-4",
+        "vision": True,
+        "price_as": "x-ai",
+    },
+    "ollama": {
+        "base_url": "http://127.0.0.1:11434",
+        "base_url_env": "OLLAMA_BASE_URL",
+        "base_path": "/v1",
+        "key_env": "OLLAMA_API_KEY",
+        # Its usual default. Past that it drops old messages without a word.
+        "context_tokens": 4096,
+        "self_hosted": True,
+    },
+    "vllm": {
+        "base_url": "http://127.0.0.1:8000",
+        "base_url_env": "VLLM_BASE_URL",
+        "base_path": "/v1",
+        "key_env": "VLLM_API_KEY",
+        "self_hosted": True,
+    },
+    "llama.cpp": {
+        "base_url": "http://127.0.0.1:8080",
+        "base_url_env": "LLAMA_CPP_BASE_URL",
+        "base_path": "/v1",
+        "key_env": "LLAMA_API_KEY",
+        "model": "default",
+        "self_hosted": True,
+    },
+    # The host runs this one's server itself, so it has no address until then.
+    "local": {"self_hosted": True},
+}
