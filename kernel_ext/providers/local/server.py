@@ -142,9 +142,9 @@ async def end(process: Process) -> None:
 
 def complaint(output: bytes) -> str:
     """Give the line of a failed program's output that most likely says why."""
-    lines = output.decode(errors="replace").strip().splitlines() or ["it printed nothing"]
-    errors = (line for line in lines if re.search(r"error\b.*:", line, re.IGNORECASE))
-    return headline(next(errors, lines[-1]), 300).rstrip(".")
+    text = output.decode(errors="replace").strip() or "it printed nothing"
+    error = re.search(r"\berror\b.*: .+", text)
+    return headline(error[0] if error else text.splitlines()[-1], 300).rstrip(".")
 
 
 def _free_port() -> int:

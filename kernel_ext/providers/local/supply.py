@@ -55,7 +55,7 @@ class Supply:
         return source if isinstance(source, Path) else self._store.weights(source)
 
     async def _run_fetcher(self, status: Callable[[str], None], *job: str) -> None:
-        """Use the asking kernel's Python, whose extras and proxies count, and which can be killed."""
+        """Fetch in the asking kernel's Python, so that its extras and proxies count."""
         environment = self._environment
         command = [environment.python, "-P", "-m", f"{__package__}.fetch", str(self._store.folder)]
         with tempfile.TemporaryFile() as errors:

@@ -1,0 +1,109 @@
+"""The service, with the real llama-server and the tiny model."""
+
+import stat
+from pathlib import Path
+
+import anyio
+import httpx
+import msgspec
+import psutil
+import pytest
+
+from kernel_ext.values.environment import OWNER_VARIABLE
+from kernel_ext.values.errors import AgentError
+from tests.support import tiny
+
+pytestmark = [pytest.mark.anyio, pytest.mark.model, pytest.mark.timeout(1200)]
+
+
+@pytest.fixture
+def anyio_backend():
+    return "asyncio"
+
+
+@pytest.fixture
+def environment(tmp_path):
+    tiny.require_tiny()
+    return tiny.environment(tmp_path, {OWNER_VARIABLE: "this test"}, context_tokens=8192)
+
+
+def servers():
+    return [child for child in psutil.Process().children() if child.name() == "llama-server"]
+
+
+async def serve(models, environment, model="tiny", status=lambda _: None):
+    async with models.serve(model, environment, status) as served:
+        return served
+
+
+def complete(served, key):
+    transport = httpx.HTTPTransport(uds=served.socket)
+    with httpx.Client(transport=transport, base_url=served.base_url, timeout=None) as client:
+        body = {"messages": [{"role": "user", "content": "Hello"}], "max_tokens": 1}
+        headers = {"Authorization": f"Bearer {key}"} if key else {}
+        return client.post("/v1/chat/completions", json=body, headers=headers).status_code
+
+
+@pytest.mark.parametrize("transport", ["unix", "tcp"])
+async def test_callers_share_one_server_behind_a_key_until_the_stop(
+    transport, environment, tmp_path
+):
+    settings = {**environment.settings, "Host": {"transport": transport}}
+    environment = msgspec.structs.replace(environment, settings=settings)
+    async with tiny.local_models(tmp_path) as models:
+        async with anyio.create_task_group() as callers:
+            for _ in range(4):
+                callers.start_soon(serve, models, environment)
+        said = []
+        served = await serve(models, environment, status=said.append)
+
+        [server] = servers()
+        assert not said
+        assert served.context == 8192
+        assert [complete(served, key) for key in ("", "wrong", served.key)] == [401, 401, 200]
+        assert served.key not in f"{served} {server.cmdline()}"
+        assert server.environ()[OWNER_VARIABLE] == "this test"
+        if transport == "unix":
+            assert stat.S_IMODE(Path(served.socket).parent.stat().st_mode) == 0o700
+        else:
+            assert {link.laddr.ip for link in server.net_connections()} == {"127.0.0.1"}
+
+    assert not servers()
+    assert transport == "tcp" or not Path(served.socket).parent.exists()
+
+
+async def test_a_dead_server_is_started_again(environment, tmp_path):
+    async with tiny.local_models(tmp_path) as models:
+        await serve(models, environment)
+        [first] = servers()
+        first.kill()
+
+        served = await serve(models, environment)
+
+        assert complete(served, served.key) == 200
+        assert len(servers()) == 1
+
+
+async def test_a_cancelled_load_leaves_no_server(environment, tmp_path):
+    async with tiny.local_models(tmp_path) as models:
+        async with anyio.create_task_group() as caller:
+            caller.start_soon(serve, models, environment)
+            while not servers():
+                await anyio.sleep(0.01)
+            caller.cancel_scope.cancel()
+        assert not servers()
+
+
+async def test_a_load_that_takes_too_long_names_the_setting(environment, tmp_path):
+    async with tiny.local_models(tmp_path) as models:
+        with pytest.raises(AgentError, match=r"Local\.start_seconds"):
+            await serve(models, tiny.environment(tmp_path, start_seconds=0))
+        assert not servers()
+
+
+async def test_a_file_that_is_no_model_is_a_short_error(environment, tmp_path):
+    (tmp_path / "page.gguf").write_text("<html>Please log in</html>")
+    async with tiny.local_models(tmp_path) as models:
+        with pytest.raises(AgentError, match=r"could not serve page\.gguf: .*error") as raised:
+            await serve(models, environment, "page.gguf")
+        print(raised.value)

@@ -1,0 +1,62 @@
+"""The real tiny model, for tests marked `model`. It is downloaded once, into the user's cache."""
+
+import os
+import sys
+from contextlib import asynccontextmanager
+from functools import cache
+from pathlib import Path
+
+import anyio
+import pytest
+
+from kernel_ext.providers.local import LocalModels
+from kernel_ext.providers.local.store import Store
+from kernel_ext.providers.local.supply import Supply
+from kernel_ext.values.environment import Environment
+from kernel_ext.values.errors import AgentError
+
+# Taken at import, before any fixture gives a test a home or a cache of its own.
+_USER = Environment(str(Path.cwd()), sys.executable, dict(os.environ))
+CACHE_FOLDER = str(Store.of(_USER).folder)
+
+
+@cache
+def _download():
+    """Give the launch, or the error of a download that failed. Any other fault fails the test."""
+    said = []
+    try:
+        return anyio.run(Supply("tiny", _USER).fetch, said.append)
+    except AgentError as error:
+        if said and said[-1].startswith(("Looking up", "Downloading")):
+            return error
+        raise
+
+
+def require_tiny():
+    """Give the tiny model's `Launch`, or skip the test if it cannot be downloaded."""
+    launch = _download()
+    if isinstance(launch, AgentError):
+        pytest.skip(f"The tiny model cannot be downloaded: {launch}")
+    return launch
+
+
+def environment(folder, variables=None, **local):
+    """An environment that finds the tiny model, with these `Local` settings."""
+    return Environment(
+        str(folder),
+        sys.executable,
+        {**_USER.variables, **(variables or {})},
+        {"Local": {"cache_folder": CACHE_FOLDER, **local}},
+    )
+
+
+@asynccontextmanager
+async def local_models(home):
+    """The service, started and stopped as the host does it."""
+    service = LocalModels(home)
+    async with anyio.create_task_group() as tasks:
+        await service.start(tasks)
+    try:
+        yield service
+    finally:
+        await service.stop()
