@@ -4,6 +4,14 @@ from kernel_ext.values.base import Value
 from kernel_ext.values.messages import Usage
 
 
+class Parcel(Value, frozen=True):
+    """A value on its way to a child. Only kernels ever unpickle it."""
+
+    label: str  # how the child's prompt shows it
+    data: bytes
+    fingerprint: str = ""  # the same for equal values, which their pickles are not
+
+
 class Assignment(Value, frozen=True):
     """One child's part of a run."""
 
@@ -19,6 +27,7 @@ class Plan(Value, frozen=True):
     parallel: int | None = None
     timeout: float | None = None
     kernelspec: str | None = None
+    shared_label: str = ""
 
 
 class ChildRow(Value, frozen=True):

@@ -1,0 +1,208 @@
+"""Copying the values of `--map` and `--share`, as they are when a run starts."""
+
+import hashlib
+import io
+import reprlib
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence, Set, Sized
+from contextlib import suppress
+from types import CodeType, FunctionType
+from typing import Any
+
+import cloudpickle
+
+from kernel_ext.settings.delegation import Delegation
+from kernel_ext.values.errors import AgentError
+from kernel_ext.values.runs import Parcel
+from kernel_ext.values.text import headline
+
+_LONGEST_LABEL = 500
+
+_brief = reprlib.Repr()
+_brief.maxstring = _brief.maxother = _LONGEST_LABEL
+_brief.maxdict = _brief.maxlist = _brief.maxtuple = 20
+_brief.maxlevel = 3
+
+
+def pack_items(iterable: object, settings: Delegation) -> tuple[Parcel, ...]:
+    """Copy each element, and read no further than the limits allow."""
+    parcels: list[Parcel] = []
+    room = settings.max_bytes
+    for index, item in enumerate(_elements(iterable, settings)):
+        if index == settings.max_items:
+            raise _too_many(settings)
+        try:
+            parcels.append(_pack(item, _label(item), room))
+        except _TooLarge:
+            raise _too_large("The `--map` items", settings) from None
+        except Exception as error:
+            raise _unpicklable(f"Item {index} of `--map`", item, error) from None
+        room -= len(parcels[-1].data)
+    if not parcels:
+        spent = " An iterator can be read only once." if isinstance(iterable, Iterator) else ""
+        raise AgentError(f"`--map` is empty, so there is nothing to delegate.{spent}")
+    if isinstance(iterable, set | frozenset):  # their order differs from kernel to kernel
+        parcels.sort(key=lambda parcel: (parcel.label, parcel.fingerprint))
+    return tuple(parcels)
+
+
+def pack_shared(values: Mapping[str, object], settings: Delegation) -> Parcel | None:
+    """Copy the values as one, so that those that refer to each other still do."""
+    if not values:
+        return None
+    for name in values:
+        if not (isinstance(name, str) and name.isidentifier()):
+            raise AgentError(f"`--share` takes names of variables, and {name!r} is not one.")
+        if name in ("item", "result"):
+            raise AgentError(f"`{name}` has its own meaning in a child. Share it by another name.")
+    label = ", ".join(f"`{name}` ({type(value).__name__})" for name, value in values.items())
+    try:
+        return _pack(dict(sorted(values.items())), label, settings.max_bytes)
+    except _TooLarge:
+        raise _too_large("The `--share` values", settings) from None
+    except Exception as error:
+        name = next((name for name in values if not _can_pickle(values[name])), next(iter(values)))
+        raise _unpicklable(f"`{name}`", values[name], error) from None
+
+
+def digest(items: Sequence[Parcel] | None, shared: Parcel | None) -> str:
+    """Tell a run's inputs from others. Equal inputs give the same, also in another kernel."""
+    parts = [parcel.fingerprint if parcel else "" for parcel in (shared, *(items or ()))]
+    return hashlib.sha256(" ".join(parts).encode()).hexdigest()
+
+
+def _elements(iterable: object, settings: Delegation) -> Iterator[object]:
+    kind = type(iterable).__name__
+    if isinstance(iterable, str | bytes | bytearray):
+        raise AgentError(
+            f"`--map` got a {kind}, which would make a child for each character. "
+            "Give it a list, such as `text.splitlines()`."
+        )
+    if kind == "DataFrame":
+        raise AgentError(
+            "`--map` got a DataFrame, which would make a child for each column. Give it a list "
+            'of rows or groups, such as `df.to_dict("records")`, or pass the table with `--share`.'
+        )
+    if not isinstance(iterable, Iterable):
+        raise AgentError(f"`--map` needs a list or another iterable, and got {kind}.")
+    if isinstance(iterable, Sequence | Set | Mapping) and _length(iterable) > settings.max_items:
+        raise _too_many(settings)
+    try:
+        # Not `yield from`, which would close the user's generator when we stop reading.
+        for item in iterable:  # noqa: UP028
+            yield item
+    except Exception as error:
+        raise AgentError(f"Reading the `--map` items failed. {_explain(error)}") from None
+
+
+def _length(collection: Sized) -> float:
+    try:
+        return len(collection)
+    except OverflowError:
+        return float("inf")
+
+
+def _label(item: object) -> str:
+    try:
+        text = _brief.repr(item)
+    except Exception:
+        return f"<{type(item).__name__}>"
+    return text if len(text) <= _LONGEST_LABEL else text[: _LONGEST_LABEL - 1] + "…"
+
+
+def _pack(value: object, label: str, room: int) -> Parcel:
+    buffer = io.BytesIO()
+    cloudpickle.dump(value, _Bounded(buffer.write, room))
+    data = buffer.getvalue()
+    with suppress(Exception):  # a value that contains itself has only its pickle to go by
+        return Parcel(label, data, _fingerprint(value, room=20 * len(data) + 10_000))
+    return Parcel(label, data, hashlib.sha256(data).hexdigest())
+
+
+def _can_pickle(value: object) -> bool:
+    try:
+        cloudpickle.dump(value, _Bounded(len, float("inf")))
+    except Exception:
+        return False
+    return True
+
+
+class _TooLarge(Exception):
+    pass
+
+
+class _Bounded:
+    """A file that stops the pickler at the limit, before the excess is copied."""
+
+    def __init__(self, sink: Callable[[memoryview], object], room: float) -> None:
+        self._sink, self._room = sink, room
+
+    def write(self, data: Any) -> None:
+        view = data.raw() if hasattr(data, "raw") else memoryview(data)
+        self._room -= view.nbytes
+        if self._room < 0:
+            raise _TooLarge
+        self._sink(view)
+
+
+def _fingerprint(value: object, room: int) -> str:
+    hasher = hashlib.sha256()
+    _Canonical(hasher.update, room).dump(value)
+    return hasher.hexdigest()
+
+
+class _Canonical(cloudpickle.Pickler):  # type: ignore[misc]
+    """Pickles without what differs between kernels: identities, set order and cell file names."""
+
+    def __init__(self, sink: Callable[[memoryview], object], room: int) -> None:
+        super().__init__(_Bounded(sink, room))
+        self.fast = True  # no references back, which depend on identity
+        self._room = room
+        self._met: set[object] = set()
+
+    def persistent_id(self, value: object) -> object:
+        kind = type(value)
+        if kind is set or kind is frozenset:
+            assert isinstance(value, Set)
+            return sorted(_fingerprint(member, self._room) for member in value)
+        if kind is CodeType:
+            assert isinstance(value, CodeType)
+            return value.co_code, value.co_consts, value.co_names
+        if (kind is FunctionType or issubclass(kind, type)) and value.__module__ == "__main__":
+            return self._definition(value)
+        return None
+
+    def _definition(self, value: Any) -> object:
+        if value in self._met:
+            return value.__qualname__
+        self._met.add(value)
+        if not isinstance(value, type):
+            return None
+        own = (FunctionType, str, int, float, tuple, list)
+        members = {name: part for name, part in vars(value).items() if isinstance(part, own)}
+        members.pop("__slotnames__", None)  # pickling adds it
+        return value.__qualname__, value.__bases__, members
+
+
+def _too_many(settings: Delegation) -> AgentError:
+    return AgentError(
+        f"`--map` has more than {settings.max_items:,} items, or is endless. "
+        "Take a part of it, or raise `Delegation.max_items`."
+    )
+
+
+def _too_large(what: str, settings: Delegation) -> AgentError:
+    return AgentError(
+        f"{what} take more than {settings.max_bytes:,} bytes. Save the data to a file and pass "
+        "its path, or raise `Delegation.max_bytes`."
+    )
+
+
+def _unpicklable(what: str, value: object, error: Exception) -> AgentError:
+    return AgentError(
+        f"{what} ({type(value).__name__}) cannot be pickled, so it cannot be copied to a child. "
+        f"{_explain(error)}\nPass what it is made from, such as a path or a URL."
+    )
+
+
+def _explain(error: Exception) -> str:
+    return headline(f"{type(error).__name__}: {error}", 200)
