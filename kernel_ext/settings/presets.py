@@ -1,4 +1,4 @@
-"""The providers that need no definition. Each entry is shaped like one in `Providers.definitions`."""
+"""Providers that need no definition. Each is shaped like an entry of `Providers.definitions`."""
 
 from typing import Any
 

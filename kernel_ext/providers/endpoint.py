@@ -1,0 +1,117 @@
+"""A provider and model, resolved against the asking kernel's variables and settings."""
+
+import re
+from urllib.parse import urlsplit
+
+from kernel_ext.providers.definition import LOCAL, Definition, Definitions, url_problem
+from kernel_ext.providers.route import Route, is_loopback, route_to
+from kernel_ext.values.base import Value
+from kernel_ext.values.environment import Environment
+from kernel_ext.values.errors import Failure
+
+_HEADER_NAME = re.compile(r"[\w!#$%&'*+.^`|~-]+", re.ASCII)
+_HEADER_VALUE = re.compile(r"[ -~]*")
+
+
+class Endpoint(Value, frozen=True):
+    """All that one request needs. It holds a key, so it lives in memory only."""
+
+    name: str
+    model: str
+    definition: Definition
+    base_url: str = ""
+    key: str = ""
+    key_variable: str = ""
+    headers: dict[str, str] = {}
+    route: Route = Route()
+    price_as: str = ""
+    obstacle: Failure | None = None  # why no request can be made yet
+
+    def __repr__(self) -> str:
+        return f"Endpoint({self.label})"
+
+    @property
+    def label(self) -> str:
+        return f"{self.name}:{self.model}" if self.model else self.name
+
+    @property
+    def managed(self) -> bool:
+        """The host runs this provider's server."""
+        return self.name == LOCAL and not self.definition.base_url
+
+    @property
+    def secrets(self) -> list[str]:
+        hidden = [
+            value
+            for name, value in self.headers.items()
+            if name in self.definition.header_env or re.search("auth|key|token|secret", name, re.I)
+        ]
+        return [self.key, *hidden, *(word for value in hidden for word in value.split()[1:])]
+
+    def url(self, path: str) -> str:
+        """Add a path to the base URL. Either may have a query."""
+        base, _, base_query = self.base_url.partition("?")
+        path, _, query = path.partition("?")
+        query = "&".join(filter(None, (base_query, query)))
+        return f"{base}{path}?{query}" if query else base + path
+
+
+def resolve(spec: str, definitions: Definitions, environment: Environment) -> Endpoint:
+    """Resolve NAME or NAME:MODEL. What the environment lacks is an obstacle, not an error."""
+    name, _, model = spec.partition(":")
+    definition = definitions.get(name)
+    model = model or definition.model
+    if name == LOCAL and not definition.base_url:
+        return Endpoint(name, model, definition)
+
+    def variable(name: str) -> str:
+        return environment.variables.get(name, "").strip()
+
+    url = variable(definition.base_url_env) or definition.base_url
+    if problem := url_problem(url):
+        source = definition.base_url_env or "Its base URL"
+        lack = Failure("endpoint", f"{source} {problem}." if url else f"Set {source}.")
+        return Endpoint(name, model, definition, obstacle=lack)
+    key_variable = next(filter(variable, definition.key_variables), "")
+    secret_headers = {header: variable(source) for header, source in definition.header_env.items()}
+    # A vendor's prices say nothing about a server on this machine that speaks its dialect.
+    priced = not is_loopback(url) or "price_as" in definitions.written(name)
+    return Endpoint(
+        name,
+        model,
+        definition,
+        base_url=_tidied(url, definition.base_path),
+        key=variable(key_variable),
+        key_variable=key_variable,
+        headers={k: v.strip() for k, v in (definition.headers | secret_headers).items()},
+        route=route_to(url, definition, environment),
+        price_as=definition.price_as if priced else "",
+        obstacle=_header_obstacle(definition, key_variable, environment),
+    )
+
+
+def _tidied(url: str, base_path: str) -> str:
+    parts = urlsplit(url)
+    path = re.sub(r"/(chat/completions|responses|messages)$", "", parts.path.rstrip("/"))
+    # The path may be missing, or only begun, as in Azure's ".../openai".
+    if f"{base_path}/".startswith(f"{path}/"):
+        path = base_path
+    return parts._replace(path=path, fragment="").geturl()
+
+
+def _header_obstacle(
+    definition: Definition, key_variable: str, environment: Environment
+) -> Failure | None:
+    if definition.key_variables and not key_variable and not definition.self_hosted:
+        return Failure("auth", f"Set {definition.key_variables[0]}.")
+    for variable in filter(None, (key_variable, *definition.header_env.values())):
+        value = environment.variables.get(variable, "").strip()
+        if not value:
+            return Failure("auth", f"Set {variable}.")
+        if not _HEADER_VALUE.fullmatch(value):
+            return Failure("auth", f"{variable} holds a character that no key has. Set it again.")
+    names = filter(None, (*definition.headers, *definition.header_env, definition.key_header))
+    values = definition.headers.values()
+    if not all(map(_HEADER_NAME.fullmatch, names)) or not all(map(_HEADER_VALUE.fullmatch, values)):
+        return Failure("endpoint", "Its `headers` must be plain ASCII, on one line each.")
+    return None

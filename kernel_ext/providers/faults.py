@@ -1,0 +1,172 @@
+"""Why a request failed. A server's error is classified here, by its body first, then its status."""
+
+import html
+import json
+import math
+import re
+import time
+from collections.abc import Iterable, Mapping
+from contextlib import suppress
+from dataclasses import dataclass
+from email.utils import parsedate_to_datetime
+from typing import Any
+
+from kernel_ext.values.base import Json
+
+_SIGNS = {
+    "context_overflow": r"context_length_exceeded|exceed_context_size|request_too_large"
+    r"|(prompt|input|request) (is )?too (long|large)|maximum (context|prompt) length"
+    r"|input token count.{0,40}exceeds|reduce the length"
+    r"|exceed\w* .{0,30}context (size|window|length|limit)|maximum model length",
+    "quota": r"insufficient_quota|billing_error|billing_hard_limit|insufficient (balance|credits)"
+    r"|credit balance is too low",
+    "auth": r"api_key_invalid|invalid_api_key|authentication_error|permission_error"
+    r"|(incorrect|invalid) api key|api key (not valid|expired)",
+    "model_not_found": r"model_not_found|invalid_model|deploymentnotfound|model_decommissioned"
+    r"|model not (found|exist)|not a valid model|(invalid|unknown) model|supported api model names"
+    r"|\bmodel\b.{0,100}(does not exist|not found)",
+    "bad_tool_call": r"tool_use_failed",
+    "rate_limit": r"rate_?limit|resource_exhausted|too_many_requests",
+}
+_STATUSES = {
+    401: "auth",
+    402: "quota",
+    403: "auth",
+    404: "model_not_found",
+    405: "endpoint",
+    407: "endpoint",
+    408: "server",
+    409: "server",
+    413: "context_overflow",
+    429: "rate_limit",
+    499: "server",
+}
+_STATED_WINDOW = re.compile(
+    r"(?:context size \(|maximum context length is |tokens > |tokens allowed \()(\d{3,9})"
+)
+_MESSAGE_CHARACTERS = 4000
+
+
+@dataclass(eq=False)
+class Fault(Exception):
+    """One failed request."""
+
+    kind: str
+    message: str
+    status: int | None = None
+    retry_after: float = 0
+    final: bool = False  # the server says that repeating it is pointless
+    offline: bool = False  # this machine seems to have no network
+    window: int | None = None  # the context window, where an overflow states it
+    advice: str = ""
+
+    def __str__(self) -> str:
+        sentence = self.message if self.message.endswith(tuple(".!?…")) else f"{self.message}."
+        return f"{sentence} {self.advice}".rstrip()
+
+    @property
+    def passing(self) -> bool:
+        """The same request may well succeed in a moment."""
+        return self.kind in ("server", "rate_limit", "bad_tool_call") and not self.final
+
+    @property
+    def demotes(self) -> bool:
+        """The provider is to blame, not this one request."""
+        return self.kind not in ("bad_request", "context_overflow", "bad_tool_call")
+
+
+def http_fault(status: int, headers: Mapping[str, str], text: str) -> Fault:
+    """Classify a response whose status is an error. Header names are in lower case."""
+    error = _error_in(text)
+    said = _message(error)
+    fault = _classified(error, status, f"HTTP {status}: {said}" if said else f"HTTP {status}")
+    fault.status = status
+    fault.retry_after = max(fault.retry_after, _retry_after(headers))
+    fault.final = headers.get("x-should-retry") == "false"
+    return fault
+
+
+def stream_fault(error: Any) -> Fault:
+    """Classify an error that came inside a stream."""
+    error = error if isinstance(error, dict) else {"message": error}
+    codes = (str(error.get(key)) for key in ("status_code", "code", "status"))
+    implied = 400 if error.get("type") == "invalid_request_error" else 500
+    status = next((int(code) for code in codes if re.fullmatch(r"[45]\d\d", code)), implied)
+    return _classified(error, status, _message(error) or "It reported an error with no message.")
+
+
+def _classified(error: Json, status: int, message: str) -> Fault:
+    labels = [error.get(key) for key in ("type", "code", "status")]
+    details = [detail for detail in _listed(error.get("details")) if isinstance(detail, dict)]
+    signs = " ".join(map(str, [*labels, *(detail.get("reason") for detail in details), message]))
+    by_body = (kind for kind, sign in _SIGNS.items() if re.search(sign, signs, re.I))
+    by_status = _STATUSES.get(status, "server" if status >= 500 else "bad_request")
+    window = _STATED_WINDOW.search(message)
+    delays = (_seconds(str(detail.get("retryDelay")).removesuffix("s")) for detail in details)
+    return Fault(
+        next(by_body, by_status),
+        message,
+        retry_after=max(delays, default=0),
+        window=int(window[1]) if window else None,
+    )
+
+
+def _listed(value: Any) -> list[Any]:
+    return value if isinstance(value, list) else [value]
+
+
+def _error_in(text: str) -> Json:
+    try:
+        body = next(iter(_listed(json.loads(text))), None)
+    except (ValueError, RecursionError):
+        body = None
+    if not isinstance(body, dict):
+        return {"message": text}
+    return body["error"] if isinstance(body.get("error"), dict) else body
+
+
+def _message(error: Json) -> str:
+    metadata = error.get("metadata")
+    upstream = metadata.get("raw") if isinstance(metadata, dict) else None
+    keys = ("message", "error", "detail", "type", "code")
+    said = next((error[key] for key in keys if error.get(key)), "")
+    return ": ".join(_prose(str(part)) for part in (said, upstream) if part)
+
+
+def _prose(text: str) -> str:
+    """Give one line of plain text. Of a web page, that is its title."""
+    text = text[:_MESSAGE_CHARACTERS]
+    if re.match(r"\W*<[!?a-z]", text, re.I) or re.search(r"<html|<!doctype", text, re.I):
+        title = re.search(r"<(?:title|h1)[^<>]*>([^<>]+)<", text, re.I)
+        text = re.sub("[<>]", "", html.unescape(title[1])) if title else "a web page"
+    return " ".join(text.split())
+
+
+def _retry_after(headers: Mapping[str, str]) -> float:
+    after = headers.get("retry-after", "")
+    waits = [_seconds(after), _seconds(headers.get("retry-after-ms", "")) / 1000]
+    with suppress(ValueError, OverflowError):
+        waits.append(parsedate_to_datetime(after).timestamp() - time.time())
+    return max(waits)
+
+
+def _seconds(text: str) -> float:
+    try:
+        seconds = float(text)
+    except ValueError:
+        return 0
+    return max(seconds, 0) if math.isfinite(seconds) else 0
+
+
+def without_secrets(text: str, secrets: Iterable[str]) -> str:
+    """Hide each secret, and each word that holds a part of one, as vendors echo a wrong key."""
+    secrets = [secret for secret in secrets if len(secret) >= 4]
+    for secret in secrets:
+        text = text.replace(secret, "[key]")
+    parts = {secret[at : at + 12] for secret in secrets for at in range(len(secret) - 11)}
+
+    def hide(word: re.Match[str]) -> str:
+        echoed = "***" in word[0] or any(part in word[0] for part in parts)
+        return "[key]" if echoed else word[0]
+
+    return re.sub(r"[\w*+=-]{7,}", hide, text) if secrets else text

@@ -1,0 +1,35 @@
+"""What a request cost, where the `prices` extra knows."""
+
+import anyio
+
+from kernel_ext.providers.endpoint import Endpoint
+from kernel_ext.values.messages import Usage
+
+
+async def cost(endpoint: Endpoint, usage: Usage, cache_write_tokens: int) -> float | None:
+    """Give US dollars, or None for "unknown"."""
+    if endpoint.managed:
+        return 0.0
+    if not endpoint.price_as or not usage.tokens:
+        return None
+    # The price list takes most of a second to import.
+    return await anyio.to_thread.run_sync(
+        _look_up, endpoint, usage, cache_write_tokens, abandon_on_cancel=True
+    )
+
+
+def _look_up(endpoint: Endpoint, usage: Usage, cache_write_tokens: int) -> float | None:
+    try:
+        import genai_prices
+
+        counts = genai_prices.Usage(
+            input_tokens=usage.input_tokens,
+            output_tokens=usage.output_tokens,
+            cache_read_tokens=usage.cached_tokens,
+            cache_write_tokens=cache_write_tokens,
+        )
+        price = genai_prices.calc_price(counts, endpoint.model, provider_id=endpoint.price_as)
+    except (ImportError, LookupError, ValueError):
+        return None
+    # A model that is listed without a price comes out as 0.
+    return float(price.total_price) or None
