@@ -1,0 +1,81 @@
+"""A run's progress. It has widgets for the active children only, so its size is bounded."""
+
+from collections.abc import Callable, Sequence
+from functools import partial
+
+from kernel_ext.values.runs import Board, ChildRow
+from kernel_ext.values.text import count, headline
+from kernel_ext.values.work import Work
+from kernel_ext_widgets import wording
+from kernel_ext_widgets.markdown import html
+from kernel_ext_widgets.markdown.document import Document
+from kernel_ext_widgets.parts import Box, Button, Html
+from kernel_ext_widgets.saved import add_children
+
+_MOST_ROWS = 32
+
+
+class BoardView:
+    def __init__(self, cancel: Callable[[int], None]) -> None:
+        self._cancel = cancel
+        self._summary = Html()
+        self._rows: dict[int, Box] = {}
+        self.widget = Box("kx-board", [self._summary])
+
+    def show(self, board: Board | None) -> None:
+        self._summary.value = _summary(board) if board else ""
+        active = board.active[:_MOST_ROWS] if board else ()
+        self._rows = {child.id: self._row(child) for child in active}
+        self.widget.hold([self._summary, *self._rows.values()])
+
+    def _row(self, child: ChildRow) -> Box:
+        if row := self._rows.get(child.id):
+            row.children[0].value = _cells(child)
+            return row
+        cancel = Button("Cancel", partial(self._cancel, child.id), "kx-quiet")
+        return Box("kx-child", [Html(value=_cells(child)), cancel])
+
+
+def results(children: Sequence[Work]) -> Html:
+    """Give the table that a cell would keep."""
+    page = Document()
+    add_children(page, children)
+    # The Markdown is escaped for MathJax too, which does not visit this widget.
+    markdown = page.bundle()["text/markdown"].replace("\\\\$", "\\$")
+    return Html("kx-prose jp-RenderedHTMLCommon", value=html.render(html.parse(markdown)))
+
+
+def _summary(board: Board) -> str:
+    shares = {
+        "completed": board.completed,
+        "failed": board.failed,
+        "cancelled": board.cancelled,
+        "active": len(board.active),
+    }
+    ended = board.completed + board.failed + board.cancelled
+    bar = "".join(
+        f'<span class="kx-{name}" style="width:{number / board.total:.1%}"></span>'
+        for name, number in shares.items()
+        if number
+    )
+    counts = [f"{n:,} {name}" for name, n in (shares | {"queued": board.queued}).items() if n]
+    if board.usage.tokens:
+        counts.append(count(board.usage.tokens, "token"))
+    if len(board.active) > _MOST_ROWS:
+        counts.append(f"the first {_MOST_ROWS} are listed")
+    return (
+        f'<div class="kx-counts"><b>{ended:,} of {board.total:,}</b> {" · ".join(counts)}</div>'
+        f'<div class="kx-bar" role="progressbar" aria-valuenow="{ended}"'
+        f' aria-valuemax="{board.total}">{bar}</div>'
+    )
+
+
+def _cells(child: ChildRow) -> str:
+    cells = (
+        headline(child.label, 60),
+        child.state,
+        headline(child.last_step),
+        wording.clock(child.seconds),
+        count(child.tokens, "token"),
+    )
+    return "".join(f"<div>{html.text(cell)}</div>" for cell in cells)

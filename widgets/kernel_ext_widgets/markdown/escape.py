@@ -1,0 +1,83 @@
+"""Writing text and code into Markdown so that every renderer shows just that.
+
+JupyterLab, nbconvert and GitHub each have a parser of their own. Jupyter's cuts out what looks
+like math before it parses, pastes that back into the HTML, and then lets MathJax search the page.
+So only forms on which they all agree are written.
+"""
+
+import re
+
+from kernel_ext.values.text import printable
+
+MARKUP = re.compile(r"<[^\s=\d]|\][(:\[]|!\[")
+
+_BREAK = re.compile("[\t\n\u2028\u2029]")
+_SPECIAL = re.compile(
+    r"""
+      (?P<address> (?:https?://|www\.) [\w./?=%#+:,;&-]+ (?=\ |\Z) )
+    | (?P<tex> \\ (?=[\\$(\[{}]|begin|ref|eqref|\Z) )
+    | (?P<entity> `| <(?!\ ) | &(?=\#?\w+;) )
+    | [\\*~|$\[\]] | (?<![^\W_])_ | _(?![^\W_]) | !\Z | :(?=//) | (?<=www)\.
+    """,
+    re.VERBOSE | re.IGNORECASE,
+)
+_BLOCK_START = re.compile(r"^ *(?:(\d+)(?=[.)](?: |$))|(?=[#>+=:-]))", re.MULTILINE)
+_MISREAD_SPAN = re.compile(r"`|\$\$|\\begin|\\\\[(\[]", re.IGNORECASE)
+_SPAN_SYNTAX = re.compile(r"[*~|$\[\]\\]")
+_LANGUAGE = re.compile(r"(?!mermaid)[a-z][\w+#-]*", re.IGNORECASE | re.ASCII)  # diagrams fetch
+_ENTITIES = {"<": "&lt;", "&": "&amp;", "`": "&#96;"}
+
+
+def literal(text: str) -> str:
+    """Escape the whole text of a paragraph or a table cell."""
+    return unblock(words(text.strip(), crowded=text.count("$") > 1, last=True))
+
+
+def words(text: str, *, crowded: bool, last: bool) -> str:
+    """Escape a run of text. `crowded` says that its paragraph has more than one dollar sign."""
+
+    def escape(match: re.Match[str]) -> str:
+        found = match[0]
+        if match["address"]:
+            # A renderer takes all up to the next space into a bare link, markup included.
+            whole = (last or match.end() < len(match.string)) and "&#" not in found
+            return found if whole and ";" not in found else _entities(found)
+        if match["tex"]:
+            return "\\\\&#8288;"  # a word joiner keeps MathJax from seeing a delimiter
+        if match["entity"]:
+            return _ENTITIES[found]
+        if found == "!" and last:
+            return found
+        # One backslash is for Markdown. The other reaches MathJax, which would pair the signs.
+        return "\\\\$" if found == "$" and crowded else "\\" + found
+
+    return _SPECIAL.sub(escape, _one_line(text))
+
+
+def unblock(paragraph: str) -> str:
+    """Keep the lines of an escaped paragraph from starting a heading, list, quote or table."""
+    return _BLOCK_START.sub(r"\1\\", paragraph)
+
+
+def span(code: str, *, wary: bool = True) -> str:
+    """Give inline code. Be `wary` where a renderer that split it could lay markup bare."""
+    code = _one_line(code)
+    if _MISREAD_SPAN.search(code) or (wary and _SPAN_SYNTAX.search(code)) or not code.strip():
+        return f"<code>{_entities(code)}</code>"
+    return f"`{code}`"
+
+
+def fence(code: str, language: str = "") -> str:
+    """Give a code block. It must start in the first column, with a blank line on each side."""
+    code = re.sub("[\u2028\u2029]", "\n", printable(code)).removesuffix("\n")
+    marks = "`" * max([3, *(len(run) + 1 for run in re.findall("`+", code))])
+    known = _LANGUAGE.match(language.strip())
+    return f"{marks}{known[0] if known else ''}\n{code}\n{marks}"
+
+
+def _one_line(text: str) -> str:
+    return _BREAK.sub(" ", printable(text))
+
+
+def _entities(text: str) -> str:
+    return re.sub(r"[!-/:-@\[-`{-~]", lambda match: f"&#{ord(match[0])};", text)

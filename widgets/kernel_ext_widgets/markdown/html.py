@@ -1,0 +1,118 @@
+"""Untrusted Markdown and code as HTML for a widget, which would run any script that it is given."""
+
+import functools
+import re
+from collections.abc import Sequence
+from html import escape
+from itertools import groupby
+
+from markdown_it.renderer import RendererHTML
+from markdown_it.token import Token
+from markdown_it.utils import EnvType, OptionsDict
+from pygments import token as kinds
+from pygments.lexer import Lexer
+from pygments.lexers import get_lexer_by_name
+from pygments.util import ClassNotFound
+
+from kernel_ext.values.text import printable, visible
+from kernel_ext_widgets.markdown.parser import make_parser
+
+_LONGEST_HIGHLIGHTED = 20_000  # some lexers take quadratic time
+_SPELLED = re.compile(r"⟨U\+[0-9A-F]{4,6}⟩")
+_CLASSES = {
+    kinds.Keyword: "k",
+    kinds.Operator.Word: "k",
+    kinds.Name.Builtin: "b",
+    kinds.Name.Function: "d",
+    kinds.Name.Class: "d",
+    kinds.Name.Tag: "d",
+    kinds.String: "s",
+    kinds.Number: "n",
+    kinds.Comment: "c",
+    kinds.Generic.Subheading: "c",
+    kinds.Generic.Inserted: "plus",
+    kinds.Generic.Deleted: "minus",
+}
+_PARSER = make_parser()
+
+
+def parse(markdown: str) -> list[Token]:
+    return _PARSER.parse(markdown)
+
+
+def render(tokens: Sequence[Token], *, colour: bool = True) -> str:
+    """Give the HTML of parsed Markdown, for a widget that typesets math."""
+    return _RENDERER.render(tokens, _PARSER.options, {"colour": colour})
+
+
+def text(content: str) -> str:
+    """Escape prose. MathJax finds no delimiter across elements, so each gets one of its own."""
+    return re.sub(r"[$\\]", r"<span>\g<0></span>", escape(printable(content), quote=False))
+
+
+def exact(content: str) -> str:
+    """Escape text that is being approved, and mark what would otherwise be invisible."""
+    return _SPELLED.sub(r"<mark>\g<0></mark>", escape(visible(content), quote=False))
+
+
+def code(source: str, language: str = "") -> str:
+    """Give highlighted code, character for character."""
+    lexer = _lexer(language.lower()) if 0 < len(source) <= _LONGEST_HIGHLIGHTED else None
+    # Lexers expect a last newline, and a browser drops one that comes first.
+    source = source.removesuffix("\n") + "\n"
+    pieces = [(_class(kind), piece) for _, kind, piece in _tokens(lexer, source)]
+    if "".join(piece for _, piece in pieces) != source:
+        pieces = [("", source)]
+    runs = (
+        (name, exact("".join(piece for _, piece in run)))
+        for name, run in groupby(pieces, key=lambda pair: pair[0])
+    )
+    body = "".join(f"<i class={name}>{run}</i>" if name else run for name, run in runs)
+    return f'<pre class="kx-code">\n{body}</pre>'
+
+
+def _tokens(lexer: Lexer | None, source: str) -> list[tuple[int, kinds._TokenType, str]]:
+    return list(lexer.get_tokens_unprocessed(source)) if lexer else []
+
+
+@functools.lru_cache(maxsize=32)
+def _lexer(language: str) -> Lexer | None:
+    try:
+        return get_lexer_by_name(language) if language else None
+    except ClassNotFound:
+        return None
+
+
+@functools.cache
+def _class(kind: kinds._TokenType) -> str:
+    return _CLASSES.get(kind) or (_class(kind.parent) if kind.parent else "")
+
+
+def _link(address: object) -> str:
+    return f'<a href="{escape(str(address))}" target="_blank" rel="noopener noreferrer">'
+
+
+class _Renderer(RendererHTML):
+    """Each public method renders the tokens whose type it is named after."""
+
+    def text(self, tokens: Sequence[Token], idx: int, *_: object, **__: object) -> str:
+        return text(tokens[idx].content)
+
+    def math(self, tokens: Sequence[Token], idx: int, *_: object) -> str:
+        tex = escape(printable(tokens[idx].content))
+        return f"<span>{tokens[idx].markup}{tex}{tokens[idx].markup}</span>"
+
+    def link_open(self, tokens: Sequence[Token], idx: int, *_: object) -> str:
+        return _link(tokens[idx].attrGet("href"))
+
+    def image(self, tokens: Sequence[Token], idx: int, *_: object, **__: object) -> str:
+        return f"{_link(tokens[idx].attrGet('src'))}{text(tokens[idx].content or 'image')}</a>"
+
+    def fence(self, tokens: Sequence[Token], idx: int, options: OptionsDict, env: EnvType) -> str:
+        language = tokens[idx].info.strip().partition(" ")[0] if env["colour"] else ""
+        return code(tokens[idx].content, language)
+
+    code_block = fence
+
+
+_RENDERER = _Renderer()

@@ -1,0 +1,94 @@
+"""The stock widgets that views are made of, at one comm each."""
+
+from collections.abc import Callable, Iterable
+from importlib.resources import files
+from typing import Any
+
+import ipywidgets
+
+_CSS = " ".join(files(__package__).joinpath("style.css").read_text(encoding="utf-8").split())
+_BOX_SIZE = 12
+
+
+class _Bare:
+    """Drops the layout and style widgets that each widget would open: the style sheet does both."""
+
+    layout = style = None
+
+    def __init__(self, classes: str = "", **traits: Any) -> None:
+        super().__init__(**traits | {"_dom_classes": classes.split()})
+
+
+class Html(_Bare, ipywidgets.HTML):  # type: ignore[misc]
+    pass
+
+
+class MathHtml(_Bare, ipywidgets.HTMLMath):  # type: ignore[misc]
+    pass
+
+
+class Output(_Bare, ipywidgets.Output):  # type: ignore[misc]
+    pass
+
+
+class Toggle(_Bare, ipywidgets.ToggleButton):  # type: ignore[misc]
+    pass
+
+
+class Text(_Bare, ipywidgets.Text):  # type: ignore[misc]
+    pass
+
+
+class Textarea(_Bare, ipywidgets.Textarea):  # type: ignore[misc]
+    pass
+
+
+class Button(_Bare, ipywidgets.Button):  # type: ignore[misc]
+    def __init__(self, label: str, clicked: Callable[[], None], classes: str = "") -> None:
+        super().__init__(classes, description=label)
+        self.on_click(lambda _: clicked())
+
+
+class Box(_Bare, ipywidgets.Box):  # type: ignore[misc]
+    """A box that closes its children with itself."""
+
+    children: tuple[ipywidgets.Widget, ...]
+
+    def __init__(self, classes: str, children: Iterable[ipywidgets.Widget] = ()) -> None:
+        super().__init__(classes, children=tuple(children))
+
+    def hold(self, children: Iterable[ipywidgets.Widget]) -> None:
+        """Show these children, and close those that are no longer among them."""
+        before, self.children = self.children, tuple(children)
+        for child in set(before) - set(self.children):
+            child.close()
+
+    def close(self) -> None:
+        super().close()
+        for child in self.children:
+            child.close()
+
+
+class Column:
+    """Widgets one below another. A box resends all its children, so full ones are left alone."""
+
+    def __init__(self, classes: str = "") -> None:
+        self.widget = Box(f"kx-column {classes}")
+        self._last = self.widget
+        self._homes: dict[ipywidgets.Widget, Box] = {}
+
+    def append(self, widget: ipywidgets.Widget) -> None:
+        if len(self._last.children) < _BOX_SIZE:
+            self._last.children += (widget,)
+        else:
+            self._last = Box("kx-more", [widget])
+            self.widget.children += (self._last,)
+        self._homes[widget] = self._last
+
+    def remove(self, widget: ipywidgets.Widget) -> None:
+        home = self._homes.pop(widget)
+        home.hold(child for child in home.children if child is not widget)
+
+
+def style_sheet() -> Html:
+    return Html("kx-hidden", value=f"<style>{_CSS}</style>")

@@ -1,0 +1,160 @@
+"""What the magics show: an outcome in full, a table, the open cards. Each is a mime bundle."""
+
+import time
+from collections.abc import Iterator, Sequence
+
+from kernel_ext.values.base import Json
+from kernel_ext.values.cards import Card
+from kernel_ext.values.events import Told
+from kernel_ext.values.text import count, cut_middle, headline, visible
+from kernel_ext.values.work import Step, Work
+from kernel_ext_widgets import wording
+from kernel_ext_widgets.markdown.document import Document
+from kernel_ext_widgets.saved import add_children
+from kernel_ext_widgets.wording import duration
+
+_LONGEST_RESULT = 2000
+_DECIDERS = {"user": "you", "rule": "a rule", "mode": "the consent mode", "policy": "policy"}
+_DECISIONS = {
+    "allow": "allowed",
+    "always": "always allowed",
+    "deny": "denied",
+    "answer": "answered",
+}
+
+
+def table(headers: Sequence[str], rows: Sequence[Sequence[object]]) -> Json:
+    page = Document()
+    page.table(headers, rows)
+    return page.bundle()
+
+
+def cards(cards: Sequence[Card]) -> Json:
+    page = Document()
+    if not cards:
+        page.line("No card is open.")
+    for card in cards:
+        page.heading(visible(" · ".join(filter(None, (card.label, wording.card_title(card))))))
+        listing = wording.card_listing(card)
+        page.code(visible(listing.text), listing.language)
+        if card.kind == "question" and (options := wording.card_options(card)):
+            page.line(visible(f"Options: {' / '.join(options)}"))
+        verbs = wording.card_verbs(card)
+        commands = [f"{way} {verb}" for way in ("%consent", "jupyter agent") for verb in verbs]
+        page.code("\n".join(commands))
+    return page.bundle()
+
+
+def outcome(work: Work, children: Sequence[Work] = ()) -> Json:
+    page = Document()
+    end = work.ended_at or time.time()
+    page.heading(f"{work.started.kind.capitalize()} {work.id}: {work.state}")
+    page.quote(cut_middle(work.started.prompt, _LONGEST_RESULT))
+    page.prose(work.text)
+    if work.ending and (error := work.ending.error):
+        page.heading(f"Error: {error.kind}")
+        page.quote(error.message)
+    page.table(("Summary", ""), list(_summary(work, end)))
+    add_children(page, children)
+    moments = sorted(_moments(work), key=lambda moment: moment[0])
+    page.table(("At", "Timeline"), [(f"{at - work.began_at:.2f} s", what) for at, what in moments])
+    _add_attempts(page, work)
+    for number, step in enumerate(work.steps, 1):
+        _add_call(page, number, step)
+    return page.bundle()
+
+
+def _summary(work: Work, end: float) -> Iterator[tuple[str, str]]:
+    usage = work.usage
+    cached = f" ({usage.cached_tokens:,} cached)" if usage.cached_tokens else ""
+    yield "Provider", wording.answerer(work)
+    yield "Began", time.strftime("%Y-%m-%d %H:%M:%S %Z", time.localtime(work.began_at))
+    yield "Time", _where_time_went(work, end)
+    yield "Tokens", f"{usage.input_tokens:,} in{cached}, {usage.output_tokens:,} out"
+    yield "Cost", wording.cost(usage)
+    for note in work.notes:
+        if note.kind == "recovery":
+            yield "Recovery", note.text
+
+
+def _where_time_went(work: Work, end: float) -> str:
+    total = duration(end - work.began_at)
+    if work.started.kind == "run":
+        return total
+    model = sum(attempt.seconds for attempt in work.attempts)
+    person = sum(_span(step.raised_at, step.decided_at, end) for step in work.steps)
+    tools = sum(_span(step.claimed_at, step.returned_at, end) for step in work.steps)
+    return (
+        f"{total}: model {duration(model)}, waiting for a person {duration(person)}, "
+        f"tools {duration(tools)}"
+    )
+
+
+def _span(start: float | None, stop: float | None, end: float) -> float:
+    if start is None:
+        return 0.0
+    # A card that was raised again is later than the decision that lapsed.
+    return (stop if stop is not None and stop >= start else end) - start
+
+
+def _moments(work: Work) -> Iterator[tuple[float, str]]:
+    yield work.began_at, "Started"
+    for number, attempt in enumerate(work.attempts, 1):
+        ending = f"failed ({attempt.error.kind})" if attempt.error else "answered"
+        at = max(attempt.began, work.began_at) + attempt.seconds
+        yield at, f"Attempt {number}: {attempt.provider} {ending}"
+    for number, step in enumerate(work.steps, 1):
+        failed = step.result is not None and step.result.is_error
+        for when, what in (
+            (step.raised_at, "card raised"),
+            (step.decided_at if step.answer else None, _decision(step)),
+            (step.claimed_at, "began"),
+            (step.returned_at, "returned an error" if failed else "returned"),
+        ):
+            if when is not None:
+                yield when, f"Call {number}, {step.call.name}: {what}"
+    for note in work.notes:
+        yield note.time, headline(note.text, 200)
+    if work.ended_at is not None:
+        yield work.ended_at, work.state.capitalize()
+
+
+def _add_attempts(page: Document, work: Work) -> None:
+    rows = [
+        (
+            number,
+            attempt.provider,
+            attempt.model,
+            duration(attempt.seconds),
+            f"{attempt.usage.input_tokens:,}",
+            f"{attempt.usage.output_tokens:,}",
+            f"{attempt.error.kind}: {headline(attempt.error.message, 200)}"
+            if attempt.error
+            else "ok",
+        )
+        for number, attempt in enumerate(work.attempts, 1)
+    ]
+    if rows:
+        page.table(("Attempt", "Provider", "Model", "Time", "In", "Out", "Result"), rows)
+    if told := sum(isinstance(item, Told) for item in work.items):
+        page.aside(f"The model was also sent {count(told, 'message')} that you did not write.")
+
+
+def _add_call(page: Document, number: int, step: Step) -> None:
+    page.heading(f"Call {number}, {step.call.name}: {_decision(step)}")
+    if (code := wording.step_code(step)) is not None:
+        page.code(visible(code), "python")
+    else:
+        page.code(visible(wording.step_summary(step)))
+    page.aside(wording.decision(step))
+    if step.result:
+        page.line("Error:" if step.result.is_error else "Result:")
+        page.code(cut_middle(step.result.text, _LONGEST_RESULT) or "(empty)")
+
+
+def _decision(step: Step) -> str:
+    if step.answer and step.decided_by:
+        return f"{_DECISIONS[step.answer.decision]} by {_DECIDERS[step.decided_by]}"
+    if step.card:
+        return "waiting for you"
+    return "needed no consent" if step.claim else "not run"

@@ -1,0 +1,85 @@
+"""What a cell keeps after a turn or a run: plain Markdown, code, outputs and figures.
+
+The same work always gives the same data. What varies goes into metadata, which nbval ignores.
+"""
+
+from collections.abc import Iterator, Sequence
+
+from kernel_ext.values.base import Json
+from kernel_ext.values.messages import Reply
+from kernel_ext.values.text import printable, visible
+from kernel_ext.values.work import Note, Step, Work
+from kernel_ext_widgets import wording
+from kernel_ext_widgets.markdown.document import Document
+
+
+def outputs(work: Work, children: Sequence[Work] = (), *, with_error: bool = False) -> list[Json]:
+    """Give `display_data` outputs, at least one. The last has the work's figures as metadata."""
+    kept: list[Json] = []
+    page = Document()
+    for item in work.items:
+        if isinstance(item, Reply):
+            page.prose(item.text)
+        elif isinstance(item, Note):
+            page.aside(item.text)
+        elif isinstance(item, Step):
+            _describe(page, item, ended=work.ending is not None)
+            if shown := list(_displays(item)):
+                kept += [_display(page.bundle()), *shown]
+                page = Document()
+    if work.ending:
+        page.prose(work.ending.partial)
+    add_children(page, children)
+    if with_error and work.ending and work.ending.error:
+        page.quote(work.ending.error.message)
+    page.aside(wording.footer(work))
+    return [*kept, _display(page.bundle(), {"kernel_ext": _figures(work)})]
+
+
+def add_children(page: Document, children: Sequence[Work]) -> None:
+    """Add a table of children. Past the limit, those that did not complete are listed first."""
+    if not children:
+        return
+    numbered = list(enumerate(children, 1))
+    urgent = sorted(numbered, key=lambda pair: pair[1].state == "completed")
+    listed = sorted(urgent[: wording.MOST_CHILDREN], key=lambda pair: pair[0])
+    page.line(wording.tally(children))
+    page.table(
+        ("#", "Child", "Status", "Answer"),
+        [(n, child.started.label, child.state, wording.child_result(child)) for n, child in listed],
+    )
+    if left_out := len(children) - len(listed):
+        page.aside(f"{left_out:,} more are in the outcome's children.")
+
+
+def _describe(page: Document, step: Step, *, ended: bool) -> None:
+    if code := (wording.step_code(step) or "").strip("\n"):
+        page.code(visible(code), "python")
+    else:
+        page.quote(visible(wording.step_summary(step)))
+    page.aside(wording.decision(step))
+    if ended:
+        page.aside(wording.unfinished(step))
+
+
+def _displays(step: Step) -> Iterator[Json]:
+    for output in wording.step_outputs(step):
+        if "data" in output:
+            yield _display(output["data"], output.get("metadata"))
+        elif text := wording.output_text(output):
+            yield _display({"text/plain": printable(text)})
+
+
+def _display(data: Json, metadata: Json | None = None) -> Json:
+    return {"output_type": "display_data", "data": data, "metadata": metadata or {}}
+
+
+def _figures(work: Work) -> Json:
+    usage = work.usage
+    return {
+        "id": work.id,
+        "status": work.state,
+        "seconds": round((work.ended_at or work.began_at) - work.began_at, 3),
+        "input_tokens": usage.input_tokens,
+        "output_tokens": usage.output_tokens,
+    }

@@ -1,0 +1,34 @@
+"""Cards and steps as text for a terminal, where no character of theirs can steer it."""
+
+from kernel_ext.values.cards import Card
+from kernel_ext.values.text import printable, visible
+from kernel_ext.values.work import Step
+from kernel_ext_widgets import wording
+
+
+def card(card: Card) -> str:
+    """Give all that is asked. A bar marks the model's lines, so none can pass for ours."""
+    title = " · ".join(filter(None, (card.label, wording.card_title(card), f"card {card.id}")))
+    lines = [_line(title), _barred(wording.card_listing(card).text)]
+    if card.kind == "question":
+        options = enumerate(wording.card_options(card), 1)
+        lines += [f"  {number}. {_line(option)}" for number, option in options]
+    if card.guarded:
+        lines.append("This path is hidden or outside the notebook's folder.")
+    return "\n".join(lines)
+
+
+def step(step: Step) -> str:
+    code = wording.step_code(step)
+    lines = [_line(wording.step_summary(step)) if code is None else _barred(code)]
+    lines.append(_line(wording.decision(step)))
+    lines += [printable(wording.output_text(output)) for output in wording.step_outputs(step)]
+    return "\n".join(filter(None, lines))
+
+
+def _line(text: str) -> str:
+    return visible(text).replace("\n", " ")
+
+
+def _barred(text: str) -> str:
+    return "\n".join(f"│ {line}" for line in visible(text).removesuffix("\n").split("\n"))

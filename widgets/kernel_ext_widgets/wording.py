@@ -1,0 +1,168 @@
+"""What every view says about a card, a step or a piece of work, as plain text."""
+
+import json
+import re
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from kernel_ext.values.base import Json
+from kernel_ext.values.cards import Card
+from kernel_ext.values.messages import Usage
+from kernel_ext.values.text import count, cut_middle, headline
+from kernel_ext.values.work import Step, Work
+
+MOST_CHILDREN = 1000
+_LONGEST_ERROR = 2000
+_ANSI = re.compile(r"\x1b\[[0-?]*[ -/]*[@-~]")
+_TITLES = {
+    "code": "Run this code?",
+    "edit": "Change this file?",
+    "read": "Read this file?",
+    "tool": "Use this tool?",
+    "question": "A question for you",
+}
+
+
+class Listing(NamedTuple):
+    text: str
+    language: str = ""
+
+
+def card_title(card: Card) -> str:
+    title = card.title or _TITLES[card.kind]
+    return f"{title} ({card.tool})" if card.kind == "tool" and card.tool not in title else title
+
+
+def card_listing(card: Card) -> Listing:
+    """Give the whole of what a card asks about."""
+    match card.kind:
+        case "code":
+            return Listing(str(card.arguments.get("code", "")), "python")
+        case "edit":
+            return Listing(card.detail, "diff")
+        case "read":
+            return Listing(card.detail)
+        case "tool":
+            return Listing(json.dumps(card.arguments, indent=2, ensure_ascii=False), "json")
+        case "question":
+            return Listing(str(card.arguments.get("question", "")))
+
+
+def card_options(card: Card) -> list[str]:
+    return [str(option) for option in card.arguments.get("options") or ()]
+
+
+def card_verbs(card: Card) -> list[str]:
+    """Give the ways to answer, as they follow `%consent` or `jupyter agent`."""
+    accept = f"answer {card.id} TEXT" if card.kind == "question" else f"allow {card.id}"
+    return [accept, f"deny {card.id}"]
+
+
+def step_code(step: Step) -> str | None:
+    code = step.arguments.get("code")
+    return code if step.call.name == "run_python" and isinstance(code, str) else None
+
+
+def step_summary(step: Step) -> str:
+    """Give a call as one line: the tool, and what it was used on."""
+    arguments = step.arguments
+    if step.call.name == "ask_user" and "question" in arguments:
+        return f"Asked: {headline(str(arguments['question']), 400)}"
+    if step.call.arguments is None:
+        subject = step.call.raw
+    elif step.call.name in ("read_file", "write_file", "edit_file", "inspect"):
+        subject = str(arguments.get("path") or arguments.get("name") or "")
+    else:
+        subject = json.dumps(arguments, ensure_ascii=False) if arguments else ""
+    return f"{step.call.name} {headline(subject, 200)}".strip()
+
+
+def decision(step: Step) -> str:
+    """Say what was decided, unless the call was simply allowed."""
+    answer = step.answer
+    if answer is None:
+        return ""
+    if answer.decision == "answer":
+        return f"Answered: {answer.text}"
+    if answer.decision == "deny":
+        return f"Denied: {answer.text}" if answer.text else "Denied"
+    if answer.decision == "always":
+        return "Edited, and always allowed" if step.edited else "Always allowed"
+    return "Edited before it ran" if step.edited else ""
+
+
+def unfinished(step: Step) -> str:
+    """Say what became of a step that has no result, once its work has ended."""
+    return "" if step.result else "Stopped while it ran" if step.claim else "Not run"
+
+
+def step_outputs(step: Step) -> Sequence[Json]:
+    """Give what a step showed, or else the error that went back to the model."""
+    result = step.result
+    if result is None:
+        return ()
+    denied = step.answer is not None and step.answer.decision == "deny"
+    if result.outputs or denied or not result.is_error:
+        return result.outputs
+    text = cut_middle(result.text, _LONGEST_ERROR)
+    return ({"output_type": "stream", "name": "stderr", "text": text},)
+
+
+def output_text(output: Json) -> str:
+    """Give a notebook output as text, as a terminal would leave it."""
+    if output["output_type"] == "error":
+        text = f"{output['ename']}: {output['evalue']}".removesuffix(": ")
+    else:
+        text = "".join(output.get("text") or output.get("data", {}).get("text/plain", ""))
+    lines = _ANSI.sub("", text).split("\n")
+    return "\n".join(line.rstrip("\r").rpartition("\r")[2] for line in lines).rstrip("\n")
+
+
+def answerer(work: Work) -> str:
+    """Name the provider and model that answered, and the chosen one if that is another."""
+    chosen = (work.started.provider, work.started.model)
+    replies = work.replies
+    last = (replies[-1].provider, replies[-1].model) if replies else chosen
+    provider, model = last[0] or chosen[0], last[1] or chosen[1]
+    name = " · ".join(filter(None, (provider, model)))
+    if chosen[0] and provider != chosen[0]:
+        return f"{name}, in place of {chosen[0]}"
+    return name
+
+
+def footer(work: Work) -> str:
+    ending = {"cancelled": "Stopped", "failed": "Failed"}.get(work.state, "")
+    return " · ".join(filter(None, (ending, answerer(work))))
+
+
+def tally(children: Sequence[Work]) -> str:
+    """Give "3 children: 2 completed, 1 failed"."""
+    states = [child.state for child in children]
+    parts = [f"{states.count(state):,} {state}" for state in sorted(set(states))]
+    return f"{count(len(children), 'child', 'children')}: {', '.join(parts)}"
+
+
+def child_result(child: Work) -> str:
+    error = child.ending.error if child.ending else None
+    return headline(error.message if error else child.text, 200)
+
+
+def duration(seconds: float) -> str:
+    if seconds < 1:
+        return f"{max(seconds, 0) * 1000:.0f} ms"
+    return f"{seconds:.1f} s" if seconds < 60 else clock(seconds)
+
+
+def clock(seconds: float) -> str:
+    """Give a running time, which changes every second however long it is."""
+    minutes, second = divmod(max(int(seconds), 0), 60)
+    hours, minute = divmod(minutes, 60)
+    if hours:
+        return f"{hours} h {minute:02} min {second:02} s"
+    return f"{minute} min {second:02} s" if minute else f"{second} s"
+
+
+def cost(usage: Usage) -> str:
+    if usage.cost is None:
+        return "unknown"
+    return "under $0.0001" if 0 < usage.cost < 0.0001 else f"${usage.cost:,.4f}"
