@@ -1,8 +1,16 @@
 """What every group of settings has in common."""
 
+import sys
+from copy import deepcopy
+from functools import cache
 from typing import Any
 
-from traitlets.config import Configurable
+from traitlets import Enum, TraitError
+from traitlets.config import Config, Configurable
+from traitlets.config.loader import DeferredConfig, LazyConfigValue
+
+from kernel_ext.values.base import encode
+from kernel_ext.values.errors import AgentError, suggestion
 
 
 class Section(Configurable):
@@ -10,5 +18,56 @@ class Section(Configurable):
 
     def changed(self) -> dict[str, Any]:
         """The settings that differ from their defaults."""
-        values = self.trait_values(config=True)
-        return {name: value for name, value in values.items() if value != self.trait_defaults(name)}
+        defaults = _defaults(type(self))
+        return {name: now for name in defaults if (now := getattr(self, name)) != defaults[name]}
+
+    def assign(self, name: str, value: Any) -> None:
+        """Change one setting, or say why not and leave it as it was."""
+        traits, setting = self.traits(config=True), f"{type(self).__name__}.{name}"
+        if name not in traits:
+            hint = suggestion(name, traits) or f" It has: {', '.join(sorted(traits))}."
+            raise AgentError(f"`{setting}` is not a setting.{hint}", "settings")
+        trait = traits[name]
+        try:
+            if isinstance(value, LazyConfigValue):  # from `.append` or `.update`
+                value = deepcopy(value).get_value(getattr(self, name))
+            elif isinstance(value, DeferredConfig):  # from a command line
+                value = value.get_value(trait)
+            encode(value)
+            setattr(self, name, deepcopy(value))
+        except (TraitError, TypeError, ValueError) as error:
+            # traitlets goes on to quote the value, which may hold a key.
+            cause = str(error).partition(", not the ")[0].rstrip(".")
+            choices = map(str, trait.values or ()) if isinstance(trait, Enum) else ()
+            hint = suggestion(str(value), choices) or f" Its help says: {trait.help}"
+            raise AgentError(f"`{setting}` has a wrong value. {cause}.{hint}", "settings") from None
+
+    def update_config(self, config: Config) -> None:
+        """Take `%config`. It only logs what is raised here, so mistakes are printed instead."""
+        section = type(self).__name__
+        for typed, values in config.items():
+            if typed == section and isinstance(values, dict):
+                self._take(values)
+            elif _resembles(typed, section):
+                print(f"`{typed}` was ignored. Did you mean `{section}.NAME`?", file=sys.stderr)
+
+    def _take(self, values: dict[str, Any]) -> None:
+        for name, value in list(values.items()):
+            try:
+                self.assign(name, value)
+            except AgentError as error:
+                del values[name]  # or the shell would keep the mistake in its own config
+                print(f"Not changed: {error}", file=sys.stderr)
+
+
+@cache
+def _defaults(section: type[Section]) -> dict[str, Any]:
+    return section().trait_values(config=True)
+
+
+def _resembles(typed: str, section: str) -> bool:
+    if abs(len(typed) - len(section)) > 1:
+        return False
+    from difflib import SequenceMatcher
+
+    return SequenceMatcher(a=typed.lower(), b=section.lower()).ratio() >= 0.8

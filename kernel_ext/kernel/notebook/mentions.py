@@ -1,0 +1,144 @@
+"""What the user hands the model on purpose: `@name` and `@path` in a prompt, and AGENTS.md."""
+
+import os
+import re
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+
+from kernel_ext.kernel.notebook.describe import inspect_name
+from kernel_ext.kernel.notebook.preview import fitted
+from kernel_ext.kernel.notebook.secrets import hide_literals
+from kernel_ext.settings.context import Context
+from kernel_ext.values.images import shrink
+from kernel_ext.values.messages import Image
+from kernel_ext.values.secrets import Mask
+
+_MOST_MENTIONS = 10
+_LARGEST_PICTURE = 32 * 2**20
+_LONGEST_PATH = 1024
+_LONGEST_SECRET = 8192  # so much is read beyond a cut, lest the cut halve a secret
+_PICTURES = {".png": "png", ".jpg": "jpeg", ".jpeg": "jpeg", ".gif": "gif", ".webp": "webp"}
+
+_MENTION = re.compile(r"""(?<![\w@/.+\\-])@(?:"([^"\n]+)"|'([^'\n]+)'|“([^“”\n]+)”|([^\s@,]+))""")
+_DECORATORS = re.compile(r"(?:^[ \t]*@.*\n){1,8}[ \t]*(?:async +def|def|class) +\w+ *[(:\[]", re.M)
+_NAME = re.compile(r"(\w++)(?![./\\-]\w)")
+_PUNCTUATION = ".;:!?)]}>'\"`*’”…。，、？！"
+
+
+def mentions(
+    prompt: str,
+    namespace: Mapping[str, object],
+    folder: Path,
+    settings: Context,
+    *,
+    confined: bool,
+) -> tuple[str, tuple[Image, ...]]:
+    """Give the text and the images that a prompt's mentions add to it.
+
+    `confined` is for a prompt that a program may have put together from data: it reaches only
+    the files that the model could read without a card.
+    """
+    found = dict(_targets(prompt, namespace, folder, confined))
+    shown = list(found.items())[:_MOST_MENTIONS]
+    room = settings.mention_characters // max(1, len(shown))
+    parts, images = [], []
+    for label, path in shown:
+        if path is None:
+            parts.append(f"Variable {inspect_name(namespace, label, room)}")
+            continue
+        try:
+            text, image = _file(path, room, settings.image_pixels)
+        except OSError as error:
+            text, image = f"could not be read: {error.strerror}.", None
+        parts.append(f"@{label} {text}")
+        images += [image] if image else []
+    if len(found) > len(shown):
+        parts.append(f"({len(found) - len(shown):,} more mentions left out)")
+    return "\n\n".join(parts), tuple(images)
+
+
+def instructions(folder: Path, settings: Context) -> str:
+    """Give the AGENTS.md beside the notebook, or nothing."""
+    path = folder / "AGENTS.md"
+    if not settings.instruction_characters or not _exists(path):
+        return ""
+    if not _is_open_to_model(path, folder):  # a cloned repository could link it to a key file
+        return "[AGENTS.md was not read: it links to a hidden file, or one outside the folder.]"
+    try:
+        text = _read_start(path, settings.instruction_characters)
+    except OSError as error:
+        return f"[AGENTS.md could not be read: {error.strerror}.]"
+    return "[AGENTS.md was not read: save it as UTF-8.]" if text is None else text
+
+
+def _targets(
+    prompt: str, namespace: Mapping[str, object], folder: Path, confined: bool
+) -> Iterator[tuple[str, Path | None]]:
+    """Give each mention that names something, with its path unless it is a variable."""
+    matches = _MENTION.finditer(_DECORATORS.sub("", prompt))
+    for typed in dict.fromkeys(match[match.lastindex or 0] for match in matches):
+        bare = typed.rstrip(_PUNCTUATION)
+        if bare.isidentifier() and bare in namespace:
+            yield bare, None
+        elif file := _find(typed, folder):
+            if not confined or _is_open_to_model(file[1], folder):
+                yield file
+        elif (name := _NAME.match(typed)) and name[1].isidentifier() and name[1] in namespace:
+            yield name[1], None
+
+
+def _find(typed: str, folder: Path) -> tuple[str, Path] | None:
+    if len(typed) > _LONGEST_PATH or not re.search(r"\w", typed):
+        return None
+    bare = typed.rstrip(_PUNCTUATION)
+    for label in (typed, bare, re.sub("['’]s$", "", bare)):
+        path = Path(label).expanduser() if label.startswith("~/") else folder / label
+        if _exists(path):
+            return label, path
+    return None
+
+
+def _exists(path: Path) -> bool:
+    """Pipes and devices do not count: reading one may never end."""
+    try:
+        return path.is_file() or path.is_dir()
+    except OSError:  # too long a name, or a folder that is closed to us
+        return False
+
+
+def _is_open_to_model(path: Path, folder: Path) -> bool:
+    path, folder = path.resolve(), folder.resolve()
+    return path.is_relative_to(folder) and not any(
+        part.startswith(".") for part in path.relative_to(folder).parts
+    )
+
+
+def _file(path: Path, room: int, pixels: int) -> tuple[str, Image | None]:
+    if path.is_dir():
+        names = sorted(entry.name for entry in path.iterdir() if not entry.name.startswith("."))
+        return f"is a folder that holds: {fitted(names, len(names), room) or 'nothing'}", None
+    size = path.stat().st_size
+    if kind := _PICTURES.get(path.suffix.lower()):
+        fits = size <= _LARGEST_PICTURE
+        image = shrink(path.read_bytes(), f"image/{kind}", pixels) if fits else None
+        return "is an image." if image else "is an image too large or damaged to send.", image
+    text = _read_start(path, room)
+    if text is None:
+        return f"is a file of {size:,} bytes that is not UTF-8 text. Load it with code.", None
+    fence = "`" * max(3, 1 + max(map(len, re.findall("`+", text)), default=0))
+    return f"is a file that holds:\n{fence}\n{text}\n{fence}", None
+
+
+def _read_start(path: Path, room: int) -> str | None:
+    """Give up to `room` characters, masked, or None for a binary file."""
+    with path.open(encoding="utf-8-sig", errors="replace") as file:
+        text = file.read(room + _LONGEST_SECRET)
+        more = bool(file.read(1))
+    if "\0" in text:
+        return None
+    text = hide_literals(Mask(os.environ).text(text)).rstrip()
+    if len(text) <= room and not more:
+        return text
+    lines = text[:room].rpartition("\n")[0]
+    start = lines if len(lines) > room // 2 else text[:room]
+    return f"{start}\n[… the rest of {path.stat().st_size:,} bytes left out …]"

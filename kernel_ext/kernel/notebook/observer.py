@@ -1,0 +1,203 @@
+"""Watching the user's cells, to tell the model what has happened since it last heard."""
+
+import os
+import re
+from collections import deque
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field
+
+from IPython.core.interactiveshell import ExecutionResult, InteractiveShell
+
+from kernel_ext.kernel.notebook.describe import summary
+from kernel_ext.kernel.notebook.kinds import learn
+from kernel_ext.kernel.notebook.preview import Preview, fitted
+from kernel_ext.kernel.notebook.secrets import hide_literals
+from kernel_ext.kernel.notebook.variables import foremost, user_variables
+from kernel_ext.kernel.tracebacks import short_traceback
+from kernel_ext.settings.context import Context
+from kernel_ext.values.errors import AgentError
+from kernel_ext.values.secrets import Mask
+from kernel_ext.values.text import count, cut_middle
+
+_MOST_CELLS = 20
+_KEPT_CHARACTERS = 20_000  # of one cell or traceback
+
+_OUR_CELL = re.compile(r"(?:\s*+#.*+\n)*+\s*+%%(?:agent|delegate)\b")
+# `%config` is left out whoever it is for: it may hold the keys of an MCP server.
+_OUR_LINE = re.compile(
+    r"^(?:[ \t]*+|\w++ *= *)"
+    r"%(?:agent|provider|consent|outcome|session|config|(?:re|un)?load_ext +kernel_ext)\b.*\n?",
+    re.M,
+)
+
+
+@dataclass(frozen=True)
+class _Cell:
+    number: int
+    source: str
+    error: str = ""
+
+
+@dataclass(frozen=True)
+class _Told:
+    """What the model has heard. Objects are remembered by `id`, so that none is kept alive."""
+
+    cells: int = 0
+    identities: Mapping[str, int] = field(default_factory=dict)
+    lines: Mapping[str, str] = field(default_factory=dict)
+    imports: frozenset[str] = frozenset()
+
+
+@dataclass(frozen=True)
+class Briefing:
+    changes: str = ""  # since the last briefing that was committed
+    whole: str = ""  # for a model that has heard nothing yet
+    told: _Told | None = field(default=None, repr=False, compare=False)
+
+
+class Observer:
+    def __init__(self, shell: InteractiveShell) -> None:
+        self._shell = shell
+        self._cells: deque[_Cell] = deque(maxlen=_MOST_CELLS)
+        self._count = 0
+        self._told = _Told()
+
+    def start(self) -> None:
+        """Begin to watch, and catch up on the cells that have run already."""
+        history, last = self._shell.history_manager, self._shell.last_execution_result
+        sources = history.input_hist_raw[1:] if history else []
+        self._count = max(0, len(sources) - _MOST_CELLS)
+        for source in sources[-_MOST_CELLS:]:
+            is_last = last and last.info and (last.info.raw_cell or "").strip() == source.strip()
+            self._record(source, _error_of(last) if last and is_last else None)
+        self._shell.events.register("post_run_cell", self._after_cell)
+
+    def stop(self) -> None:
+        self._shell.events.unregister("post_run_cell", self._after_cell)
+
+    def brief(self, settings: Context) -> Briefing:
+        """Describe the notebook as it is now. Nothing counts as told until `commit`."""
+        if not settings.automatic:
+            return Briefing()
+        learn()
+        told, room, mask = self._told, settings.briefing_characters, Mask(os.environ)
+        variables, imports = user_variables(self._shell)
+        identities = {name: id(value) for name, value in variables.items()}
+        rebound = {name for name in identities if told.identities.get(name) != identities[name]}
+        news = [cell for cell in self._cells if cell.number > told.cells]
+        # Among thousands of new names, those in the latest cell matter most.
+        typed = variables.keys() & re.findall(r"\w+", news[-1].source if news else "")
+        fresh = typed if len(rebound) == len(variables) else typed | rebound
+        names = foremost(variables, fresh, settings.max_variables)
+        lines = _describe({name: variables[name] for name in names}, Preview(mask), room // 2)
+
+        changed = [line for name, line in lines.items() if told.lines.get(name) != line]
+        gone = [name for name in told.lines if name not in variables]
+        changes = _join(
+            _cells("Cells the user just ran", news, self._count - told.cells, mask, room // 3),
+            _names("Imported", [line for line in imports if line not in told.imports]),
+            _variables("New or changed variables", changed, len(rebound - lines.keys())),
+            _names("Deleted", gone),
+            _last_error(news, mask, room // 6),
+        )
+        cells = list(self._cells)
+        whole = _join(
+            _cells("Cells the user already ran", cells, self._count, mask, room // 3),
+            _names("Imported", imports),
+            _variables("Variables that exist", lines.values(), len(variables) - len(lines)),
+            _last_error(cells, mask, room // 6),
+        )
+        heard = {name: line for name, line in told.lines.items() if name in variables} | lines
+        now = _Told(self._count, identities, heard, frozenset(imports))
+        return Briefing(whole if told == _Told() else changes, whole, now)
+
+    def commit(self, briefing: Briefing) -> None:
+        """Note that the model has been sent this briefing."""
+        if briefing.told:
+            self._told = briefing.told
+
+    def _after_cell(self, result: ExecutionResult | None) -> None:
+        # Front ends and magics run code of their own, which they keep out of the history.
+        if result and result.info and result.info.store_history:
+            self._record(result.info.raw_cell or "", _error_of(result))
+
+    def _record(self, source: str, error: BaseException | None) -> None:
+        source = "" if _OUR_CELL.match(source) else _OUR_LINE.sub("", source).strip()
+        if not source:
+            return
+        trace = ""
+        if error is not None and not isinstance(error, AgentError):
+            trace = "\n".join(short_traceback(error, self._shell.user_global_ns))
+        source = _kept(source)
+        if self._cells and self._cells[-1].source == source and self._told.cells < self._count:
+            self._cells.pop()  # run twice in a row, or seen by `start` while it was running
+        else:
+            self._count += 1
+        self._cells.append(_Cell(self._count, source, _kept(trace)))
+
+
+def _error_of(result: ExecutionResult) -> BaseException | None:
+    return result.error_in_exec if result.error_before_exec is None else result.error_before_exec
+
+
+def _kept(text: str) -> str:
+    if len(text) > _KEPT_CHARACTERS:
+        text = Mask(os.environ).text(text)
+    return cut_middle(hide_literals(text), _KEPT_CHARACTERS)
+
+
+def _describe(variables: Mapping[str, object], preview: Preview, room: int) -> dict[str, str]:
+    lines: dict[str, str] = {}
+    widest = room // 2
+    for name, value in variables.items():
+        lines[name] = summary(name, value, preview, widest)
+        room -= len(lines[name]) + 1
+        if room <= 0:
+            break
+    return lines
+
+
+def _cells(title: str, cells: list[_Cell], total: int, mask: Mask, room: int) -> str:
+    sources: list[str] = []
+    for cell in reversed(cells):
+        source = mask.text(cell.source)
+        if sources and room < min(len(source), 200):
+            break
+        sources.insert(0, cut_middle(source, room) + ("\n# (failed)" if cell.error else ""))
+        room -= len(sources[0]) + 2
+    if not sources:
+        return ""
+    note = (
+        f" ({count(total - len(sources), 'earlier one')} left out)" if total > len(sources) else ""
+    )
+    body = "\n\n".join(sources)
+    return f"{title}{note}:\n```python\n{body}\n```"
+
+
+def _names(title: str, names: list[str]) -> str:
+    return f"{title}: {fitted(names, len(names), 300)}" if names else ""
+
+
+def _variables(title: str, lines: Iterable[str], left_out: int) -> str:
+    listed = _join(*lines, f"({left_out:,} more left out)" if left_out else "")
+    return f"{title}:\n{listed}" if listed else ""
+
+
+def _last_error(cells: list[_Cell], mask: Mask, room: int) -> str:
+    """Give the latest traceback, unless its cell has since run without one."""
+    for place, cell in reversed(list(enumerate(cells))):
+        if cell.error:
+            later = cells[place + 1 :]
+            if any(other.source == cell.source for other in later):
+                return ""
+            title = (
+                f"Error {count(len(later), 'cell')} before the last"
+                if later
+                else "The last cell failed"
+            )
+            return f"{title}:\n{cut_middle(mask.text(cell.error), room)}"
+    return ""
+
+
+def _join(*parts: str) -> str:
+    return "\n".join(filter(None, parts))

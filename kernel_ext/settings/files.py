@@ -1,0 +1,77 @@
+"""Reading `jupyter_agent_config.py` and `.json` along Jupyter's config path."""
+
+import json
+import os
+import traceback
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+from typing import Any
+
+from jupyter_core.paths import jupyter_config_path
+from traitlets.config import Config
+from traitlets.config.loader import PyFileConfigLoader
+
+from kernel_ext.settings import Settings
+from kernel_ext.values.errors import AgentError, suggestion
+
+_EXAMPLE = {
+    ".py": 'A setting looks like `c.Consent.mode = "ask"`.',
+    ".json": 'A setting looks like `{"Consent": {"mode": "ask"}}`.',
+}
+
+
+def load_settings(overrides: Config | None = None) -> Settings:
+    """Read the files, and then our sections of `overrides`, which is the shell's config."""
+    settings = Settings()
+    for path in settings_files():
+        try:
+            _apply(_read(path), settings)
+        except AgentError as error:
+            raise AgentError(f"Correct {path}: {error}", "settings") from None
+    if overrides:
+        for section in settings.sections:
+            section.update_config(overrides)
+    return settings
+
+
+def settings_files() -> Iterator[Path]:
+    """The files that exist, each one overriding those before it."""
+    for folder in map(Path, reversed(jupyter_config_path())):
+        # A relative entry would let a cloned repository redirect a key or switch consent off.
+        if folder.is_absolute():
+            paths = (folder / f"jupyter_agent_config{suffix}" for suffix in (".py", ".json"))
+            yield from filter(os.path.isfile, paths)  # unlike Path's, silent on a closed folder
+
+
+def _read(path: Path) -> Any:
+    try:
+        if path.suffix == ".json":
+            return json.loads(path.read_bytes().strip() or "{}")
+        return PyFileConfigLoader(path.name, str(path.parent)).load_config()
+    except (SyntaxError, json.JSONDecodeError) as error:
+        place = f"line {error.lineno}" if error.lineno else "it"
+        raise AgentError(
+            f"{place} cannot be parsed: {error.msg}. {_EXAMPLE[path.suffix]}"
+        ) from None
+    except (Exception, SystemExit) as error:  # the file is a program, and may raise anything
+        frames = traceback.extract_tb(error.__traceback__)
+        lines = [frame.lineno for frame in frames if frame.filename == str(path)]
+        place = f"line {lines[-1]}" if lines else "reading it"
+        cause = f"{type(error).__name__}: {error}".rstrip(".")
+        raise AgentError(f"{place} raised {cause}. {_EXAMPLE[path.suffix]}") from None
+
+
+def _apply(config: Any, settings: Settings) -> None:
+    if not isinstance(config, Mapping):
+        raise AgentError(f"it must hold one object. {_EXAMPLE['.json']}")
+    sections = {type(section).__name__: section for section in settings.sections}
+    for name, values in config.items():
+        if name == "version":  # traitlets writes this into the JSON files that it saves
+            continue
+        if name not in sections:
+            hint = suggestion(name, sections) or f" There are: {', '.join(sorted(sections))}."
+            raise AgentError(f"`{name}` is not a section.{hint}")
+        if not isinstance(values, Mapping):
+            raise AgentError(f"`{name}` is a section. Give a value to one of its settings.")
+        for key, value in values.items():
+            sections[name].assign(key, value)
