@@ -2,7 +2,7 @@
 
 import logging
 import re
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Coroutine, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
@@ -58,10 +58,12 @@ class Registry:
         self.dialects: dict[str, Dialect] = {}
         self.diagnostics: list[Diagnostic] = []
 
-    def install(self, owner: str, register: Callable[["Registrar"], None]) -> None:
+    def install(self, owner: str, register: Callable[["Registrar"], object]) -> None:
         """Let a plug-in register. One that fails half-way leaves only a diagnostic."""
         with self.containing(owner, "plug-in", "failed to load"), ExitStack() as undo:
-            register(Registrar(self, owner, undo))
+            if isinstance(begun := register(Registrar(self, owner, undo)), Coroutine):
+                begun.close()
+                raise TypeError("`register` must be a plain `def`")
             undo.pop_all()
 
     def install_entry_points(self) -> None:

@@ -5,6 +5,7 @@ import re
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
+from pathlib import PurePath
 from types import SimpleNamespace
 from typing import Any, TypeVar, get_type_hints, overload
 
@@ -73,7 +74,7 @@ def bind(name: str, arguments: Json) -> Callable[[], object]:
         raise AgentError(f"The tool {name} is not defined in this kernel any more.")
     entry = _declared[name]
     try:
-        converted = msgspec.convert(arguments, entry.shape, strict=False)
+        converted = msgspec.convert(arguments, entry.shape, strict=False, dec_hook=_path)
     except msgspec.ValidationError as error:
         raise AgentError(f"Wrong arguments: {error}. Correct them and call again.") from None
     call = inspect.signature(entry.function).bind_partial()
@@ -115,7 +116,7 @@ def _type(function: Callable[..., object], parameter: inspect.Parameter) -> Any:
     namespace = getattr(inspect.unwrap(function), "__globals__", {})
     try:
         hint = get_type_hints(holder, namespace, include_extras=True)["it"]
-        msgspec.json.schema(hint)
+        msgspec.json.schema(hint, schema_hook=_path_schema)
     except (NameError, AttributeError, SyntaxError) as error:
         raise AgentError(f"The type of {where} cannot be resolved: {error}.") from None
     except TypeError:
@@ -129,7 +130,7 @@ def _type(function: Callable[..., object], parameter: inspect.Parameter) -> Any:
 
 def _spec(name: str, function: Callable[..., object], shape: type[msgspec.Struct]) -> ToolSpec:
     description, *section = _PARAMETERS.split(inspect.getdoc(function) or "", maxsplit=1)
-    schema = msgspec.json.schema(shape)
+    schema = msgspec.json.schema(shape, schema_hook=_path_schema)
     try:
         schema = _inlined({"$ref": schema["$ref"]}, schema["$defs"])
     except RecursionError:
@@ -144,6 +145,17 @@ def _spec(name: str, function: Callable[..., object], shape: type[msgspec.Struct
     return ToolSpec(name, description.strip() or name.replace("_", " "), parameters)
 
 
+def _path_schema(kind: type) -> Json:
+    """Paths are the one everyday type that msgspec leaves to its caller."""
+    if not issubclass(kind, PurePath):
+        raise NotImplementedError
+    return {"type": "string"}
+
+
+def _path(kind: type, text: Any) -> Any:
+    return kind(text) if issubclass(kind, PurePath) else text
+
+
 def _inlined(schema: Any, definitions: Json) -> Any:
     """Replace each `$ref`, which several vendors and small models do not follow."""
     if isinstance(schema, list):
@@ -152,6 +164,9 @@ def _inlined(schema: Any, definitions: Json) -> Any:
         return schema
     target = definitions[schema["$ref"].rpartition("/")[2]] if "$ref" in schema else {}
     merged = target | schema
+    choices = merged.get("enum")
+    if isinstance(choices, list) and all(isinstance(choice, str) for choice in choices):
+        merged["type"] = "string"  # some vendors refuse a property that has no type
     return {key: _inlined(value, definitions) for key, value in merged.items() if key != "$ref"}
 
 

@@ -1,0 +1,132 @@
+"""The servers of all kernels, and their tools as the model sees them."""
+
+import hashlib
+import re
+from collections.abc import Callable
+from functools import partial
+from pathlib import Path
+
+import anyio
+from anyio.abc import TaskGroup
+from msgspec.structs import replace
+
+from kernel_ext.agent.tool import HostTool, Review, Tool, ToolError, Use
+from kernel_ext.host.mcp.config import Launch, entries, resolve
+from kernel_ext.host.mcp.server import Connection, Server
+from kernel_ext.settings import Settings
+from kernel_ext.settings.tools import Mcp
+from kernel_ext.values.base import Json, encode
+from kernel_ext.values.environment import Environment
+from kernel_ext.values.errors import AgentError, suggestion
+from kernel_ext.values.messages import Result, ToolSpec
+from kernel_ext.values.services import ServiceReport
+
+_OWNER = "Mcp.servers"
+_LONGEST_NAME = 64
+
+
+class McpTool(HostTool):
+    def __init__(self, name: str, server: Server, listed: ToolSpec) -> None:
+        self.spec = replace(listed, name=name)
+        self._server = server
+        self._tool = listed.name
+
+    async def review(self, arguments: Json, environment: Environment) -> Review:
+        return Review("tool", f"Call {self._tool} on the MCP server {self._server.name}")
+
+    async def run(self, use: Use) -> Result:
+        return await self._server.call(self._tool, use.arguments, Settings.of(use.environment).mcp)
+
+
+class Pool:
+    """Kernels that would start a server in the very same way share one."""
+
+    def __init__(self, tasks: TaskGroup, home: Path, diagnose: Callable[[str, str], None]) -> None:
+        self._tasks = tasks
+        self._home = home
+        self._diagnose = diagnose
+        self._servers: list[Server] = []
+        self._connections: list[Connection] = []
+
+    async def tools(self, environment: Environment, note: Callable[[str], None]) -> list[Tool]:
+        try:
+            written = entries(Settings.of(environment).mcp.servers)
+        except AgentError as error:
+            self._diagnose(_OWNER, str(error))
+            note(str(error))
+            return []
+        listed: dict[str, list[tuple[Server, ToolSpec]]] = {}
+
+        async def gather(name: str) -> None:
+            listed[name] = await self._listed(name, written[name], environment, note)
+
+        async with anyio.create_task_group() as tasks:
+            for name in written:
+                tasks.start_soon(gather, name)
+        return _named([pair for name in written for pair in listed[name]])
+
+    def reports(self) -> list[ServiceReport]:
+        return [ServiceReport(f"mcp:{each.name}", _OWNER, each.state) for each in self._servers]
+
+    async def close(self) -> None:
+        for connection in self._connections:
+            connection.close()
+        for connection in self._connections:
+            await connection.ended.wait()
+
+    async def _listed(
+        self, name: str, entry: object, environment: Environment, note: Callable[[str], None]
+    ) -> list[tuple[Server, ToolSpec]]:
+        try:
+            launch = await anyio.to_thread.run_sync(
+                resolve, entry, environment, abandon_on_cancel=True
+            )
+            server = self._server(name, launch)
+            specs = await server.tools(Settings.of(environment).mcp)
+        except AgentError as error:
+            self._diagnose(f"MCP server {name}", f"could not start. {error}")
+            note(f"MCP server `{name}` could not start. {error}")
+            return []
+        except ToolError as error:
+            note(str(error))
+            return []
+        offered = [spec.name for spec in specs]
+        for tool in launch.tools:
+            if tool not in ("*", *offered):
+                note(f"MCP server `{name}` has no tool `{tool}`.{suggestion(tool, offered)}")
+        return [(server, spec) for spec in specs if {"*", spec.name} & set(launch.tools)]
+
+    def _server(self, name: str, launch: Launch) -> Server:
+        for server in self._servers:
+            if server.name == name and server.launch.target == launch.target:
+                return server
+        server = Server(name, launch, self._spawn, partial(self._diagnose, f"MCP server {name}"))
+        # A corrected entry takes the row of the one that failed.
+        kept = (each for each in self._servers if each.name != name or each.state != "failed")
+        self._servers = [*kept, server]
+        return server
+
+    def _spawn(self, launch: Launch, settings: Mcp) -> Connection:
+        connection = Connection(launch, settings, self._tasks, self._home)
+        self._connections = [each for each in self._connections if not each.ended.is_set()]
+        self._connections.append(connection)
+        return connection
+
+
+def tool_name(server: str, tool: str) -> str:
+    """Give SERVER__TOOL in the alphabet and length that every vendor accepts.
+
+    A name that had to change ends in a digest. "Always allow" goes by name, so two tools must
+    never share one, and a tool's must not depend on which other servers are there.
+    """
+    plain = f"{server}__{tool}"
+    name = re.sub(r"[^A-Za-z0-9_-]|^(?=[0-9-])", "_", plain)
+    if name == plain and len(name) <= _LONGEST_NAME and plain.index("__") == len(server):
+        return name
+    digest = hashlib.sha256(encode([server, tool])).hexdigest()[:6]
+    return f"{name[: _LONGEST_NAME - len(digest) - 1]}_{digest}"
+
+
+def _named(listed: list[tuple[Server, ToolSpec]]) -> list[Tool]:
+    tools = (McpTool(tool_name(server.name, spec.name), server, spec) for server, spec in listed)
+    return list({tool.spec.name: tool for tool in tools}.values())
