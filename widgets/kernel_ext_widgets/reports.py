@@ -1,5 +1,6 @@
 """What the magics show: an outcome in full, a table, the open cards. Each is a mime bundle."""
 
+import json
 import time
 from collections.abc import Iterator, Sequence
 
@@ -105,11 +106,12 @@ def _moments(work: Work) -> Iterator[tuple[float, str]]:
         yield at, f"Attempt {number}: {attempt.provider} {ending}"
     for number, step in enumerate(work.steps, 1):
         failed = step.result is not None and step.result.is_error
+        ran = step.claim is not None or step.answer is None
         for when, what in (
             (step.raised_at, "card raised"),
             (step.decided_at if step.answer else None, _decision(step)),
             (step.claimed_at, "began"),
-            (step.returned_at, "returned an error" if failed else "returned"),
+            (step.returned_at if ran else None, "failed" if failed else "returned"),
         ):
             if when is not None:
                 yield when, f"Call {number}, {step.call.name}: {what}"
@@ -141,14 +143,18 @@ def _add_attempts(page: Document, work: Work) -> None:
 
 
 def _add_call(page: Document, number: int, step: Step) -> None:
-    page.heading(f"Call {number}, {step.call.name}: {_decision(step)}")
+    edited = ", after an edit" if step.edited else ""
+    page.heading(f"Call {number}, {step.call.name}: {_decision(step)}{edited}")
     if (code := wording.step_code(step)) is not None:
         page.code(visible(code), "python")
     else:
-        page.code(visible(wording.step_summary(step)))
-    page.aside(wording.decision(step))
+        arguments = json.dumps(step.arguments, ensure_ascii=False)
+        given = step.call.raw if step.call.arguments is None else arguments
+        page.code(visible(cut_middle(given, _LONGEST_RESULT)), "json")
+    if step.answer and step.answer.text:
+        page.aside(wording.decision(step))
     if step.result:
-        page.line("Error:" if step.result.is_error else "Result:")
+        page.line("The model was told:")
         page.code(cut_middle(step.result.text, _LONGEST_RESULT) or "(empty)")
 
 

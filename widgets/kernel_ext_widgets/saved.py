@@ -7,7 +7,7 @@ from collections.abc import Iterator, Sequence
 
 from kernel_ext.values.base import Json
 from kernel_ext.values.messages import Reply
-from kernel_ext.values.text import printable, visible
+from kernel_ext.values.text import printable
 from kernel_ext.values.work import Note, Step, Work
 from kernel_ext_widgets import wording
 from kernel_ext_widgets.markdown.document import Document
@@ -54,9 +54,9 @@ def add_children(page: Document, children: Sequence[Work]) -> None:
 
 def _describe(page: Document, step: Step, *, ended: bool) -> None:
     if code := (wording.step_code(step) or "").strip("\n"):
-        page.code(visible(code), "python")
+        page.code(code, "python")
     else:
-        page.quote(visible(wording.step_summary(step)))
+        page.quote(wording.step_summary(step))
     page.aside(wording.decision(step))
     if ended:
         page.aside(wording.unfinished(step))

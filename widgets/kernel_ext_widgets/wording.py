@@ -18,7 +18,7 @@ _TITLES = {
     "code": "Run this code?",
     "edit": "Change this file?",
     "read": "Read this file?",
-    "tool": "Use this tool?",
+    "tool": "Use {tool}?",
     "question": "A question for you",
 }
 
@@ -29,8 +29,7 @@ class Listing(NamedTuple):
 
 
 def card_title(card: Card) -> str:
-    title = card.title or _TITLES[card.kind]
-    return f"{title} ({card.tool})" if card.kind == "tool" and card.tool not in title else title
+    return card.title or _TITLES[card.kind].format(tool=card.tool)
 
 
 def card_listing(card: Card) -> Listing:

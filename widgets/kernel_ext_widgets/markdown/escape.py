@@ -7,11 +7,12 @@ So only forms on which they all agree are written.
 
 import re
 
-from kernel_ext.values.text import printable
+from kernel_ext.values.text import printable, visible
 
 MARKUP = re.compile(r"<[^\s=\d]|\][(:\[]|!\[")
 
 _BREAK = re.compile("[\t\n\u2028\u2029]")
+_SEPARATOR = re.compile("[\u2028\u2029]")  # these end a line in JavaScript, but not in Python
 _SPECIAL = re.compile(
     r"""
       (?P<address> (?:https?://|www\.) [\w./?=%#+:,;&-]+ (?=\ |\Z) )
@@ -69,7 +70,7 @@ def span(code: str, *, wary: bool = True) -> str:
 
 def fence(code: str, language: str = "") -> str:
     """Give a code block. It must start in the first column, with a blank line on each side."""
-    code = re.sub("[\u2028\u2029]", "\n", printable(code)).removesuffix("\n")
+    code = _SEPARATOR.sub(lambda match: visible(match[0]), printable(code)).removesuffix("\n")
     marks = "`" * max([3, *(len(run) + 1 for run in re.findall("`+", code))])
     known = _LANGUAGE.match(language.strip())
     return f"{marks}{known[0] if known else ''}\n{code}\n{marks}"

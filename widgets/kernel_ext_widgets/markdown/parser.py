@@ -30,7 +30,7 @@ _ACTIVE_TEX = re.compile(
     """,
     re.VERBOSE,
 )
-_TAME_LINK = re.compile(r"https?://|mailto:|[^:]*\Z", re.IGNORECASE)
+_TAME_LINK = re.compile(r"https?://|mailto:|[\w./#%-]*\Z", re.IGNORECASE)
 
 
 class _Parser(MarkdownIt):

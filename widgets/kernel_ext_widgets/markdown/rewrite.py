@@ -105,6 +105,8 @@ def _inline(parent: Token, *, newline: str = "\n", in_table: bool = False) -> st
     parts: list[str] = []
     links: list[str] = []
     for index, token in enumerate(tokens, 1):
+        if token.type in ("math", "code_inline") and parts and parts[-1].endswith("$"):
+            parts.append(" ")  # JupyterLab would take that dollar sign as part of this token
         match token.type:
             case "text" if token.content:
                 last = index == len(tokens) or tokens[index].type == "softbreak"
@@ -113,8 +115,7 @@ def _inline(parent: Token, *, newline: str = "\n", in_table: bool = False) -> st
                 splits = in_table and "|" in token.content
                 parts.append(escape.span(token.content, wary=wary or splits or bool(links)))
             case "math":
-                gap = " " if parts and parts[-1].endswith("$") else ""
-                parts.append(gap + _formula(token, in_table))
+                parts.append(_formula(token, in_table))
             case "softbreak":
                 parts.append(newline)
             case "hardbreak":
@@ -127,8 +128,8 @@ def _inline(parent: Token, *, newline: str = "\n", in_table: bool = False) -> st
             case "image":
                 label = escape.words(token.content or "image", crowded=True, last=False)
                 parts.append(label if links else f"[{label}]({_address(token, 'src')})")
-            case _:
-                parts.append(_MARKS.get(token.tag, ""))
+            case _ if token.tag in _MARKS:
+                parts.append(_MARKS[token.tag])
     return "\n".join(line.lstrip() for line in "".join(parts).split("\n"))
 
 
