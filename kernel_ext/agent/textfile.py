@@ -12,6 +12,7 @@ from collections import Counter
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
+from itertools import chain, repeat
 from pathlib import Path
 
 _CONTEXT = 3
@@ -35,15 +36,11 @@ class TextFile:
         return with_lf(self._decoded)
 
     def encode(self, text: str) -> bytes:
-        """Give `text` this file's BOM and line ends. Lines around the change keep their own."""
+        """Give `text` this file's BOM and line ends."""
         if not self.data:
             return text.encode()
-        saved, new = _lines(self._decoded), _lines(with_lf(text.removeprefix("\ufeff")))
-        head, tail = _common_ends(_lines(self.text), new)
-        usual = Counter(re.findall(r"\r\n?|\n", self._decoded)).most_common(1)
-        changed = "".join(new[head : len(new) - tail]).replace("\n", usual[0][0] if usual else "\n")
-        encoding = "utf-8-sig" if self.data.startswith(codecs.BOM_UTF8) else "utf-8"
-        return "".join([*saved[:head], changed, *saved[len(saved) - tail :]]).encode(encoding)
+        ended = _ended_like(self._decoded, with_lf(text.removeprefix("\ufeff")))
+        return ended.encode("utf-8-sig" if self.data.startswith(codecs.BOM_UTF8) else "utf-8")
 
     def diff(self, other: "TextFile", name: str) -> str:
         """Give the unified diff that leads to `other`, whole."""
@@ -88,6 +85,20 @@ def _copy_rights(source: os.stat_result, target: Path) -> None:
             os.chown(target, -1, source.st_gid)
             os.chown(target, source.st_uid, -1)
     target.chmod(stat.S_IMODE(source.st_mode))
+
+
+def _ended_like(saved: str, text: str) -> str:
+    """Lines that stay in their place keep their own ends. The rest get the commonest one."""
+    ends = re.findall(r"\r\n?|\n", saved)
+    usual = Counter(ends or "\n").most_common(1)[0][0]
+    old, new = _lines(with_lf(saved)), _lines(text)
+    if len(old) != len(new):
+        head, tail = _common_ends(old, new)
+        ends[head : len(old) - tail] = [usual] * (len(new) - head - tail)
+    pairs = zip(new, chain(ends, repeat(usual)), strict=False)
+    ended = "".join(line.replace("\n", end) for line, end in pairs)
+    # A CR that has come to stand before an empty line's LF would swallow that line.
+    return ended if with_lf(ended) == text else text.replace("\n", usual)
 
 
 def _lines(text: str) -> list[str]:

@@ -25,6 +25,7 @@ if TYPE_CHECKING:
 GROUP = "kernel_ext.plugins"
 # What every vendor accepts. One bad name would fail each request that lists the tools.
 TOOL_NAME = re.compile(r"[A-Za-z_][A-Za-z0-9_-]{0,63}")
+_TAKEN = "was left out: its name is taken"
 
 T = TypeVar("T")
 log = logging.getLogger(__name__)
@@ -94,7 +95,7 @@ class Registry:
 
 
 class Registrar:
-    """What a plug-in's `register` function is handed. A name belongs to its first taker."""
+    """What a plug-in's `register` function is handed."""
 
     def __init__(self, registry: Registry, owner: str, undo: ExitStack) -> None:
         self.home = registry.home
@@ -103,10 +104,17 @@ class Registrar:
         self._undo = undo
 
     def add_service(self, name: str, service: Service) -> None:
-        if any(entry.name == name for entry in self._registry.services):
-            self.diagnose(f"service {name}", "was left out: its name is taken")
+        services = self._registry.services
+        holder = next((entry for entry in services if entry.name == name), None)
+        if holder is None:
+            self._append(services, Registered(str(name), self._owner, service))
+        elif _is_ours(type(service)) and not _is_ours(type(holder.service)):
+            # Some built-in services register after the plug-ins, so as to stop before them.
+            services.remove(holder)
+            self._registry.diagnose(holder.owner, f"service {name}", _TAKEN)
+            self.add_service(name, service)
         else:
-            self._append(self._registry.services, Registered(str(name), self._owner, service))
+            self.diagnose(f"service {name}", _TAKEN)
 
     def add_tool(self, tool: Tool) -> None:
         if self._admits(tool):
@@ -128,7 +136,7 @@ class Registrar:
 
     def add_dialect(self, name: str, dialect: "Dialect") -> None:
         if name in self._registry.dialects:
-            self.diagnose(f"dialect {name}", "was left out: its name is taken")
+            self.diagnose(f"dialect {name}", _TAKEN)
         else:
             self._registry.dialects[name] = dialect
             self._undo.callback(self._registry.dialects.pop, name)

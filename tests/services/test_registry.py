@@ -6,6 +6,7 @@ import pytest
 from kernel_ext import plugin
 from kernel_ext.agent.files import ReadFile
 from kernel_ext.agent.tool import KernelTool
+from kernel_ext.host import mcp
 from kernel_ext.host.plugins import Registry
 
 
@@ -99,3 +100,10 @@ async def test_a_broken_toolbox_is_noted_each_turn_and_diagnosed_once(registry, 
         assert await registry.toolboxes[0](environment, notes.append) == []
     assert len(notes) == 2
     assert [each.owner for each in registry.diagnostics] == ["acme"]
+
+
+def test_a_built_in_service_keeps_its_name_even_when_it_registers_later(registry):
+    registry.install("acme", lambda door: door.add_service("mcp", object()))
+    registry.install("kernel-ext", mcp.register)
+    assert [entry.owner for entry in registry.services] == ["kernel-ext"]
+    assert said(registry) == ["acme: service mcp was left out: its name is taken"]

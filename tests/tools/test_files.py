@@ -8,7 +8,7 @@ import tracemalloc
 
 import anyio
 import pytest
-from hypothesis import given, settings
+from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
 from kernel_ext.agent.files import EditFile, ReadFile, WriteFile
@@ -136,12 +136,14 @@ async def test_the_diff_of_a_large_rewrite_is_whole(desk):
     assert review.detail.count("\n-old") == review.detail.count("\n+new") == 20_000
 
 
+@example("a\rb\n\n", "a\n\n")
 @settings(derandomize=True, database=None, deadline=None, max_examples=300)
 @given(st.text("ab\r\n\fé", max_size=12), st.text("ab\n\fé", max_size=12))
 def test_what_is_written_reads_back_as_it_was_given(old, new):
     file = TextFile(None, old.encode())
     assert TextFile(None, file.encode(new)).text == new
     assert file.encode(with_lf(old)) == old.encode()
+    assert file.encode(with_lf(old).replace("a", "x")) == old.replace("a", "x").encode()
 
 
 async def test_a_new_file_gets_its_folders_and_a_link_stays_a_link(desk):
