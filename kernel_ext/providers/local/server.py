@@ -59,6 +59,10 @@ _PREFERENCES = {
     "LLAMA_OFFLINE": "1",
     "LLAMA_ARG_UI": "0",
     "LLAMA_ARG_REASONING": "off",  # on a CPU, thinking takes minutes
+    # The portable build converts 16-bit floats in software, and writes several times slower.
+    "LLAMA_ARG_CACHE_TYPE_K": "q8_0",
+    "LLAMA_ARG_CACHE_TYPE_V": "q8_0",
+    "OMP_WAIT_POLICY": "PASSIVE",  # the user's kernel needs the same cores
 }
 
 
