@@ -5,6 +5,7 @@ import socket
 from traitlets import Enum, Float, Int
 
 from kernel_ext.settings.base import Section
+from kernel_ext.values.cards import Mode
 
 
 class Agent(Section):
@@ -30,7 +31,7 @@ class Agent(Section):
 class Consent(Section):
     """When the agent asks before it acts."""
 
-    mode = Enum(
+    mode: Enum[Mode] = Enum(
         ["ask", "allow", "deny"],
         "ask",
         help="`ask` shows a card. `allow` and `deny` answer every card but questions unasked.",

@@ -1,6 +1,7 @@
 """The one error that users see, as an exception and as a value."""
 
 from collections.abc import Iterable
+from typing import Any
 
 from kernel_ext.values.base import Value
 from kernel_ext.values.text import printable
@@ -15,6 +16,8 @@ class Failure(Value, frozen=True):
 
 class AgentError(Exception):
     """An expected failure. Its message names the cause and what to do next."""
+
+    outcome: Any = None  # the `Outcome`, when it is a turn or a run that failed
 
     def __init__(self, message: str, kind: str = "usage") -> None:
         super().__init__(message)

@@ -89,6 +89,7 @@ class Told(Event, frozen=True):
     """A message to the model that the user did not write, and does not see."""
 
     text: str
+    about_move: bool = False
 
 
 class Noted(Event, frozen=True):

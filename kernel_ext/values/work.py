@@ -84,6 +84,7 @@ class Work(Struct):
     granted: set[str] = set()
     draft: Draft = field(default_factory=Draft)
     board: Board | None = None
+    move_untold: bool = False  # the model has yet to learn that the kernel is another
     paused: bool = False
     crashes: int = 0  # since it last made progress
     ending: e.Ended | None = None
@@ -186,6 +187,7 @@ class Work(Struct):
                 self.crashes = 0
             case e.Told():
                 self.items.append(event)
+                self.move_untold &= not event.about_move
             case e.Noted():
                 self.items.append(Note(event.text, event.kind, time))
             case e.Moved():
@@ -208,7 +210,7 @@ class Work(Struct):
                     step.card, step.offered = None, False
 
     def _move(self, kernel: Process) -> None:
-        self.kernel = kernel
+        self.kernel, self.move_untold = kernel, True
         for step in self.steps:
             approved = step.answer and step.answer.decision in ("allow", "always")
             if approved and not step.claim and not step.result:

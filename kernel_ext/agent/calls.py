@@ -1,0 +1,153 @@
+"""Taking one call from the model's wish, through consent, to its result."""
+
+import logging
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+
+import anyio
+from anyio.abc import TaskGroup
+from msgspec.structs import replace
+
+from kernel_ext.agent.consent import new_card_id
+from kernel_ext.agent.desk import Desk
+from kernel_ext.agent.tool import HostTool, Tool, ToolError, Use
+from kernel_ext.values.base import encode
+from kernel_ext.values.cards import Answer, Card
+from kernel_ext.values.errors import AgentError, suggestion
+from kernel_ext.values.events import Claimed, Decided, Noted, Raised, Returned
+from kernel_ext.values.messages import Call, Result
+from kernel_ext.values.text import cut_middle, headline
+from kernel_ext.values.work import Step
+
+log = logging.getLogger(__name__)
+
+EFFECT_UNKNOWN = (
+    "The process that ran this call died first, so its effect is unknown. "
+    "Check what happened before you repeat it."
+)
+
+
+async def advance(desk: Desk, step: Step) -> None:
+    """Move a call on by one stage: to a decision, or from there to a result."""
+    async with anyio.create_task_group() as timers:
+        try:
+            result = await _next_stage(desk, step, timers)
+        except ToolError as error:
+            result = Result(str(error), is_error=True)
+        if result and not step.result:
+            # Kernels bound their own output, with notes that this must leave alone.
+            limit = 2 * desk.settings.context.output_characters
+            text = cut_middle(desk.mask.text(result.text), limit)
+            desk.record(Returned(desk.work.id, replace(result, text=text, call=step.call.id)))
+        timers.cancel_scope.cancel()
+
+
+async def _next_stage(desk: Desk, step: Step, timers: TaskGroup) -> Result | None:
+    if step.card:
+        await _await_answer(desk, step, step.card)
+        return None
+    match step.answer:
+        case Answer(decision="deny", text=reason):
+            return Result(f"The user denied this call. {reason}".strip(), is_error=True)
+        case Answer(decision="answer", text=text, arguments=form):
+            return Result(text if form is None else f"{text}\n{encode(form).decode()}".strip())
+    tool = _find(await desk.tools(), step)
+    if tool.nature == "quick":
+        timers.start_soon(_unwedge, desk, step, tool, timers.cancel_scope)
+    if step.answer:
+        return await _run(desk, step, tool)
+    await _review(desk, step, tool)
+    return None
+
+
+def _find(tools: Mapping[str, Tool], step: Step) -> Tool:
+    call = step.call
+    if call.name not in tools:
+        hint = suggestion(call.name, tools) or f" The tools are: {', '.join(tools)}."
+        raise ToolError(EFFECT_UNKNOWN if step.claim else f"There is no tool `{call.name}`.{hint}")
+    if call.arguments is None:
+        raise ToolError(_malformed(call))
+    return tools[call.name]
+
+
+def _malformed(call: Call) -> str:
+    return (
+        f"Nothing ran: the arguments were not one complete JSON object: {headline(call.raw, 200)}\n"
+        "Call again with valid JSON alone, with no code fence and no text around it."
+    )
+
+
+async def _review(desk: Desk, step: Step, tool: Tool) -> None:
+    work, call = desk.work, step.call
+    with _blamed(tool):
+        review = await tool.review(step.arguments, desk.environment)
+    if review is None:
+        desk.record(Decided(work.id, call.id, Answer("allow"), "policy"))
+        return
+    card = Card(
+        new_card_id(),
+        tool=call.name,
+        arguments=step.arguments,
+        work=work.id,
+        call=call.id,
+        root=desk.root.id,
+        label=work.started.label,
+        **vars(review),
+    )
+    if not _apply_rules(desk, card):
+        desk.record(Raised(work.id, card))
+
+
+async def _await_answer(desk: Desk, step: Step, card: Card) -> None:
+    while step.card and not _apply_rules(desk, card):
+        await desk.changed()
+
+
+def _apply_rules(desk: Desk, card: Card) -> bool:
+    if ruling := desk.rules().rule(card):
+        desk.record(Decided(card.work, card.call, *ruling, card.fingerprint))
+    return ruling is not None
+
+
+async def _run(desk: Desk, step: Step, tool: Tool) -> Result | None:
+    if step.edited and not step.claim:
+        with _blamed(tool):
+            await tool.review(step.arguments, desk.environment)
+        if not step.answer:
+            return None
+    use = Use(desk.work.id, step.call.id, step.arguments, desk.environment, step.fingerprint)
+    if not isinstance(tool, HostTool):
+        return await desk.executor.execute(tool.spec.name, use)
+    if not step.claim:
+        desk.record(Claimed(use.work, use.call))
+    elif not tool.repeatable:
+        raise ToolError(EFFECT_UNKNOWN)
+    with _blamed(tool):
+        return await tool.run(use)
+
+
+async def _unwedge(desk: Desk, step: Step, tool: Tool, scope: anyio.CancelScope) -> None:
+    """End a quick call that hangs. Waiting for a busy kernel to begin it does not count."""
+    while not isinstance(tool, HostTool) and not step.claim:
+        await desk.changed()
+    seconds = desk.settings.watchdog.quick_seconds
+    await anyio.sleep(seconds)
+    if not step.result:
+        said = f"`{tool.spec.name}` gave no answer within {seconds:g} s, and was abandoned."
+        result = Result(f"{said} Its effect is unknown.", is_error=True, call=step.call.id)
+        desk.record(Noted(desk.work.id, said, "recovery"), Returned(desk.work.id, result))
+    scope.cancel()
+
+
+@contextmanager
+def _blamed(tool: Tool) -> Iterator[None]:
+    """A fault in a tool costs its call, not the turn."""
+    try:
+        yield
+    except ToolError:
+        raise
+    except Exception as error:
+        if isinstance(error, AgentError) and error.kind == "journal":
+            raise
+        log.exception("The tool %s failed", tool.spec.name)
+        raise ToolError(f"The tool failed. {type(error).__name__}: {error}") from None

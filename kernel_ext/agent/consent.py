@@ -1,0 +1,49 @@
+"""When a card is answered without asking."""
+
+import secrets
+from collections.abc import Set
+from dataclasses import dataclass
+
+from kernel_ext.values.cards import Answer, Card, Mode
+from kernel_ext.values.errors import AgentError
+from kernel_ext.values.events import Decider
+
+
+@dataclass(frozen=True)
+class Rules:
+    mode: Mode = "ask"
+    always: Set[str] = frozenset()
+    unattended: bool = False
+
+    def rule(self, card: Card) -> tuple[Answer, Decider] | None:
+        """Give the standing answer to a card, or None if it is for the user to answer."""
+        if card.kind == "question":
+            if self.unattended and self.mode != "ask":
+                return Answer("deny", "Nobody is there to answer. Use your own judgement."), "mode"
+        elif self.mode == "deny":
+            return Answer("deny", "Consent mode is `deny`. Answer without this tool."), "mode"
+        elif self.mode == "allow":
+            return Answer("allow"), "mode"
+        elif card.tool in self.always and not card.guarded:
+            return Answer("allow"), "rule"
+        if self.unattended:
+            raise AgentError(
+                f"`{card.tool}` needs an answer on a card, and nobody can give one in a batch run. "
+                "To go ahead without asking, run `%consent mode allow` first.",
+                "consent",
+            )
+        return None
+
+
+def new_card_id() -> str:
+    """Random, so that an old command cannot answer a new card, and short enough to type."""
+    return secrets.token_hex(4)
+
+
+def check_answer(card: Card, answer: Answer) -> None:
+    if card.kind == "question" and answer.decision in ("allow", "always"):
+        raise AgentError(f"This card is a question. Use `answer {card.id} TEXT`, or deny it.")
+    if card.kind != "question" and answer.decision == "answer":
+        raise AgentError(f"This card asks for consent. Use `allow {card.id}`, or deny it.")
+    if card.guarded and answer.decision == "always":
+        raise AgentError(f'"Always" never covers a hidden or outside path. Use `allow {card.id}`.')

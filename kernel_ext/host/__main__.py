@@ -1,0 +1,55 @@
+"""`python -m kernel_ext.host FOLDER`, as `link.launch` starts it.
+
+It reads the settings from standard input. Its last line of output is "ready", or why it is not.
+"""
+
+import os
+import sys
+from contextlib import suppress
+from pathlib import Path
+
+import anyio
+import msgspec
+from traitlets.config import Config
+
+from kernel_ext.host import logs, tenancy
+from kernel_ext.host.app import Host
+from kernel_ext.host.job import failure_of
+from kernel_ext.link import system
+from kernel_ext.link.home import Home
+from kernel_ext.settings import Settings
+
+
+def main() -> None:
+    system.leave_parent()
+    home = Home(Path(sys.argv[1]))
+    settings = Settings(Config(msgspec.json.decode(sys.stdin.buffer.read())))
+    try:
+        home.create()
+        with tenancy.occupy(home, settings.host.start_seconds) as ours:
+            if ours:
+                logs.start(home.log, settings.host.log_bytes)
+                anyio.run(_serve, home, settings)
+    except OSError as error:
+        print(f"It cannot use {home.path}: {error.strerror or error}. See KERNEL_EXT_HOME.")
+    except Exception as error:
+        print(failure_of(error).message)
+    sys.stdout.flush()
+    os._exit(0)  # a thread that hangs in a tool must not keep the process
+
+
+async def _serve(home: Home, settings: Settings) -> None:
+    await Host(home, settings).run(_report_ready)
+
+
+def _report_ready() -> None:
+    """The starter reads until the pipe closes."""
+    with suppress(BrokenPipeError):
+        os.write(1, b"\nready\n")
+    nowhere = os.open(os.devnull, os.O_RDWR)
+    for stream in (0, 1, 2):
+        os.dup2(nowhere, stream)
+
+
+if __name__ == "__main__":
+    main()

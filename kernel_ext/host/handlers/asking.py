@@ -1,0 +1,137 @@
+"""Beginning turns and runs, and what it means to run their cell again."""
+
+from msgspec.structs import replace
+
+from kernel_ext.agent.turn import compose
+from kernel_ext.host.conversation import Conversation
+from kernel_ext.host.handlers.dispatch import serve
+from kernel_ext.host.toolset import gather_tools
+from kernel_ext.host.window import Window
+from kernel_ext.link import protocol as p
+from kernel_ext.settings import Settings
+from kernel_ext.values import events as e
+from kernel_ext.values.errors import AgentError
+from kernel_ext.values.ledger import Entry, Ledger
+from kernel_ext.values.messages import Request
+from kernel_ext.values.text import count
+from kernel_ext.values.work import Work
+
+_VARIABLES_GONE = "[This is a new kernel. The variables and imports of earlier turns are gone.]"
+
+
+@serve.register
+def ask(request: p.Ask, window: Window) -> p.Begun:
+    conversation = window.conversation
+    ledger = conversation.ledger
+    if begun := _rejoin(window, request.origin):
+        return begun
+    if ledger.turn:
+        raise AgentError(
+            "A turn is still open in this conversation. "
+            "`%session attach` follows it, and `%session cancel` ends it.",
+            "busy",
+        )
+    after, set_aside = (request.after, 0) if request.aside else _rewind(ledger, request.origin)
+    started = _turn(window, request, after)
+    notes = []
+    if set_aside:
+        text = f"Asked again from here: {count(set_aside, 'later exchange')} set aside."
+        notes.append(e.Noted(started.work, text, "rewind"))
+    conversation.record(window.masked(started), *notes)
+    return _launch(window, conversation, ledger.open[started.work])
+
+
+@serve.register
+def delegate(request: p.Delegate, window: Window) -> p.Begun:
+    conversation = window.conversation
+    if begun := _rejoin(window, request.origin):
+        return begun
+    earlier = _earlier(conversation.ledger, request.origin)
+    started = _started(window, "run", request.task, request.origin, request.provider)
+    run = window.host.runs.begin(
+        conversation,
+        window.masked(started),
+        request,
+        window.environment,
+        conversation.work(earlier.id) if earlier else None,
+    )
+    return _launch(window, conversation, run)
+
+
+@serve.register
+async def preview(request: p.Preview, window: Window) -> Request:
+    conversation, environment = window.conversation, window.environment
+    ledger = conversation.ledger
+    asked = p.Ask(request.prompt, e.Origin(window.me.process), request.notebook)
+    work = Work.begin(window.masked(_turn(window, asked, ledger.head)), 0)
+    tools = await gather_tools(window.host.registry, environment, lambda note: None)
+    tokens = conversation.roster.select(ledger.choice, environment).window
+    past = ledger.thread(ledger.head)
+    request_to_model = compose(work, past, conversation.retell, tools.values(), environment, tokens)
+    return window.masked(request_to_model)
+
+
+def _rejoin(window: Window, origin: e.Origin) -> p.Begun | None:
+    """Find work that this request should follow rather than begin anew."""
+    conversation = window.conversation
+    ledger = conversation.ledger
+    latest = ledger.entries.get(ledger.generation or 0)
+    if latest and origin.ticket and latest.origin.ticket == origin.ticket:
+        begun = p.Begun(latest.id)
+    elif (earlier := _earlier(ledger, origin)) and earlier.status is None:
+        begun = p.Begun(earlier.id, fresh=False)
+    elif earlier and earlier.unseen_by(origin):
+        conversation.record(e.Acked(earlier.id))
+        begun = p.Begun(earlier.id, fresh=False, from_journal=True)
+    else:
+        return None
+    window.follow(conversation, conversation.work(begun.work))
+    return begun
+
+
+def _earlier(ledger: Ledger, origin: e.Origin) -> Entry | None:
+    """The latest work of this very cell, unless the cell has changed since."""
+    entry = ledger.cells.get(origin.cell)
+    return entry if entry and entry.origin.source == origin.source else None
+
+
+def _rewind(ledger: Ledger, origin: e.Origin) -> tuple[int | None, int]:
+    """Give the exchange that a turn builds on, and how many later ones it sets aside."""
+    if earlier := _earlier(ledger, origin):
+        for later, entry in enumerate(reversed(ledger.thread(ledger.head))):
+            if entry is earlier:
+                return entry.after, later
+    return ledger.head, 0
+
+
+def _turn(window: Window, request: p.Ask, after: int | None) -> e.Started:
+    notebook, entries = request.notebook, window.conversation.ledger.entries
+    new_kernel = after is not None and entries[after].kernel != request.origin.kernel
+    parts = (
+        _VARIABLES_GONE if new_kernel else "",
+        notebook.changes if after is not None and after == notebook.since else notebook.whole,
+        notebook.mentions,
+    )
+    return replace(
+        _started(window, "turn", request.prompt, request.origin, request.provider),
+        briefing="\n\n".join(part for part in parts if part),
+        images=notebook.images,
+        after=after,
+        aside=request.aside,
+    )
+
+
+def _started(
+    window: Window, kind: e.Kind, prompt: str, origin: e.Origin, override: str | None
+) -> e.Started:
+    conversation, environment = window.conversation, window.environment
+    provider = conversation.roster.select(conversation.ledger.choice, environment, override)
+    mode = Settings.of(environment).consent.mode
+    work = conversation.journal.next_work()
+    return e.Started(work, kind, prompt, origin, provider.name, provider.model, override, mode=mode)
+
+
+def _launch(window: Window, conversation: Conversation, work: Work) -> p.Begun:
+    window.host.jobs.launch(conversation, work, window.environment)
+    window.follow(conversation, work)
+    return p.Begun(work.id)

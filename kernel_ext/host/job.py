@@ -1,0 +1,163 @@
+"""One piece of open work while it is being driven: the turn loop's `Desk`."""
+
+import logging
+from collections.abc import Awaitable, Callable, Mapping, Sequence
+from functools import lru_cache
+
+import anyio
+
+from kernel_ext.agent.calls import EFFECT_UNKNOWN
+from kernel_ext.agent.consent import Rules
+from kernel_ext.agent.tool import Executor, Tool, Use
+from kernel_ext.host import logs
+from kernel_ext.host.conversation import Conversation
+from kernel_ext.host.plugins import Registry, explain
+from kernel_ext.host.toolset import gather_tools
+from kernel_ext.link.protocol import Stuck
+from kernel_ext.providers.provider import Provider
+from kernel_ext.providers.roster import key_variables
+from kernel_ext.settings import Settings
+from kernel_ext.values import events as e
+from kernel_ext.values.choice import Choice
+from kernel_ext.values.environment import Environment
+from kernel_ext.values.errors import AgentError, Failure
+from kernel_ext.values.ledger import Entry
+from kernel_ext.values.messages import Message, Result, Usage
+from kernel_ext.values.secrets import Mask
+from kernel_ext.values.work import Delta, Work
+
+log = logging.getLogger(__name__)
+
+
+class Job:
+    def __init__(
+        self, conversation: Conversation, work: Work, environment: Environment, registry: Registry
+    ) -> None:
+        self.conversation = conversation
+        self.work = work
+        self.root = conversation.ledger.root_of(work)
+        self.executor: Executor = UserKernel(conversation, work)
+        self.scope = anyio.CancelScope()
+        self.registry = registry
+        self.use(environment)
+        conversation.jobs[work.id] = self
+
+    def use(self, environment: Environment) -> None:
+        self.environment = environment
+        self.settings = Settings.of(environment)
+        self.mask = mask_for(self.conversation.ledger.choice, environment)
+        self._tools: Mapping[str, Tool] | None = None
+
+    async def drive(self, body: Callable[["Job"], Awaitable[None]]) -> None:
+        """Run `body`, and end the work by how it went unless it has been ended meanwhile."""
+        try:
+            with self.scope:
+                failure = await self._outcome_of(body)
+                if failure and failure.kind == "journal":
+                    raise AgentError(failure.message, failure.kind)
+                status: e.Status = "failed" if failure else "completed"
+                self.conversation.end(self.work, status, self.mask.value(failure))
+        except AgentError as error:
+            # Not even a failure can be recorded, so the work stays open for the next attach.
+            self.work.paused = True
+            self.conversation.tell(self.root.id, Stuck(self.root.id, error.failure))
+        finally:
+            del self.conversation.jobs[self.work.id]
+            self.conversation.wake()
+
+    async def _outcome_of(self, body: Callable[["Job"], Awaitable[None]]) -> Failure | None:
+        try:
+            await body(self)
+        except Exception as error:
+            return failure_of(error)
+        return None
+
+    def record(self, *events: e.AnyEvent) -> None:
+        if not self.work.ending:
+            self.conversation.record(*self.mask.value(events))
+
+    def stream(self, delta: Delta) -> None:
+        self.conversation.stream(delta)
+
+    async def changed(self) -> None:
+        await self.conversation.changed()
+
+    def rules(self) -> Rules:
+        root, origin = self.root, self.root.started.origin
+        always = self.conversation.ledger.grants.get(root.kernel, set())
+        if self.work is not root:
+            return Rules(root.mode, always | root.granted, origin.unattended)
+        if self.conversation.is_alive(root.kernel):
+            return Rules(root.mode, always, origin.unattended)
+        return Rules("deny" if root.mode == "deny" else "ask", set(), origin.unattended)
+
+    def provider(self) -> Provider:
+        choice, override = self.conversation.ledger.choice, self.root.started.override
+        return self.conversation.roster.select(choice, self.environment, override)
+
+    async def tools(self) -> Mapping[str, Tool]:
+        def note(text: str) -> None:
+            if all(text != earlier.text for earlier in self.work.notes):
+                self.record(e.Noted(self.work.id, text))
+
+        if self._tools is None:
+            child = self.work is not self.root
+            self._tools = await gather_tools(self.registry, self.environment, note, child=child)
+        return self._tools
+
+    def past(self) -> Sequence[Entry]:
+        return self.conversation.ledger.thread(self.work.started.after)
+
+    def retell(self, exchange: int) -> Sequence[Message]:
+        return self.conversation.retell(exchange)
+
+    def spent(self) -> Usage:
+        ledger = self.conversation.ledger
+        family = [work for work in ledger.open.values() if ledger.root_of(work) is self.root]
+        return sum(
+            (work.usage + ledger.delegated.get(work.id, Usage()) for work in family), Usage()
+        )
+
+
+class UserKernel:
+    """Offers a call to the turn's executing kernel, which claims it and hands in the result."""
+
+    def __init__(self, conversation: Conversation, work: Work) -> None:
+        self._conversation = conversation
+        self._work = work
+
+    async def execute(self, tool: str, use: Use) -> Result | None:
+        conversation, step = self._conversation, self._work.step(use.call)
+        if not step.offered:
+            conversation.record(e.Offered(use.work, use.call))
+        while step.offered and not step.result:
+            if not (step.claim and step.claim.kernel):
+                await conversation.changed()
+            elif conversation.is_alive(step.claim.kernel):
+                await conversation.changed_or_died(step.claim.kernel)
+            else:
+                return Result(EFFECT_UNKNOWN, is_error=True)
+        return step.result
+
+
+def mask_for(choice: Choice, environment: Environment) -> Mask:
+    keys = frozenset(key_variables(choice, environment))
+    return _mask(tuple(environment.variables.items()), keys)
+
+
+@lru_cache(maxsize=32)
+def _mask(variables: tuple[tuple[str, str], ...], keys: frozenset[str]) -> Mask:
+    mask = Mask(dict(variables), keys)
+    logs.masks.add(mask)
+    return mask
+
+
+def failure_of(error: BaseException) -> Failure:
+    """Describe an exception for the user. One that nobody expected also goes into the log."""
+    while isinstance(error, BaseExceptionGroup):
+        error = error.exceptions[0]
+    if isinstance(error, AgentError):
+        return error.failure
+    log.error("Unexpected error", exc_info=error)
+    message = f"kernel-ext met a fault of its own: {explain(error)}. Its host.log has the details."
+    return Failure("internal", message)

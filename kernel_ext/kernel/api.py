@@ -1,0 +1,116 @@
+"""The Python functions that `kernel_ext` exports."""
+
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+import msgspec
+
+from kernel_ext.kernel import asking
+from kernel_ext.kernel.cell import Cell
+from kernel_ext.kernel.extension import current
+from kernel_ext.kernel.following import Manner
+from kernel_ext.kernel.outcome import Outcome, gather, read_outcome
+from kernel_ext.link import protocol as p
+from kernel_ext.values.base import Json
+from kernel_ext.values.cards import Answer, Card
+from kernel_ext.values.errors import AgentError
+
+
+def ask(
+    prompt: str,
+    *,
+    returns: Any = None,
+    context: bool = False,
+    provider: str | None = None,
+    check: bool = True,
+) -> Outcome:
+    """Run one turn, and give its outcome.
+
+    It starts from an empty context, so it can sit in a loop. With `context=True` it joins the
+    conversation, as `%%agent` does. With `returns=T`, `.value` is a checked `T`. A turn that does
+    not complete raises `AgentError`, unless `check=False`.
+    """
+    extension, question = current(), asking.Question(prompt, provider, aside=not context)
+    if returns is None:
+        result = asking.ask(extension, question, Manner(quiet=True))
+    else:
+        from kernel_ext.kernel.typed import ask_for
+
+        result = ask_for(extension, question, returns)
+    if check:
+        asking.raise_unless_completed(result)
+    return result
+
+
+def delegate(
+    task: str,
+    *,
+    map: Iterable[object] | None = None,
+    share: Mapping[str, object] | Iterable[str] = (),
+    parallel: int | None = None,
+    timeout: float | None = None,
+    kernel: str | None = None,
+    provider: str | None = None,
+    bg: bool = False,
+) -> Outcome:
+    """Hand a task to child agents, as `%%delegate` does, and give the run's outcome.
+
+    `map` makes one child for each element. `share` is values by name, or the names of variables.
+    Failed children raise nothing: look at `.children`. With `bg=True` it returns at once, and
+    `outcome(run.id)` gives the news.
+    """
+    extension = current()
+    if isinstance(share, str):
+        share = share.replace(",", " ").split()
+    shared = share if isinstance(share, Mapping) else asking.variables(extension, share)
+    work = asking.Task(task, map, map is not None, shared, parallel, timeout, kernel, provider)
+    return asking.delegate(extension, work, Manner(background=bg))
+
+
+def outcome(id: int | str | None = None) -> Outcome | None:
+    """The outcome of this id, or else of the last turn or run to end. None if none has."""
+    window = current().window
+    work = window.request(p.Read(None if id is None else work_id(id)))
+    return Outcome(work, gather(work, window)) if work else None
+
+
+def peek(conversation: str | None = None) -> Outcome | None:
+    """The outcome of the latest prompt, until it is acked. Looking discards nothing."""
+    window = current().window
+    held = window.request(p.Peek(conversation))
+    return read_outcome(window, held) if held else None
+
+
+def ack(id: int | str, conversation: str | None = None) -> bool:
+    """Empty the slot that `peek` shows, if it holds this id. Say whether it did."""
+    return str(id).isdecimal() and current().window.request(p.Ack(work_id(id), conversation))
+
+
+def cards() -> list[Card]:
+    """The cards that wait for an answer."""
+    return current().window.request(p.ListCards())
+
+
+def answer(
+    card: Card | str, decision: str = "allow", *, text: str = "", arguments: Json | None = None
+) -> None:
+    """Answer a card with "allow", "always", "deny" or "answer".
+
+    `text` is the reason or the reply. `arguments` replaces the call's own, as an edit on the card
+    does, or fills in a question as a form.
+    """
+    try:
+        fields = {"decision": decision, "text": text, "arguments": arguments}
+        given = msgspec.json.decode(msgspec.json.encode(fields), type=Answer)
+    except (msgspec.ValidationError, TypeError) as error:
+        raise AgentError(f"That is no answer: {error}. See `kernel_ext.answer?`.") from None
+    extension = current()
+    card_id = card.id if isinstance(card, Card) else str(card)
+    extension.follower.answer(card_id, given, Cell(extension.shell))
+
+
+def work_id(typed: int | str) -> int:
+    text = str(typed).removeprefix("#")
+    if not text.isdecimal() or len(text) > 18:
+        raise AgentError(f"`{typed}` is not the id of a turn or a run. `%outcome list` shows them.")
+    return int(text)

@@ -1,0 +1,139 @@
+"""Turning a prompt or a task into a request, for the magics and the Python functions alike."""
+
+import hashlib
+import secrets
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+
+from kernel_ext.kernel.cell import Cell
+from kernel_ext.kernel.extension import Extension
+from kernel_ext.kernel.following import Manner
+from kernel_ext.kernel.notebook import Briefing, mentions
+from kernel_ext.kernel.outcome import Outcome
+from kernel_ext.link import protocol as p
+from kernel_ext.values.errors import AgentError, suggestion
+from kernel_ext.values.events import Origin
+
+PROMPT_CHARACTERS = 4_000_000
+
+
+@dataclass(frozen=True)
+class Question:
+    prompt: str
+    provider: str | None = None
+    source: str = ""  # a digest of the cell, if it is one that can be run again
+    aside: bool = False
+    after: int | None = None
+
+
+@dataclass(frozen=True)
+class Task:
+    text: str
+    items: object = None
+    mapped: bool = False
+    shared: Mapping[str, object] | None = None
+    parallel: int | None = None
+    timeout: float | None = None
+    kernel: str | None = None
+    provider: str | None = None
+    source: str = ""
+
+
+def digest(*parts: str) -> str:
+    return hashlib.sha256(repr(parts).encode(errors="replace")).hexdigest()[:32]
+
+
+def ask(extension: Extension, question: Question, manner: Manner) -> Outcome:
+    _check_text(question.prompt, "prompt")
+    notebook, briefing = describe_notebook(extension, question.prompt, aside=question.aside)
+    origin = _origin(extension, question.source, manner)
+
+    def on_begun(begun: p.Begun) -> None:
+        if briefing and begun.fresh:
+            extension.observer.commit(briefing)
+            extension.briefed = begun.work
+
+    request = p.Ask(
+        question.prompt, origin, notebook, question.provider, question.aside, question.after
+    )
+    return extension.follower.begin(request, manner, on_begun)
+
+
+def describe_notebook(
+    extension: Extension, prompt: str, *, aside: bool = False
+) -> tuple[p.Notebook, Briefing | None]:
+    """An aside is told only what it mentions. Its text may be data, so its reach is less too."""
+    around = extension.surroundings
+    settings = around.settings.context
+    text, images = mentions(
+        prompt, extension.shell.user_ns, around.folder, settings, confined=aside
+    )
+    if aside:
+        return p.Notebook(mentions=text, images=images), None
+    briefing = extension.observer.brief(settings)
+    return p.Notebook(briefing.changes, extension.briefed, briefing.whole, text, images), briefing
+
+
+def delegate(extension: Extension, task: Task, manner: Manner) -> Outcome:
+    from kernel_ext.kernel import parcels
+
+    _check_text(task.text, "task")
+    for name, number in (("parallel", task.parallel), ("timeout", task.timeout)):
+        if number is not None and not 0 < number < float("inf"):
+            raise AgentError(f"`{name}` must be a number above 0, not {number}.")
+    limits = extension.surroundings.settings.delegation
+    items = parcels.pack_items(task.items, limits) if task.mapped else None
+    shared = parcels.pack_shared(task.shared or {}, limits)
+    source = task.source and digest(task.source, parcels.digest(items, shared))
+    origin = _origin(extension, source, manner)
+    request = p.Delegate(
+        task.text, origin, items, shared, task.parallel, task.timeout, task.kernel, task.provider
+    )
+    return extension.follower.begin(request, manner)
+
+
+def variables(extension: Extension, names: Iterable[str]) -> dict[str, object]:
+    namespace, found = extension.shell.user_ns, {}
+    for name in names:
+        if name not in namespace:
+            hint = suggestion(name, map(str, namespace))
+            raise AgentError(f"There is no variable `{name}`.{hint}", "not_found")
+        found[name] = namespace[name]
+    return found
+
+
+def raise_unless_completed(outcome: Outcome) -> None:
+    """A cell that did not get its answer is an error, so that Run All stops there."""
+    if outcome.error:
+        error = AgentError(outcome.error.message, outcome.error.kind)
+    elif outcome.status == "cancelled":
+        error = AgentError("It was cancelled.", "cancelled")
+    else:
+        return
+    error.outcome = outcome
+    raise error
+
+
+def _check_text(text: str, what: str) -> None:
+    if not isinstance(text, str):
+        raise AgentError(f"The {what} must be a string, not a {type(text).__name__}.")
+    if not text.strip():
+        magic = "%%agent" if what == "prompt" else "%%delegate"
+        raise AgentError(f"The {what} is empty. Write it on the lines below `{magic}`.")
+    if len(text) > PROMPT_CHARACTERS:
+        raise AgentError(
+            f"The {what} has {len(text):,} characters, and the limit is {PROMPT_CHARACTERS:,}. "
+            "Keep the data in a variable or a file, and name that."
+        )
+
+
+def _origin(extension: Extension, source: str, manner: Manner) -> Origin:
+    cell = Cell(extension.shell)
+    return Origin(
+        extension.surroundings.identity.process,
+        cell.page,
+        cell.id if source else "",
+        source,
+        unattended=cell.is_batch and not manner.background,
+        ticket=secrets.token_hex(8),
+    )

@@ -1,0 +1,59 @@
+"""The cell that is running now, kept so that any thread can still write under it later."""
+
+import sys
+from typing import Any
+
+from IPython.core.interactiveshell import InteractiveShell
+
+from kernel_ext.values.base import Json
+from kernel_ext.values.text import printable
+
+_WIDGET_VIEW = "application/vnd.jupyter.widget-view+json"
+
+
+class Cell:
+    def __init__(self, shell: InteractiveShell) -> None:
+        self.shell = shell
+        self.kernel: Any = getattr(shell, "kernel", None)
+        self._request: Json = self.kernel.get_parent("shell") if self.kernel else {}
+        header = self._request.get("header", {})
+        self.id: str = self._request.get("metadata", {}).get("cellId") or ""
+        self.page: str = header.get("session", "")
+        self.request_id: str = header.get("msg_id", "")
+        # nbconvert, papermill and nbval allow no input. Nobody can click there either.
+        content = self._request.get("content", {})
+        self.is_batch = bool(self.kernel) and not content.get("allow_stdin", False)
+        self.source: str = content.get("code", "")
+
+    @property
+    def has_widgets(self) -> bool:
+        return bool(self.kernel) and not self.is_batch
+
+    def show(self, data: Json, metadata: Json | None = None, display_id: str = "") -> None:
+        if self.kernel:
+            self._send("display_data", data, metadata, display_id)
+        elif "text/plain" in data:
+            print(printable(data["text/plain"]))
+
+    def show_widget(self, model_id: str, display_id: str = "") -> None:
+        view = {"version_major": 2, "version_minor": 0, "model_id": model_id}
+        self._send("display_data", {_WIDGET_VIEW: view}, None, display_id)
+
+    def update(self, display_id: str, data: Json, metadata: Json | None = None) -> None:
+        self._send("update_display_data", data, metadata, display_id)
+
+    def clear(self) -> None:
+        self._publish("clear_output", {"wait": True})
+
+    @staticmethod
+    def flush() -> None:
+        """Send what was printed, so that it stands above what is shown next."""
+        sys.stdout.flush()
+        sys.stderr.flush()
+
+    def _send(self, kind: str, data: Json, metadata: Json | None, display_id: str) -> None:
+        transient = {"display_id": display_id} if display_id else {}
+        self._publish(kind, {"data": data, "metadata": metadata or {}, "transient": transient})
+
+    def _publish(self, kind: str, content: Json) -> None:
+        self.kernel.session.send(self.kernel.iopub_socket, kind, content, parent=self._request)

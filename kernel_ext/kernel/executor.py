@@ -1,0 +1,144 @@
+"""Running the calls that the host offers to this kernel, each at most once."""
+
+import os
+import secrets
+import threading
+import time
+from collections.abc import Callable
+from contextlib import suppress
+
+from IPython.core.interactiveshell import InteractiveShell
+from msgspec.structs import replace
+
+from kernel_ext.kernel import user_tools
+from kernel_ext.kernel.capture import run_code, run_function
+from kernel_ext.kernel.notebook import inspect_name
+from kernel_ext.kernel.surroundings import Surroundings
+from kernel_ext.kernel.window import Window
+from kernel_ext.link import protocol as p
+from kernel_ext.link import system
+from kernel_ext.values.base import Json
+from kernel_ext.values.errors import AgentError
+from kernel_ext.values.messages import Result
+from kernel_ext.values.outputs import Transcript
+from kernel_ext.values.secrets import Mask
+from kernel_ext.values.work import Step, Work
+
+# Both outlive `%reload_ext`. A claim with this ticket, of a call that is not in `_BEGUN`, is one
+# whose grant was lost on the way: it has not run.
+_TICKET = secrets.token_hex(8)
+_BEGUN: dict[str, Result | None] = {}  # None while it runs; gone once the host has the result
+
+# Jupyter interrupts a kernel before it restarts it. The order to shut down follows within this.
+_RESTART_SECONDS = 0.4
+
+
+def is_restarting(shell: InteractiveShell) -> bool:
+    """After an interrupt: whether it was only the herald of a restart or a shutdown."""
+    deadline = time.monotonic() + (_RESTART_SECONDS if hasattr(shell, "kernel") else 0)
+    while not shell.exit_now and time.monotonic() < deadline:
+        time.sleep(0.005)
+    return bool(shell.exit_now)
+
+
+class Executor:
+    def __init__(self, shell: InteractiveShell, window: Window, surroundings: Surroundings) -> None:
+        self._shell = shell
+        self._window = window
+        self._surroundings = surroundings
+        self._running: dict[int, Transcript] = {}
+        self._interruptible: int | None = None
+        window.listeners.append(self._interrupt_if_cancelled)
+
+    def offer(self) -> tuple[Work, Step] | None:
+        """A call that waits for this kernel to run it, or to hand in its result."""
+        with self._window.changed:
+            for work in self._window.open_works():
+                step = work.open_step
+                if step and step.offered and work.kernel == self._surroundings.identity.process:
+                    ours = step.claim is None or step.claim.ticket == _TICKET
+                    if ours and _BEGUN.get(step.call.id, True):
+                        return work, step
+        return None
+
+    def outputs(self, work: int) -> tuple[Json, ...]:
+        """What the running call of this work has put out so far."""
+        transcript = self._running.get(work)
+        return transcript.outputs if transcript else ()
+
+    def run_offers(self, cancels: Callable[[int], bool]) -> None:
+        """Run all that is on offer. `cancels` says whether an interrupt ends a given turn."""
+        while offer := self.offer():
+            work, step = offer
+            try:
+                if step.call.id in _BEGUN:
+                    self._hand_in(work.id, step.call.id)
+                elif self._window.request(p.Claim(work.id, step.call.id, _TICKET), refresh=False):
+                    self._run(work.id, step, cancels)
+            except AgentError as error:
+                self._window.abandon(work.id, error.failure)
+
+    def perform(self, step: Step, transcript: Transcript) -> None:
+        """Run a call. Whatever goes wrong, short of an interrupt, ends up in the transcript."""
+        shell, touch = self._shell, self._window.touch
+        name, arguments = step.call.name, step.arguments
+        try:
+            if name == "run_python":
+                run_code(shell, arguments["code"], transcript, touch)
+            elif name == "inspect":
+                text = inspect_name(shell.user_ns, arguments["name"])
+                transcript.add("stream", {"name": "stdout", "text": text})
+            else:
+                run_function(shell, user_tools.bind(name, arguments), transcript, touch)
+        except AgentError as error:
+            transcript.add("error", {"ename": "Error", "evalue": str(error), "traceback": []})
+
+    def transcript(self) -> Transcript:
+        return Transcript(self._surroundings.settings.context.output_characters, Mask(os.environ))
+
+    def _run(self, work: int, step: Step, cancels: Callable[[int], bool]) -> None:
+        call, transcript = step.call.id, self.transcript()
+        interrupt = None
+        try:
+            _BEGUN[call], self._running[work] = None, transcript
+            try:
+                self._allow_interrupt(work)
+                self.perform(step, transcript)
+            finally:
+                self._allow_interrupt(None)
+        except KeyboardInterrupt as error:
+            interrupt = None if self._is_cancelled(work) else error
+        finally:
+            _BEGUN[call] = replace(transcript.result(), call=call)
+            self._running.pop(work, None)
+        if interrupt is None:
+            self._hand_in(work, call)
+            return
+        # With a restart on its way the host sees the process die, and tells the model so.
+        if not is_restarting(self._shell):
+            self._hand_in(work, call, cancel=cancels(work))
+        raise interrupt
+
+    def _hand_in(self, work: int, call: str, *, cancel: bool = False) -> None:
+        result = _BEGUN[call]
+        assert result
+        with suppress(AgentError):
+            self._window.refresh()  # the code may have changed folder, or defined a tool
+        self._window.request(p.HandIn(work, result, cancel), refresh=False)
+        del _BEGUN[call]
+
+    def _allow_interrupt(self, work: int | None) -> None:
+        with self._window.changed:
+            on_main = threading.current_thread() is threading.main_thread()
+            self._interruptible = work if on_main else None
+            self._interrupt_if_cancelled()
+
+    def _interrupt_if_cancelled(self) -> None:
+        """Stop the code of a turn that was cancelled from elsewhere, such as a terminal."""
+        if self._interruptible and self._is_cancelled(self._interruptible):
+            self._interruptible = None
+            system.interrupt_main_thread()
+
+    def _is_cancelled(self, work: int) -> bool:
+        found = self._window.works.get(work)
+        return found is None or found.state == "cancelled"

@@ -1,0 +1,80 @@
+"""Writing a conversation to a file: a notebook, Markdown or JSON."""
+
+import json
+from collections.abc import Callable, Sequence
+from pathlib import Path
+
+from kernel_ext.kernel.outcome import Outcome
+from kernel_ext.values.base import Json
+from kernel_ext.values.errors import AgentError
+from kernel_ext.values.work import Work
+from kernel_ext_widgets import saved
+from kernel_ext_widgets.markdown.document import Document
+
+Exchanges = Sequence[tuple[Work, Sequence[Work]]]  # each with its children
+
+
+def export(path: Path, name: str, exchanges: Exchanges) -> None:
+    write = _FORMATS.get(path.suffix.lower())
+    if write is None:
+        raise AgentError(f"The file's suffix picks the format: {', '.join(_FORMATS)}.")
+    text = write(name, exchanges)
+    try:
+        with path.open("x", encoding="utf-8", errors="replace") as file:
+            file.write(text)
+    except FileExistsError:
+        raise AgentError(f"{path} exists already. Remove it, or pick another name.") from None
+    except OSError as error:
+        raise AgentError(f"Cannot write {path}: {error.strerror}.") from None
+
+
+def _as_json(name: str, exchanges: Exchanges) -> str:
+    outcomes = [Outcome(work, children).to_dict() for work, children in exchanges]
+    return json.dumps({"conversation": name, "outcomes": outcomes}, indent=1, ensure_ascii=False)
+
+
+def _as_notebook(name: str, exchanges: Exchanges) -> str:
+    cells = [_code_cell("load", "%load_ext kernel_ext", [])]
+    for work, children in exchanges:
+        magic = "%%delegate" if work.started.kind == "run" else "%%agent"
+        outputs = saved.outputs(work, children, with_error=True)
+        cells.append(_code_cell(f"work-{work.id}", f"{magic}\n{work.started.prompt}", outputs))
+    kernel = {"name": "python3", "display_name": "Python 3", "language": "python"}
+    metadata = {"title": name, "kernelspec": kernel}
+    notebook = {"cells": cells, "metadata": metadata, "nbformat": 4, "nbformat_minor": 5}
+    return json.dumps(notebook, indent=1, ensure_ascii=False)
+
+
+def _code_cell(cell: str, source: str, outputs: list[Json]) -> Json:
+    fixed: Json = {"cell_type": "code", "execution_count": None, "metadata": {}}
+    return fixed | {"id": cell, "source": source, "outputs": outputs}
+
+
+def _as_markdown(name: str, exchanges: Exchanges) -> str:
+    parts = []
+    for work, children in exchanges:
+        asked = Document()
+        asked.quote(work.started.prompt)
+        parts += [f"## {work.started.kind.title()} {work.id}", _markdown(asked.bundle())]
+        parts += [
+            _markdown(each["data"]) for each in saved.outputs(work, children, with_error=True)
+        ]
+    return "\n\n".join(parts) + "\n"
+
+
+def _markdown(data: Json) -> str:
+    if "text/markdown" in data:
+        return str(data["text/markdown"]).strip("\n")
+    for media_type in ("image/png", "image/jpeg"):
+        if media_type in data:
+            return f"![figure](data:{media_type};base64,{''.join(data[media_type].split())})"
+    page = Document()
+    page.code(data.get("text/plain", ""), "text")
+    return _markdown(page.bundle())
+
+
+_FORMATS: dict[str, Callable[[str, Exchanges], str]] = {
+    ".ipynb": _as_notebook,
+    ".md": _as_markdown,
+    ".json": _as_json,
+}

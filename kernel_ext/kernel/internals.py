@@ -1,0 +1,128 @@
+"""The private parts of ipykernel that we lean on. tests/kernel runs them on each supported version.
+
+A kernel handles one shell message at a time, so a click cannot reach a cell that is waiting for
+it. Subshells and `await` both fail on some versions, which is why the cell reads the inbox itself.
+"""
+
+import inspect
+import threading
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from typing import Any
+
+from kernel_ext.values.base import Json
+
+_SERVED = {"comm_open", "comm_msg", "comm_close", "comm_info_request", "kernel_info_request"}
+_WIDGET_RESTORE = "jupyter.widget.control"
+# Any "idle", even a subshell's, makes the server's culler take the kernel for unused.
+_BUSY_SECONDS = 2
+
+
+class Pump:
+    """Serves widgets while a cell blocks. All else goes unopened to the kernel, which queues it.
+
+    `on_queued` is shown each cell that joins the queue, with that cell as the parent of its output.
+    """
+
+    def __init__(self, kernel: Any, on_queued: Callable[[Json], None]) -> None:
+        self._kernel = kernel
+        self._on_queued = on_queued
+        if channel := getattr(kernel, "shell_channel_thread", None):  # 7.x: a thread relays
+            self._inbox = channel.manager.get_shell_channel_to_subshell_pair(None).to_stream
+            self._replies = channel.manager.get_subshell_to_shell_channel_socket(None)
+        else:
+            self._inbox = self._replies = kernel.shell_stream
+        self._enqueue = self._inbox._recv_callback
+        self._cell = kernel._parent_ident["shell"], kernel.get_parent("shell")
+        self._said_busy = time.monotonic()
+
+    @classmethod
+    def create(cls, kernel: Any, on_queued: Callable[[Json], None]) -> "Pump | None":
+        if threading.current_thread() is threading.main_thread():
+            with suppress(AttributeError):  # no kernel, or one that is built otherwise
+                return cls(kernel, on_queued)
+        return None
+
+    def serve(self, bell: int, seconds: float) -> None:
+        """Wait for a message or for the descriptor `bell`, then handle what has come.
+
+        The caller must hold SIGINT back. Polling uses up zmq's edge-triggered wake-up, so an
+        interrupt between the poll and the flush would leave the kernel deaf for good.
+        """
+        import zmq
+
+        poller = zmq.Poller()
+        poller.register(self._inbox.socket, zmq.POLLIN)
+        poller.register(bell, zmq.POLLIN)
+        if self._inbox.socket in dict(poller.poll(int(seconds * 1000))):
+            self._inbox.on_recv(self._sort, copy=False)
+            try:
+                self._inbox.flush()
+            finally:
+                self._inbox.on_recv(self._enqueue, copy=False)
+        if time.monotonic() - self._said_busy > _BUSY_SECONDS:
+            self._say_busy()
+
+    def _sort(self, frames: list[Any]) -> Any:
+        session = self._kernel.session
+        try:
+            idents, parts = session.feed_identities(frames, copy=False)
+            # Reading the content through the session would use up the message's signature.
+            message = session.deserialize(parts, content=False, copy=False)
+            message["content"] = session.unpack(message["content"])
+        except (ValueError, TypeError):
+            return self._enqueue(frames)
+        if message["msg_type"] in _SERVED:
+            self._handle(idents, session.deserialize(parts, content=True, copy=False))
+            return None
+        if message["msg_type"] == "execute_request":
+            with self._as_parent(idents, message):
+                self._on_queued(message)
+        return self._enqueue(frames)
+
+    def _handle(self, idents: list[bytes], message: Json) -> None:
+        with self._as_parent(idents, message):
+            self._kernel._publish_status("busy", "shell", message)
+            result = self._kernel.shell_handlers[message["msg_type"]](
+                self._replies, idents, message
+            )
+            if inspect.iscoroutine(result):  # these handlers never really suspend
+                with suppress(StopIteration):
+                    result.send(None)
+        # A widget sends its next change only after this.
+        self._kernel._publish_status("idle", "shell", message)
+        self._say_busy()
+
+    @contextmanager
+    def _as_parent(self, idents: list[bytes], message: Json) -> Iterator[None]:
+        self._kernel.set_parent(idents, message, channel="shell")
+        try:
+            yield
+        except Exception:
+            self._kernel.log.exception("Error in a %s", message["msg_type"])
+        finally:
+            self._kernel.set_parent(*self._cell, channel="shell")
+
+    def _say_busy(self) -> None:
+        self._said_busy = time.monotonic()
+        self._kernel._publish_status("busy", "shell", self._cell[1])
+
+
+def watch_pages(kernel: Any, on_page: Callable[[str], None]) -> Callable[[], None]:
+    """Report the session id of each page that restores the kernel's widgets. Gives the undoing."""
+    handlers = getattr(kernel, "shell_handlers", {})
+    if (handler := handlers.get("comm_open")) is None:
+        return lambda: None
+
+    def comm_open(stream: Any, ident: Any, message: Json) -> Any:
+        if message["content"].get("target_name") == _WIDGET_RESTORE:
+            on_page(message["header"]["session"])
+        return handler(stream, ident, message)
+
+    def undo() -> None:
+        if handlers["comm_open"] is comm_open:
+            handlers["comm_open"] = handler
+
+    handlers["comm_open"] = comm_open
+    return undo

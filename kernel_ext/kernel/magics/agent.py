@@ -1,0 +1,152 @@
+"""`%%agent`, `%agent` and `%%delegate`."""
+
+import argparse
+import keyword
+from collections.abc import Sequence
+from functools import cached_property
+
+from kernel_ext.kernel import asking
+from kernel_ext.kernel.cell import Cell
+from kernel_ext.kernel.following import Manner
+from kernel_ext.kernel.magics.base import Flags, Magic
+from kernel_ext.kernel.magics.provider import provider_names
+from kernel_ext.kernel.outcome import Outcome
+from kernel_ext.link import protocol as p
+from kernel_ext.values.errors import AgentError
+
+
+class _Starter(Magic):
+    """A cell magic that begins work."""
+
+    @cached_property
+    def flags(self) -> Flags:
+        flags = Flags(f"%%{self.name}")
+        flags.add_argument("--bg", action="store_true")
+        flags.add_argument("--var", metavar="NAME")
+        flags.add_argument("--provider", metavar="P")
+        self.add_flags(flags)
+        return flags
+
+    def add_flags(self, flags: Flags) -> None:
+        raise NotImplementedError
+
+    def read(self, line: str) -> argparse.Namespace:
+        flags = self.flags.read(self.expand(line), "Your text goes on the lines below.")
+        if flags.var is not None and (not flags.var.isidentifier() or keyword.iskeyword(flags.var)):
+            raise AgentError(f"`--var` takes a Python name, and `{flags.var}` is not one.")
+        return flags
+
+    def conclude(self, outcome: Outcome, manner: Manner) -> None:
+        if not manner.background:
+            asking.raise_unless_completed(outcome)
+        elif not Cell(self.shell).has_widgets:
+            self.say("Started in the background. `%session attach` follows it.")
+
+    def complete(self, before: Sequence[str]) -> Sequence[str]:
+        match before[-1:]:
+            case ["--provider"]:
+                return provider_names(self.extension)
+            case ["--map" | "--share" | "--var"]:
+                return ()
+        return self.flags.names
+
+
+class AgentMagic(_Starter):
+    """Ask the agent. It sees your variables, and asks on a card before it runs code.
+
+        %%agent [--bg] [--var NAME] [--provider P] [--replay]
+        PROMPT
+
+        %agent PROMPT
+
+    --bg          Return at once, and go on in the background.
+    --var NAME    Bind the Outcome to NAME when the turn ends, also when it fails.
+    --provider P  Use this provider (NAME or NAME:MODEL) for this turn alone.
+    --replay      If this cell has completed before, run its approved code again and show
+                  its answer, with no model request. Otherwise ask as usual.
+
+    The prompt is literal, but `@name` and `@path` add a view of a variable or a file.
+
+    Example:
+
+        %%agent --var heaviest
+        Which species in @penguins is the heaviest?
+    """
+
+    name = "agent"
+    forms = ("line", "cell")
+
+    def add_flags(self, flags: Flags) -> None:
+        flags.add_argument("--replay", action="store_true")
+
+    def run(self, line: str, cell: str | None) -> None:
+        if cell is None:
+            self.conclude(asking.ask(self.extension, asking.Question(line), Manner()), Manner())
+            return
+        flags, prompt = self.read(line), cell.removesuffix("\n")
+        source = asking.digest(self.name, prompt, flags.provider or "")
+        manner = Manner(flags.bg, variable=flags.var)
+        if flags.replay and (recorded := self.window.request(p.Recall(source))):
+            from kernel_ext.kernel.replay import replay
+
+            outcome = replay(self.extension, recorded)
+            if flags.var:
+                self.shell.user_ns[flags.var] = outcome
+            asking.raise_unless_completed(outcome)
+        else:
+            question = asking.Question(prompt, flags.provider, source)
+            self.conclude(asking.ask(self.extension, question, manner), manner)
+
+
+class DelegateMagic(_Starter):
+    """Hand a task to child agents, each in a kernel of its own. It goes on without this notebook.
+
+        %%delegate [--map VAR] [--share A,B] [--parallel N] [--timeout S] [--kernel SPEC]
+                   [--provider P] [--bg] [--var NAME]
+        TASK
+
+    --map VAR      One child for each element of VAR, bound there as `item`.
+    --share A,B    Copy these variables into every child.
+    --parallel N   At most N children at once.
+    --timeout S    At most S seconds of work for each child.
+    --kernel SPEC  Start the children from this kernelspec.
+    --provider P   Use this provider for this run alone.
+    --bg           Return at once, and go on in the background.
+    --var NAME     Bind the run's Outcome to NAME when it ends.
+
+    What a child leaves in `result` comes back as its `.value`. Running the cell again after
+    some children failed redoes only those.
+
+    Example:
+
+        %%delegate --map files --parallel 4 --var run
+        Read the CSV file `item`, and leave its number of rows in `result`.
+    """
+
+    name = "delegate"
+    forms = ("cell",)
+
+    def add_flags(self, flags: Flags) -> None:
+        flags.add_argument("--map", metavar="VAR")
+        flags.add_argument("--share", metavar="A,B", nargs="+", default=[], action="extend")
+        flags.add_argument("--parallel", metavar="N", type=int)
+        flags.add_argument("--timeout", metavar="S", type=float)
+        flags.add_argument("--kernel", metavar="SPEC")
+
+    def run(self, line: str, cell: str | None) -> None:
+        flags, text = self.read(line), (cell or "").removesuffix("\n")
+        mapped = flags.map is not None
+        task = asking.Task(
+            text,
+            asking.variables(self.extension, [flags.map])[flags.map] if mapped else None,
+            mapped,
+            asking.variables(self.extension, " ".join(flags.share).replace(",", " ").split()),
+            flags.parallel,
+            flags.timeout,
+            flags.kernel,
+            flags.provider,
+            # Limits are left out, so that raising one redoes only the children that failed.
+            asking.digest(self.name, text, flags.kernel or "", flags.provider or ""),
+        )
+        manner = Manner(flags.bg, variable=flags.var)
+        self.conclude(asking.delegate(self.extension, task, manner), manner)

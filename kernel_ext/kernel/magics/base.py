@@ -1,0 +1,132 @@
+"""What the magics share: flags, subcommands, completion and showing tables."""
+
+import argparse
+import shlex
+from collections.abc import Sequence
+from typing import ClassVar, NoReturn
+
+from kernel_ext.kernel.cell import Cell
+from kernel_ext.kernel.extension import Extension
+from kernel_ext.link import protocol as p
+from kernel_ext.values.base import Json
+from kernel_ext.values.errors import AgentError, suggestion
+from kernel_ext.values.text import printable
+
+
+class Flags(argparse.ArgumentParser):
+    """A parser whose mistakes are short errors."""
+
+    def __init__(self, prog: str) -> None:
+        super().__init__(prog, add_help=False, allow_abbrev=False)
+
+    @property
+    def names(self) -> list[str]:
+        return list(self._option_string_actions)
+
+    def read(self, line: str, surplus: str = "") -> argparse.Namespace:
+        lexer = shlex.shlex(line, posix=True)
+        lexer.whitespace_split, lexer.escape, lexer.commenters = True, "", ""
+        try:
+            flags, unknown = self.parse_known_args(list(lexer))
+        except ValueError as error:
+            self.error(str(error))
+        if unknown and unknown[0].startswith("-"):
+            flag = unknown[0].partition("=")[0]
+            self.error(f"there is no flag {flag}.{suggestion(flag, self.names)}")
+        if unknown:
+            self.error(f"there are more words than it takes. {surplus}")
+        return flags
+
+    def error(self, message: str) -> NoReturn:
+        usage = " ".join(self.format_usage().split()[1:])
+        end = "" if message.rstrip()[-1] in ".?" else "."
+        raise AgentError(f"{message[0].upper()}{message[1:].rstrip()}{end}\nUsage: {usage}")
+
+
+class Magic:
+    """Its docstring is what `?` shows."""
+
+    name: ClassVar[str]
+    forms: ClassVar[tuple[str, ...]] = ("line",)
+
+    def __init__(self, extension: Extension) -> None:
+        self.extension = extension
+        self.shell = extension.shell
+        self.window = extension.window
+
+    def run(self, line: str, cell: str | None) -> object:
+        raise NotImplementedError
+
+    def complete(self, before: Sequence[str]) -> Sequence[str]:
+        """The words that may follow these. It must start no host."""
+        return ()
+
+    def expand(self, text: str) -> str:
+        """Fill in `{expression}` and `$name`, as IPython does for its own magics."""
+        expanded: str = self.shell.var_expand(text) if "{" in text or "$" in text else text
+        return expanded
+
+    def say(self, text: str) -> None:
+        print(printable(text))
+
+    def show(self, bundle: Json) -> None:
+        Cell.flush()
+        Cell(self.shell).show(bundle)
+
+    def table(self, headers: Sequence[str], rows: Sequence[Sequence[object]]) -> None:
+        from kernel_ext_widgets import reports
+
+        self.show(reports.table(headers, rows))
+
+    def work_ids(self, *, only_open: bool = False) -> list[str]:
+        entries = self.window.request(p.ListWork()) if self.window.is_linked else []
+        return [str(entry.id) for entry in entries[-50:] if not (only_open and entry.status)]
+
+
+class Subcommands(Magic):
+    """`%name word rest` calls `do_word(rest)`. With no word it calls `default`."""
+
+    @property
+    def words(self) -> list[str]:
+        return [name.removeprefix("do_") for name in vars(type(self)) if name.startswith("do_")]
+
+    def run(self, line: str, cell: str | None) -> object:
+        if (request := Cell(self.shell).request_id) in self.extension.done_early:
+            self.extension.done_early.remove(request)
+            return None
+        word, _, rest = line.strip().partition(" ")
+        if word in self.words:
+            return getattr(self, f"do_{word}")(rest.strip())
+        return self.default(line.strip())
+
+    def default(self, line: str) -> object:
+        raise NotImplementedError
+
+    def refuse(self, line: str) -> None:
+        """Raise if there is a word, since it is none of ours."""
+        if line:
+            word = line.split()[0]
+            hint = suggestion(word, self.words) or f" It has: {', '.join(self.words)}."
+            raise AgentError(f"`%{self.name}` has no `{word}`.{hint}")
+
+    def complete(self, before: Sequence[str]) -> Sequence[str]:
+        return self.complete_after(before[0]) if before else self.words
+
+    def complete_after(self, word: str) -> Sequence[str]:
+        return ()
+
+    def flags(self, word: str, *positional: str) -> Flags:
+        """A parser for a subcommand. A name in brackets may be left out."""
+        flags = Flags(f"%{self.name} {word}")
+        for shown in positional:
+            name = shown.strip("[]")
+            flags.add_argument(name.lower(), metavar=name, nargs="?" if name != shown else None)
+        return flags
+
+    def argument(self, word: str, shown: str, rest: str) -> str:
+        """The one argument of a subcommand, or "" where it may be left out and is."""
+        found = self.flags(word, shown).read(self.expand(rest), "Quote a name that has spaces.")
+        return next(iter(vars(found).values())) or ""
+
+    def nothing(self, word: str, rest: str) -> None:
+        self.flags(word).read(rest)

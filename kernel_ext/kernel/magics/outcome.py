@@ -1,0 +1,92 @@
+"""`%outcome`."""
+
+import time
+from collections.abc import Sequence
+
+from kernel_ext.kernel import api
+from kernel_ext.kernel.magics.base import Subcommands
+from kernel_ext.kernel.outcome import Outcome
+from kernel_ext.link import protocol as p
+from kernel_ext.values.errors import AgentError
+from kernel_ext.values.text import headline
+
+_NONE_YET = "No turn or run has ended in this conversation yet."
+
+
+class OutcomeMagic(Subcommands):
+    """Look into what the agent did: attempts, tool calls, tokens, and where the time went.
+
+        %outcome [ID]       The Outcome of that id, or of the last turn or run to end.
+        %outcome list       A table of all in this conversation.
+        %outcome peek       The outcome that nobody has collected yet.
+        %outcome ack ID     Collect it, so that `peek` no longer shows it.
+        %outcome code [ID]  Put the code that ran without an error into a new cell.
+
+    Example:
+
+        last = %outcome
+        last.tool_calls
+    """
+
+    name = "outcome"
+
+    def default(self, line: str) -> Outcome | None:
+        typed = self.expand(line)
+        if typed[:1].isalpha():
+            self.refuse(typed)
+        if not (found := api.outcome(typed or None)):
+            self.say(_NONE_YET)
+        return found
+
+    def do_list(self, rest: str) -> None:
+        self.nothing("list", rest)
+        rows = [
+            (
+                entry.id,
+                time.strftime("%Y-%m-%d %H:%M", time.localtime(entry.began_at)),
+                entry.kind,
+                entry.status or "open",
+                headline(entry.prompt, 60),
+                entry.provider,
+                f"{entry.usage.tokens:,}",
+                f"{entry.seconds:.1f}",
+            )
+            for entry in self.window.request(p.ListWork())
+        ]
+        self.table(
+            ("Id", "Began", "Kind", "Status", "Prompt", "Provider", "Tokens", "Seconds"), rows
+        )
+
+    def do_peek(self, rest: str) -> Outcome | None:
+        self.nothing("peek", rest)
+        if not (found := api.peek()):
+            self.say("No outcome is waiting to be collected.")
+        return found
+
+    def do_ack(self, rest: str) -> None:
+        acked = api.ack(self.argument("ack", "ID", rest))
+        self.say("Collected." if acked else "The slot does not hold that id, so nothing changed.")
+
+    def do_code(self, rest: str) -> None:
+        from kernel_ext_widgets.markdown.document import Document
+
+        if not (found := api.outcome(self.argument("code", "[ID]", rest) or None)):
+            raise AgentError(_NONE_YET)
+        ran = [
+            call.arguments["code"].strip("\n")
+            for call in found.tool_calls
+            if call.name == "run_python" and call.result is not None and not call.is_error
+        ]
+        if not ran:
+            self.say("That turn ran no code without an error.")
+            return
+        code = "\n\n".join(ran)
+        self.shell.set_next_input(code)
+        page = Document()  # some front ends make no new cell, so it can be copied from here too
+        page.code(code, "python")
+        self.show(page.bundle())
+
+    def complete(self, before: Sequence[str]) -> Sequence[str]:
+        if not before:
+            return [*self.words, *self.work_ids()]
+        return self.work_ids() if before[0] in ("ack", "code") else ()

@@ -1,0 +1,120 @@
+"""`%provider`."""
+
+import secrets
+from collections.abc import Sequence
+from contextlib import suppress
+
+from kernel_ext.kernel.cell import Cell
+from kernel_ext.kernel.extension import Extension
+from kernel_ext.kernel.magics.base import Flags, Subcommands
+from kernel_ext.link import protocol as p
+from kernel_ext.settings.presets import DIALECTS, PRESETS
+from kernel_ext.values.choice import LinkReport
+from kernel_ext.values.errors import AgentError
+
+
+def provider_names(extension: Extension) -> list[str]:
+    names = [*PRESETS, "local:tiny"]
+    with suppress(AgentError):
+        names += extension.surroundings.settings.providers.definitions
+        if extension.window.is_linked:
+            names += [link.name for link in extension.window.request(p.ListLinks(every=True))]
+    return list(dict.fromkeys(names))
+
+
+class ProviderMagic(Subcommands):
+    """Choose the model that answers, and those that stand in when it fails.
+
+        %provider                          The chain, and the health of each link.
+        %provider use NAME[:MODEL]         Choose, also in mid-conversation.
+        %provider fallback NAME[:MODEL]... Try these, in order, when it fails. `none` clears them.
+        %provider add NAME --base-url URL --model M [--dialect D] [--key-env VAR] [--vision]
+        %provider list                     Every provider that is known.
+        %provider models [NAME]            The models that it offers.
+        %provider check [NAME]             Make a real small request, tool call included.
+
+    Dialects: openai-chat (the default), openai-responses, anthropic, gemini.
+    All of it is saved with the conversation. Keys stay in environment variables.
+
+    Example:
+
+        %provider use anthropic
+        %provider fallback openai local
+    """
+
+    name = "provider"
+
+    def default(self, line: str) -> None:
+        self.refuse(line)
+        self._report(self.window.request(p.ListLinks()))
+
+    def do_use(self, rest: str) -> None:
+        self.window.request(p.Choose(primary=self.argument("use", "NAME", rest)))
+
+    def do_fallback(self, rest: str) -> None:
+        flags = self.flags("fallback")
+        flags.add_argument("names", metavar="NAME", nargs="+")
+        names = [name.strip(",") for name in flags.read(self.expand(rest)).names]
+        self.window.request(p.Choose(fallbacks=() if names == ["none"] else tuple(names)))
+
+    def do_add(self, rest: str) -> None:
+        given = vars(self._add_flags().read(self.expand(rest)))
+        name = given.pop("name")
+        definition = {key: value for key, value in given.items() if value is not None}
+        self.window.request(p.Choose(definitions={name: definition}))
+
+    def do_list(self, rest: str) -> None:
+        self.nothing("list", rest)
+        self._report(self.window.request(p.ListLinks(every=True)))
+
+    def do_models(self, rest: str) -> None:
+        models = self.window.request(p.ListModels(self.argument("models", "[NAME]", rest) or None))
+        self.say("\n".join(models) or "It lists no models.")
+
+    def do_check(self, rest: str) -> None:
+        request = p.CheckLinks(self.argument("check", "[NAME]", rest) or None)
+        line = _StatusLine(Cell(self.shell))
+        self.window.on_status = line.show
+        try:
+            links = self.window.request(request)
+        finally:
+            self.window.on_status = lambda status: None
+            line.show("")
+        self._report(links)
+
+    def complete(self, before: Sequence[str]) -> Sequence[str]:
+        return tuple(DIALECTS) if before[-1:] == ["--dialect"] else super().complete(before)
+
+    def complete_after(self, word: str) -> Sequence[str]:
+        if word == "add":
+            return self._add_flags().names
+        names = provider_names(self.extension) if word != "list" else []
+        return [*names, "none"] if word == "fallback" else names
+
+    def _add_flags(self) -> Flags:
+        flags = self.flags("add", "NAME")
+        flags.add_argument("--base-url", metavar="URL")
+        flags.add_argument("--model", metavar="M")
+        flags.add_argument("--dialect", metavar="D")
+        flags.add_argument("--key-env", metavar="VAR")
+        flags.add_argument("--vision", action="store_true", default=None)
+        return flags
+
+    def _report(self, links: Sequence[LinkReport]) -> None:
+        rows = [(link.name, link.model, link.dialect, link.url, link.status) for link in links]
+        self.table(("Provider", "Model", "Dialect", "Endpoint", "Status"), rows)
+
+
+class _StatusLine:
+    """One line of progress, such as a download's, that is rewritten in place."""
+
+    def __init__(self, cell: Cell) -> None:
+        self._cell = cell
+        self._display_id = ""
+
+    def show(self, status: str) -> None:
+        if self._display_id:
+            self._cell.update(self._display_id, {"text/plain": status})
+        elif status and not self._cell.is_batch:
+            self._display_id = secrets.token_hex(8) if self._cell.kernel else ""
+            self._cell.show({"text/plain": status}, display_id=self._display_id)

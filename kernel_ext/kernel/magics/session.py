@@ -1,0 +1,144 @@
+"""`%session`."""
+
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+
+from kernel_ext.kernel import api, asking
+from kernel_ext.kernel.cell import Cell
+from kernel_ext.kernel.magics.base import Subcommands
+from kernel_ext.kernel.outcome import gather, read
+from kernel_ext.link import protocol as p
+from kernel_ext.values.base import encode
+from kernel_ext.values.errors import AgentError
+from kernel_ext.values.messages import Reply, Request, Result, Usage
+from kernel_ext.values.text import count
+
+_NAME_CHARACTERS = 200
+
+
+class SessionMagic(Subcommands):
+    """This notebook's conversation, which the host keeps through reloads and restarts.
+
+        %session                  Its name, state and tokens.
+        %session attach           Follow its open work to the end. Interrupting only stops waiting.
+        %session cancel [ID]      End open work. Alone in a cell, it works while another blocks.
+        %session new              Begin an empty conversation, with the same providers.
+        %session use NAME         Join a conversation by name, or begin it.
+        %session list             Every conversation.
+        %session close            End its work, and leave it. Its journal stays.
+        %session export FILE      Write it as .ipynb, .md or .json.
+        %session delete NAME      Erase a conversation for good.
+        %session context [PROMPT] Exactly what the next request would send.
+        %session services         What the host holds open, and any plug-in that failed.
+
+    Example:
+
+        %session use thesis
+    """
+
+    name = "session"
+
+    def default(self, line: str) -> None:
+        self.refuse(line)
+        summary, entries = self.window.request(p.Describe()), self.window.request(p.ListWork())
+        usage = sum((entry.usage for entry in entries), Usage())
+        cost = "unknown" if usage.cost is None else f"${usage.cost:.4f}"
+        kept = "persistent" if summary.persistent else "temporary (`%session use NAME` keeps one)"
+        self.say(f"Conversation `{summary.name}`: {summary.state}, {kept}.")
+        self.say(
+            f"{count(len(entries), 'turn or run', 'turns and runs')}; {usage.input_tokens:,} "
+            f"tokens in, {usage.output_tokens:,} out; cost {cost}."
+        )
+        if summary.waiting:
+            self.say(f"Waiting: {summary.waiting}. `%session attach` follows.")
+
+    def do_attach(self, rest: str) -> None:
+        self.nothing("attach", rest)
+        follower = self.extension.follower
+        summary = self.window.request(p.Describe())
+        if not (works := sorted({*summary.open, *summary.unfollowed})):
+            follower.stage.finish_ended()
+            self.say("Nothing is open.")
+            return
+        for outcome in follower.attach(works):
+            asking.raise_unless_completed(outcome)
+        if Cell(self.shell).is_batch and (cards := list(self.window.cards.values())):
+            self.say(f"It waits on a card for `{cards[0].tool}`. `%consent` shows it.")
+
+    def do_cancel(self, rest: str) -> None:
+        typed = self.argument("cancel", "[ID]", rest)
+        ended = self.window.request(p.Cancel(api.work_id(typed) if typed else None))
+        self.extension.follower.stage.finish_ended()
+        self.say("Cancelled." if ended else "Nothing is open.")
+
+    def do_new(self, rest: str) -> None:
+        self.nothing("new", rest)
+        self.window.request(p.Join())
+        self.say("A new conversation has begun.")
+
+    def do_use(self, rest: str) -> None:
+        name = self.argument("use", "NAME", rest).strip()
+        if not name or not name.isprintable() or len(name) > _NAME_CHARACTERS:
+            raise AgentError(f"A name is 1 to {_NAME_CHARACTERS} printable characters.")
+        if waiting := self.window.request(p.Join(name)).waiting:
+            self.say(f"Waiting: {waiting}. `%session attach` follows.")
+
+    def do_list(self, rest: str) -> None:
+        self.nothing("list", rest)
+        ours = self.window.request(p.Describe()).name
+        rows = [
+            ("→" if each.name == ours else "", each.name, each.state, each.waiting, *each.paths[:1])
+            for each in self.window.request(p.ListSessions())
+        ]
+        self.table(("", "Name", "State", "Waiting", "Notebook"), [(*row, "")[:5] for row in rows])
+
+    def do_close(self, rest: str) -> None:
+        self.nothing("close", rest)
+        name = self.window.request(p.Close()).name
+        self.say(f"Closed `{name}`. The next prompt begins a new conversation.")
+
+    def do_export(self, rest: str) -> None:
+        from kernel_ext.kernel.export import export
+
+        path = Path(self.argument("export", "FILE", rest)).expanduser()
+        works = [read(self.window, entry.id) for entry in self.window.request(p.ListWork())]
+        exchanges = [(work, gather(work, self.window)) for work in works]
+        export(path, self.window.request(p.Describe()).name, exchanges)
+        self.say(f"Wrote {count(len(works), 'exchange')} to {path}.")
+
+    def do_delete(self, rest: str) -> None:
+        name = self.argument("delete", "NAME", rest)
+        self.window.request(p.Delete(name))
+        self.say(f"Erased `{name}`.")
+
+    def do_context(self, rest: str) -> None:
+        prompt = rest or "<your next prompt>"
+        notebook, _ = asking.describe_notebook(self.extension, prompt)
+        self.say("\n".join(_spell_out(self.window.request(p.Preview(prompt, notebook)))))
+
+    def do_services(self, rest: str) -> None:
+        self.nothing("services", rest)
+        services, diagnostics = self.window.request(p.ListServices())
+        self.table(("Service", "From", "State"), [(s.name, s.owner, s.state) for s in services])
+        for each in diagnostics:
+            self.say(f"{each.owner}: {each.subject} {each.message}")
+
+    def complete_after(self, word: str) -> Sequence[str]:
+        if word in ("use", "delete") and self.window.is_linked:
+            return [summary.name for summary in self.window.request(p.ListSessions())]
+        return self.work_ids(only_open=True) if word == "cancel" else ()
+
+
+def _spell_out(request: Request) -> Iterator[str]:
+    yield f"── system ──\n{request.system}\n── tools ──"
+    for tool in request.tools:
+        yield f"{tool.name}: {tool.description} {encode(tool.parameters).decode()}"
+    for message in request.messages:
+        if isinstance(message, Reply):
+            yield f"── assistant ──\n{message.text}".rstrip("\n")
+            yield from (f"{call.name}({encode(call.arguments).decode()})" for call in message.calls)
+        else:
+            yield f"── {'tool' if isinstance(message, Result) else 'user'} ──\n{message.text}"
+            yield from (
+                f"[{image.media_type}, if the model has vision]" for image in message.images
+            )

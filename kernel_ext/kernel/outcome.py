@@ -1,0 +1,178 @@
+"""What came of a turn, a run or a child, as users hold it."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import TYPE_CHECKING, Any
+
+import msgspec
+
+from kernel_ext.link import protocol as p
+from kernel_ext.values.base import Json
+from kernel_ext.values.errors import AgentError, Failure
+from kernel_ext.values.events import Ended, Started
+from kernel_ext.values.messages import Attempt, Usage
+from kernel_ext.values.text import headline
+from kernel_ext.values.work import Step, Work
+
+if TYPE_CHECKING:
+    from kernel_ext.kernel.window import Window
+
+
+@dataclass(frozen=True)
+class ToolCall:
+    name: str
+    arguments: Json  # as they ran, after any edit
+    decision: str | None  # "allow", "always", "deny" or "answer"; None if it never came to one
+    decided_by: str | None  # "user", "rule", "mode", or "policy" where no card is needed
+    result: str | None  # as the model read it
+    is_error: bool
+
+    @classmethod
+    def of(cls, step: Step) -> "ToolCall":
+        answer, result = step.answer, step.result
+        return cls(
+            step.call.name,
+            step.arguments,
+            answer.decision if answer else None,
+            step.decided_by,
+            result.text if result else None,
+            result.is_error if result else False,
+        )
+
+
+class Outcome:
+    """`status` is `completed`, `failed` or `cancelled`; before the end, `running`, `waiting` or
+    `paused`. `provider` is the name that was chosen, and `answered_by` the one that answered.
+    """
+
+    def __init__(self, work: Work, children: Sequence[Work] = ()) -> None:
+        self._work, self._children = work, children
+        replies = work.replies
+        self.id: int = work.id
+        self.status: str = work.state
+        self.prompt: str = work.started.prompt
+        self.label: str = work.started.label
+        self.text: str = work.text
+        self.provider: str = work.started.provider
+        self.answered_by: str | None = replies[-1].provider if replies else None
+        self.attempts: list[Attempt] = list(work.attempts)
+        self.tool_calls: list[ToolCall] = [ToolCall.of(step) for step in work.steps]
+        self.recoveries: list[str] = [note.text for note in work.notes if note.kind == "recovery"]
+        self.usage: Usage = work.usage
+        self.seconds: float | None = work.ended_at - work.began_at if work.ended_at else None
+        self.error: Failure | None = work.ending.error if work.ending else None
+        self.children: list[Outcome] = [Outcome(child) for child in children]
+
+    @cached_property
+    def value(self) -> Any:
+        """What a child left in `result`, or the checked answer of `ask(returns=T)`.
+
+        For a run it is the one child's value, or with `--map` the list of them all.
+        """
+        if plan := self._work.started.plan:
+            values = [child.value for child in self.children]
+            return values if plan.assignments[0].item or len(values) != 1 else values[0]
+        if not self._work.ending or not self._work.ending.value:
+            return None
+        import pickle
+
+        from kernel_ext.kernel.extension import current
+
+        data = current().window.request(p.Fetch(self._work.ending.value))
+        try:
+            return pickle.loads(data)
+        except Exception as error:
+            raise AgentError(
+                f"The result of child {self.id} cannot be rebuilt in this kernel: {error!r}. "
+                "Install what the child had, or have it leave plainer data in `result`.",
+                "pickle",
+            ) from None
+
+    def to_dict(self) -> Json:
+        """Everything but `value`, as plain data that `json.dumps` takes."""
+        attempts = [
+            {"error_kind": attempt.error_kind, **_plain(attempt)} for attempt in self.attempts
+        ]
+        fields = {name: field for name, field in vars(self).items() if name[0] != "_"}
+        fields.pop("value", None)
+        children = [child.to_dict() for child in self.children]
+        plain: Json = _plain(fields | {"attempts": attempts, "children": children})
+        return plain
+
+    def to_frame(self) -> Any:
+        """A pandas table with a row for each child, in input order."""
+        try:
+            import pandas  # type: ignore[import-untyped, unused-ignore]
+        except ImportError:
+            raise AgentError("This needs pandas. Without it, use `.to_dict()`.") from None
+        return pandas.DataFrame([row._row() for row in self.children or [self]])
+
+    def _row(self) -> Json:
+        return {
+            "label": self.label,
+            "status": self.status,
+            "value": self.value,
+            "text": self.text,
+            "error": self.error.message if self.error else None,
+            "tokens": self.usage.tokens,
+            "seconds": self.seconds,
+        }
+
+    def __repr__(self) -> str:
+        said = self.error.message if self.error else self.text
+        return f"<Outcome {self.id} {self.status}: {headline(said, 60)!r}>"
+
+    def _repr_mimebundle_(self, **_: object) -> Json:
+        from kernel_ext_widgets import reports
+
+        return reports.outcome(self._work, self._children)
+
+
+def _plain(value: Any) -> Any:
+    """Unlike msgspec's own conversion, this keeps the fields that have their default."""
+    match value:
+        case msgspec.Struct():
+            return _plain(msgspec.structs.asdict(value))
+        case ToolCall():
+            return _plain(vars(value))
+        case dict():
+            return {key: _plain(item) for key, item in value.items()}
+        case list() | tuple():
+            return [_plain(item) for item in value]
+    return value
+
+
+def read_outcome(window: "Window", work: int) -> Outcome:
+    found = read(window, work)
+    return Outcome(found, gather(found, window))
+
+
+def read(window: "Window", work: int) -> Work:
+    found = window.request(p.Read(work), refresh=False)
+    assert found
+    return found
+
+
+def gather(work: Work, window: "Window") -> Sequence[Work]:
+    """The children of a run, or of all the runs that a turn made, in input order."""
+
+    if work.started.plan is None:
+        runs = (read(window, run) for _, run in sorted(work.children.items()))
+        return [child for run in runs for child in gather(run, window)]
+    return list(_children(work, window))
+
+
+def _children(run: Work, window: "Window") -> Iterator[Work]:
+    assert run.started.plan
+    for index, assignment in enumerate(run.started.plan.assignments):
+        if index in run.children:
+            yield read(window, run.children[index])
+            continue
+        # It never left the queue, so the journal has nothing on it.
+        started = Started(
+            0, "child", run.started.prompt, run.started.origin, label=assignment.label
+        )
+        unborn = Work.begin(started, run.began_at)
+        unborn.paused, unborn.ending = True, run.ending and Ended(0, "cancelled")
+        yield unborn

@@ -1,0 +1,60 @@
+"""`%%agent --replay`: running a recorded turn's approved code again, with no model."""
+
+import re
+
+from msgspec.structs import replace
+
+from kernel_ext.kernel import user_tools
+from kernel_ext.kernel.cell import Cell
+from kernel_ext.kernel.extension import Extension
+from kernel_ext.kernel.following import brief_interrupt
+from kernel_ext.kernel.outcome import Outcome, gather
+from kernel_ext.kernel.screens import Screen
+from kernel_ext.values.errors import AgentError, Failure
+from kernel_ext.values.messages import Image, Result
+from kernel_ext.values.work import Note, Step, Work
+
+# What differs between two runs of the same code: object addresses, and our own file names.
+_INCIDENTAL = re.compile(r"0x[0-9a-fA-F]{6,}|<agent-\d+>")
+
+
+def replay(extension: Extension, work: Work) -> Outcome:
+    if extension.surroundings.settings.consent.mode == "deny":
+        raise AgentError("Consent mode is `deny`, so nothing is replayed.", "consent")
+    in_kernel = {"run_python", *(tool.spec.name for tool in user_tools.declared())}
+    ran = [step for step in work.steps if step.claim and step.result]
+    notes, broken = ["Replayed from the journal, with no model request."], None
+    changed = False
+    for step in ran:
+        if step.call.name in in_kernel and not broken:
+            recorded, step.result = step.result, _run_again(extension, step)
+            assert recorded
+            changed |= _gist(step.result) != _gist(recorded)
+            broken = step.result if step.result.is_error and not recorded.is_error else None
+    if changed:
+        notes.append("The code's output differs from the record, so the answer may be stale.")
+    if skipped := {step.call.name for step in ran} - in_kernel - {"inspect", "read_file"}:
+        notes.append(f"Not repeated: {', '.join(sorted(skipped))}.")
+    work.items += [Note(text, "note", work.ended_at or 0) for text in notes]
+    children = gather(work, extension.window)
+    Cell.flush()
+    Screen(Cell(extension.shell), blocking=True).finish(work, children)
+    outcome = Outcome(work, children)
+    if broken:
+        message = "The recorded code now raises an error. Run the cell without `--replay`."
+        outcome.status, outcome.error = "failed", Failure("replay", message)
+    return outcome
+
+
+def _run_again(extension: Extension, step: Step) -> Result:
+    executor = extension.follower.executor
+    transcript = executor.transcript()
+    try:
+        executor.perform(step, transcript)
+    except KeyboardInterrupt:
+        raise brief_interrupt("Interrupted.") from None
+    return replace(transcript.result(), call=step.call.id)
+
+
+def _gist(result: Result) -> tuple[str, tuple[Image, ...]]:
+    return _INCIDENTAL.sub("", result.text), result.images

@@ -1,0 +1,81 @@
+"""What the host needs to know about this kernel: who it is, its settings and its environment."""
+
+import os
+import sys
+from contextlib import suppress
+from copy import deepcopy
+from pathlib import Path
+from typing import Any
+
+from IPython.core.interactiveshell import InteractiveShell
+
+from kernel_ext.kernel import user_tools
+from kernel_ext.kernel.cell import Cell
+from kernel_ext.kernel.notebook import instructions
+from kernel_ext.link import system
+from kernel_ext.settings import Settings
+from kernel_ext.settings.files import load_settings
+from kernel_ext.values.environment import Environment
+from kernel_ext.values.errors import AgentError
+from kernel_ext.values.sessions import Identity
+
+
+class Surroundings:
+    def __init__(self, shell: InteractiveShell) -> None:
+        self._shell = shell
+        self._identity: Identity | None = None
+        self._settings = Settings()
+        self._loaded = False
+        self._configurables: list[Any] = shell.configurables  # what `%config` reaches
+        self._configurables.extend(self._settings.sections)
+        with suppress(AgentError):  # loading the extension is silent; the first use says it
+            self._load()
+
+    def close(self) -> None:
+        for section in self._settings.sections:
+            self._configurables.remove(section)
+
+    @property
+    def settings(self) -> Settings:
+        if not self._loaded:
+            self._load()
+        return self._settings
+
+    @property
+    def identity(self) -> Identity:
+        """Fixed at first use, so that every new link leads to the same conversation."""
+        self._identity = self._identity or self.look()
+        return self._identity
+
+    def look(self) -> Identity:
+        cell, process = Cell(self._shell), system.this_process()
+        path = self._shell.user_ns.get("__vsc_ipynb_file__") or os.environ.get("JPY_SESSION_NAME")
+        if not path or not cell.has_widgets:
+            return Identity(process, f"{process.pid}@{process.born}")
+        from ipykernel.connect import get_connection_file
+
+        return Identity(process, Path(get_connection_file()).stem, str(path), cell.id)
+
+    @property
+    def folder(self) -> Path:
+        try:
+            return Path.cwd()
+        except FileNotFoundError:
+            raise AgentError("The working folder no longer exists. `%cd` to another.") from None
+
+    def environment(self) -> Environment:
+        settings, folder = self.settings, self.folder
+        return Environment(
+            str(folder),
+            sys.executable,
+            dict(os.environ),
+            deepcopy(settings.changed()),
+            user_tools.declared(),
+            instructions(folder, settings.context),
+        )
+
+    def _load(self) -> None:
+        settings = load_settings(self._shell.config)
+        self.close()
+        self._settings, self._loaded = settings, True
+        self._configurables.extend(settings.sections)

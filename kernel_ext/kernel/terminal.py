@@ -1,0 +1,94 @@
+"""Work as it is drawn in terminal IPython, where a card is a prompt."""
+
+from collections.abc import Sequence
+
+from kernel_ext.kernel.cell import Cell
+from kernel_ext.kernel.screens import Screen
+from kernel_ext.values.base import Json
+from kernel_ext.values.cards import Answer, Card
+from kernel_ext.values.errors import AgentError
+from kernel_ext.values.messages import Reply
+from kernel_ext.values.text import printable
+from kernel_ext.values.work import Note, Step, Work
+from kernel_ext_widgets import terminal, wording
+from kernel_ext_widgets.actions import Actions
+
+
+class TerminalScreen(Screen):
+    def __init__(self, cell: Cell, actions: Actions, *, quiet: bool = False) -> None:
+        super().__init__(cell, blocking=True, quiet=quiet)
+        self._actions = actions
+        self._items = 0  # how many have been printed
+        self._streamed = ""
+        self._status = ""
+
+    def paint(self, work: Work, cards: Sequence[Card], running: Sequence[Json]) -> float:
+        for item in work.items[self._items :]:
+            if isinstance(item, Step) and item.result is None and not work.ending:
+                break
+            self._items += 1
+            if isinstance(item, Reply):
+                self._stream(item.text, last=True)
+            elif isinstance(item, Step):
+                print(terminal.step(item))
+            elif isinstance(item, Note):
+                self._line(item.text)
+        if work.draft.status and work.draft.status != self._status:
+            self._line(work.draft.status)
+        self._status = work.draft.status
+        if work.draft.text:
+            self._stream("".join(work.draft.text))
+        return 1.0 if self._status else 0.05
+
+    def attend(self, cards: Sequence[Card]) -> None:
+        card = cards[0]
+        print(terminal.card(card))
+        try:
+            self._actions.answer(card.id, _ask(card))
+        except EOFError:
+            self._actions.cancel(card.root)
+            raise AgentError(
+                "Nobody can answer a card here. "
+                "To go ahead without asking, run `%consent mode allow` first.",
+                "consent",
+            ) from None
+        except AgentError as error:
+            self._line(str(error))
+
+    def finish(self, work: Work, children: Sequence[Work]) -> bool:
+        if children:
+            return super().finish(work, children)
+        self.paint(work, (), ())
+        self._stream(work.ending.partial if work.ending else "", last=True)
+        if not self.quiet:
+            self._line(wording.footer(work))
+        return True
+
+    def _stream(self, text: str, *, last: bool = False) -> None:
+        if self.quiet:
+            return
+        if not text.startswith(self._streamed):  # its attempt failed
+            self._line("(that answer was cut off)")
+        print(printable(text[len(self._streamed) :]), end="\n" if last and text else "", flush=True)
+        self._streamed = "" if last else text
+
+    def _line(self, text: str) -> None:
+        print("\n" if self._streamed else "", printable(text), sep="")
+        self._streamed = ""
+
+
+def _ask(card: Card) -> Answer:
+    if card.kind == "question":
+        options = dict(enumerate(wording.card_options(card), 1))
+        typed = input("Your answer: ").strip()
+        return Answer("answer", options.get(int(typed), typed) if typed.isdecimal() else typed)
+    choices = "[y]es, [n]o" if card.guarded else "[y]es, [a]lways, [n]o"
+    while True:
+        word, _, reason = input(f"Allow? {choices} and a reason: ").strip().partition(" ")
+        match word.lower().rstrip(",:"):
+            case "y" | "yes" | "allow" if not reason:
+                return Answer("allow")
+            case "a" | "always" if not reason and not card.guarded:
+                return Answer("always")
+            case "n" | "no" | "deny":
+                return Answer("deny", reason)

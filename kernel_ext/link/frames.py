@@ -1,0 +1,44 @@
+"""Frames, and the proofs that both ends exchange before the first one. No I/O happens here."""
+
+import hmac
+from typing import Literal
+
+from kernel_ext.values.base import encode
+from kernel_ext.values.errors import AgentError
+
+HEADER_BYTES = 4
+FRAME_BYTES = 256 * 2**20
+HELLO_BYTES = 2**16
+NONCE_BYTES = PROOF_BYTES = 32
+
+
+class Cut(ConnectionError):
+    """The link is gone, or the other end broke the protocol."""
+
+
+def pack(message: object) -> bytes:
+    body = encode(message)
+    if len(body) > FRAME_BYTES:
+        raise AgentError(
+            f"This is {len(body) >> 20} MB, and one message can hold {FRAME_BYTES >> 20} MB. "
+            "Pass large data by file name.",
+            "too_large",
+        )
+    return len(body).to_bytes(HEADER_BYTES) + body
+
+
+def body_length(header: bytes, limit: int = FRAME_BYTES) -> int:
+    length = int.from_bytes(header)
+    if not 0 < length <= limit:
+        raise Cut(f"a frame of {length} bytes")
+    return length
+
+
+def proof(secret: str, side: Literal["host", "window"], nonce: bytes) -> bytes:
+    """Show knowledge of the secret in the host's private folder, without giving it away."""
+    return hmac.digest(secret.encode(), side.encode() + nonce, "sha256")
+
+
+def verify(given: bytes, secret: str, side: Literal["host", "window"], nonce: bytes) -> None:
+    if not hmac.compare_digest(given, proof(secret, side, nonce)):
+        raise Cut(f"the {side} does not know the secret")

@@ -1,0 +1,69 @@
+"""Work, retold as the messages that a model reads."""
+
+from collections.abc import Iterable
+
+from msgspec.structs import replace
+
+from kernel_ext.values.base import encode
+from kernel_ext.values.events import Told
+from kernel_ext.values.messages import Message, Prompt, Reply, Result
+from kernel_ext.values.text import cut_middle
+from kernel_ext.values.work import Step, Work
+
+_IMAGE_CHARACTERS = 3000  # about what a scaled-down figure costs
+_FRAMING_CHARACTERS = 20
+
+
+def messages(work: Work, limit: int | None = None) -> list[Message]:
+    """Retell work. With a limit, what the user and the model did not write is cut down to it."""
+
+    def cut(text: str) -> str:
+        return text if limit is None else cut_middle(text, limit)
+
+    started = work.started
+    # An image that a provider refused would otherwise fail every later turn too.
+    refused = work.ending and not work.replies
+    text = f"{cut(started.briefing)}\n\n{started.prompt}" if started.briefing else started.prompt
+    told: list[Message] = [Prompt(text, () if refused else started.images)]
+    for item in work.items:
+        match item:
+            case Reply():
+                told.append(item)
+            case Told():
+                told.append(Prompt(cut(item.text)))
+            case Step():
+                result = _result(item, work)
+                images = result.images if limit is None else ()
+                told.append(replace(result, text=cut(result.text), images=images, outputs=()))
+    return told
+
+
+def _result(step: Step, work: Work) -> Result:
+    if step.result is None:
+        return Result(_why_unanswered(step, work), is_error=True, call=step.call.id)
+    if step.edited:
+        ran = encode(step.arguments).decode()
+        text = f"The user edited the call. This ran instead: {ran}\n{step.result.text}"
+        return replace(step.result, text=text)
+    return step.result
+
+
+def _why_unanswered(step: Step, work: Work) -> str:
+    if step.claim:
+        return "This call was cut off while it ran. Its effect is unknown."
+    if work.ending and work.ending.error and work.ending.error.kind == "length":
+        return "This call did not run: the reply was cut off at the length limit. Write less."
+    return "This call did not run: the turn ended first."
+
+
+def size(told: Iterable[Message]) -> int:
+    """Estimate how much of a context window these messages take, in characters."""
+    total = 0
+    for message in told:
+        # A character outside ASCII is often a token by itself.
+        total += len(message.text.encode(errors="replace")) + _FRAMING_CHARACTERS
+        if isinstance(message, Reply):
+            total += sum(len(encode(call)) for call in message.calls)
+        else:
+            total += len(message.images) * _IMAGE_CHARACTERS
+    return total

@@ -1,0 +1,225 @@
+"""Real kernels, driven as a front end drives them."""
+
+import ast
+import json
+import shutil
+import sys
+import tempfile
+import threading
+import time
+import uuid
+from contextlib import suppress
+from dataclasses import dataclass, field
+from pathlib import Path
+from queue import Empty
+
+from jupyter_client import KernelManager
+from jupyter_client.kernelspec import KernelSpec
+
+PATIENCE = 60
+WIDGET_VIEW = "application/vnd.jupyter.widget-view+json"
+
+
+def until(condition, what="the condition", timeout=PATIENCE):
+    """Wait until `condition()` is true, and give its value."""
+    deadline = time.monotonic() + timeout
+    while not (value := condition()):
+        assert time.monotonic() < deadline, f"timed out: {what() if callable(what) else what}"
+        time.sleep(0.005)
+    return value
+
+
+@dataclass
+class Run:
+    """One execution of a cell. `outputs` is what a notebook would hold right now."""
+
+    outputs: list = field(default_factory=list)
+    reply: dict | None = None
+    idles: int = 0
+    clear_pending: bool = False
+
+    @property
+    def done(self):
+        return self.reply is not None and self.idles > 0
+
+    def wait(self):
+        until(lambda: self.done, lambda: f"the cell has not ended; it shows {self.text!r}")
+        return self
+
+    @property
+    def status(self):
+        return self.reply["status"]
+
+    @property
+    def error(self):
+        return self.reply.get("evalue", "")
+
+    @property
+    def has_widget(self):
+        return any(WIDGET_VIEW in output.get("data", {}) for output in self.outputs)
+
+    @property
+    def text(self):
+        """Streams, errors, and each display's plain text."""
+        return "\n".join(
+            output.get("text")
+            or "\n".join(output.get("traceback", ()))
+            or output.get("data", {}).get("text/plain", "")
+            for output in list(self.outputs)
+        )
+
+
+class Kernel:
+    """`path` is the notebook's, as a Jupyter server would give it. A `batch` allows no input."""
+
+    def __init__(self, folder, variables, path=None, batch=False, python=sys.executable):
+        self.batch = batch
+        self.widgets = {}  # model id -> state, for those that are open
+        self._runs = {}
+        self._shell = threading.Lock()
+        self._sockets = Path(tempfile.mkdtemp(prefix="kx-"))
+        self.manager = KernelManager(transport="ipc", ip=str(self._sockets / "ipc"))
+        self.manager.connection_file = str(self._sockets / f"kernel-{uuid.uuid4()}.json")
+        command = [str(python), "-m", "ipykernel_launcher", "-f", "{connection_file}"]
+        self.manager._kernel_spec = KernelSpec(argv=command, language="python")
+        named = {"JPY_SESSION_NAME": str(path)} if path else {}
+        self.manager.start_kernel(env=variables | named, cwd=str(folder))
+        self._connect()
+
+    @property
+    def pid(self):
+        return self.manager.provisioner.pid
+
+    def start(self, code, cell=None):
+        """Send a cell, and do not wait. `cell` is its id, for a cell that is run again."""
+        content = {"code": code, "silent": False, "store_history": True, "stop_on_error": True}
+        content |= {"allow_stdin": not self.batch, "user_expressions": {}}
+        return self.send("execute_request", content, {"cellId": cell} if cell else {})
+
+    def run(self, code, cell=None):
+        """Run a cell that must succeed."""
+        run = self.start(code, cell).wait()
+        assert run.status == "ok", run.text
+        return run
+
+    def fail(self, code, cell=None):
+        """Run a cell that must fail."""
+        run = self.start(code, cell).wait()
+        assert run.status == "error", run.text
+        self.settle()
+        return run
+
+    def settle(self):
+        """Wait until the kernel no longer aborts what follows a cell that failed."""
+        until(lambda: self.start("").wait().status == "ok")
+
+    def value(self, expression):
+        """Evaluate an expression whose repr is a literal."""
+        return ast.literal_eval(self.run(f"print(repr({expression}))").text)
+
+    def complete(self, code):
+        request = self.send("complete_request", {"code": code, "cursor_pos": len(code)})
+        return request.wait().reply["matches"]
+
+    def send(self, kind, content, metadata=None):
+        message = self.client.session.msg(kind, content, metadata=metadata or {})
+        run = self._runs[message["header"]["msg_id"]] = Run()
+        with self._shell:
+            self.client.shell_channel.send(message)
+        return run
+
+    def button(self, label):
+        """Wait for a button, and give its model id."""
+
+        def find():
+            states = list(self.widgets.items())
+            return [key for key, state in states if state.get("description") == label]
+
+        return until(find, f"no button {label}")[-1]
+
+    def click(self, label):
+        button = self.button(label)
+        data = {"method": "custom", "content": {"event": "click"}}
+        self.send("comm_msg", {"comm_id": button, "data": data})
+        return button
+
+    def sees(self, text):
+        """Wait until some open widget holds this text."""
+        until(lambda: text in json.dumps(list(self.widgets.values())), f"no widget has {text!r}")
+
+    def new_page(self):
+        """Go on as a reloaded page does: under another session id, restoring the widgets."""
+        self.client.session.session = str(uuid.uuid4())
+        control = {"comm_id": uuid.uuid4().hex, "target_name": "jupyter.widget.control", "data": {}}
+        self.send("comm_open", control, {"version": "1.0.0"})
+
+    def interrupt(self):
+        self.manager.interrupt_kernel()
+
+    def restart(self, kill=False):
+        self._disconnect()
+        if kill:
+            self.manager.provisioner.process.kill()
+        self.manager.restart_kernel(now=kill)
+        self.widgets.clear()
+        self._connect()
+
+    def close(self, kill=True):
+        if self.manager.has_kernel:
+            self._disconnect()
+            if kill:  # at once: the manager would send an interrupt first
+                self.manager.provisioner.process.kill()
+            self.manager.shutdown_kernel(now=kill)
+            shutil.rmtree(self._sockets)
+
+    def _connect(self):
+        self.client = self.manager.client()
+        self.client.start_channels(stdin=False, hb=False, control=False)
+        self._listening = True
+        self._reader = threading.Thread(target=self._read, daemon=True)
+        self._reader.start()
+        # Only a request whose "idle" has come proves that the subscription is in place.
+        probes = [self.send("kernel_info_request", {})]
+        until(lambda: probes[0].reply, "the kernel did not start")
+        until(lambda: probes.append(self.send("kernel_info_request", {})) or probes[-2].done)
+
+    def _disconnect(self):
+        self._listening = False
+        self._reader.join()
+        self.client.shell_channel.close()
+        self.client.iopub_channel.close()
+        self.client.context.destroy(linger=0)
+
+    def _read(self):
+        while self._listening:
+            with suppress(Empty):
+                self._take(self.client.iopub_channel.get_msg(timeout=0.005))
+            with self._shell:
+                while self.client.shell_channel.msg_ready():
+                    reply = self.client.shell_channel.get_msg()
+                    self._runs[reply["parent_header"]["msg_id"]].reply = reply["content"]
+
+    def _take(self, message):
+        kind, content = message["msg_type"], message["content"]
+        run = self._runs.get(message["parent_header"].get("msg_id"), Run())
+        if kind == "comm_open":
+            self.widgets[content["comm_id"]] = content["data"].get("state", {})
+        elif kind == "comm_msg" and content["comm_id"] in self.widgets:
+            self.widgets[content["comm_id"]] |= content["data"].get("state", {})
+        elif kind == "comm_close":
+            self.widgets.pop(content["comm_id"], None)
+        elif kind == "status":
+            run.idles += content["execution_state"] == "idle"
+        elif kind == "clear_output":
+            run.clear_pending = True
+        elif kind == "update_display_data":
+            for other in list(self._runs.values()):
+                for output in other.outputs:
+                    if output.get("transient") == content["transient"]:
+                        output.update(content)
+        elif kind in ("stream", "display_data", "execute_result", "error"):
+            kept = [] if run.clear_pending else run.outputs
+            if kind == "stream" and kept and kept[-1].get("name") == content["name"]:
+                kept[-1]["text"] += content["text"]
+            else:
+                run.outputs, run.clear_pending = [*kept, {"output_type": kind, **content}], False

@@ -1,0 +1,140 @@
+"""One user's machine: a home for the host, a config folder, a working folder and kernels."""
+
+import json
+import os
+import re
+import signal
+import subprocess
+import sys
+from contextlib import ExitStack, suppress
+
+import psutil
+
+from kernel_ext.link import launch
+from kernel_ext.link import protocol as p
+from kernel_ext.link.home import Home
+from kernel_ext.testing import ScriptedProvider
+from tests.support.kernels import Kernel, until
+
+# No test may find a vendor's key or endpoint, or the user's own Jupyter.
+_NOT_INHERITED = re.compile(
+    r"_API_KEY$|_AUTH_TOKEN$|_BASE_URL$|_ENDPOINT$|^JPY_|^JUPYTER|^KERNEL_EXT"
+)
+
+
+class World:
+    """The default provider is `self.model`, a scripted one. Give it a script with `.add`."""
+
+    def __init__(self, folder):
+        self.home = Home(folder / "home")
+        self.work, self.config = folder / "work", folder / "config"
+        self.work.mkdir()
+        self.config.mkdir()
+        self.variables = {k: v for k, v in os.environ.items() if not _NOT_INHERITED.search(k)} | {
+            "KERNEL_EXT_HOME": str(self.home.path),
+            "JUPYTER_CONFIG_DIR": str(self.config),
+            "JUPYTER_DATA_DIR": str(folder / "data"),
+            "JUPYTER_RUNTIME_DIR": str(folder / "runtime"),
+            "IPYTHONDIR": str(folder / "ipython"),
+        }
+        self._cleanup = ExitStack()
+        self._cleanup.callback(self.stop_host)
+        self._settings = {}
+        self.model = self.provider()
+        scripted = {"base_url": self.model.url, "model": "scripted-model"}
+        self.configure(
+            Providers={
+                "default": "scripted",
+                "definitions": {"scripted": scripted},
+                "retry_seconds": 0,
+            }
+        )
+
+    def __enter__(self):
+        return self
+
+    def __exit__(self, *exception):
+        self._cleanup.close()
+
+    def configure(self, **sections):
+        """Add to the settings file, for the kernels that load the extension from now on."""
+        for name, values in sections.items():
+            self._settings.setdefault(name, {}).update(values)
+        (self.config / "jupyter_agent_config.json").write_text(json.dumps(self._settings))
+
+    def provider(self, *script):
+        return self._cleanup.enter_context(ScriptedProvider(*script))
+
+    def kernel(self, notebook="analysis.ipynb", *, load=True, variables=None, **options):
+        """Start a kernel with the extension loaded, and `kernel_ext` imported."""
+        path = notebook and self.work / notebook
+        kernel = Kernel(self.work, self.variables | (variables or {}), path, **options)
+        self._cleanup.callback(kernel.close)
+        if load:
+            kernel.run("%load_ext kernel_ext\nimport kernel_ext")
+        return kernel
+
+    def cli(self, *words, stdin=""):
+        """Run `jupyter agent`."""
+        command = [sys.executable, "-m", "kernel_ext.cli", *map(str, words)]
+        return subprocess.run(
+            command, env=self.variables, input=stdin, capture_output=True, text=True, check=False
+        )
+
+    def request(self, request):
+        """Ask the running host, as the command line does. None if there is no host."""
+        if client := launch.reach(self.home, None, 30):
+            client.listen()
+            try:
+                with suppress(ConnectionError):
+                    return client.request(request)
+            finally:
+                client.close()
+        return None
+
+    def cards(self):
+        return self.request(p.ListCards()) or []
+
+    def card(self):
+        """Wait for an open card."""
+        return until(self.cards, "no card was raised")[0]
+
+    def host(self):
+        """The host's process, or None."""
+        with suppress(psutil.Error):
+            process = psutil.Process(address.pid) if (address := self.home.address()) else None
+            if process and "kernel_ext.host" in process.cmdline():
+                return process
+        return None
+
+    def kill_host(self, how=signal.SIGKILL):
+        """Signal the host, and wait until it has gone."""
+        if process := self.host():
+            with suppress(psutil.NoSuchProcess):
+                process.send_signal(how)
+            until(lambda: is_gone(process), "the host did not end")
+
+    def stop_host(self):
+        """Also one that a kernel was just starting, and all that a killed one left behind."""
+        from kernel_ext.host import tenancy
+
+        def stop_all():
+            found = [each for each in psutil.process_iter(["cmdline"]) if self._is_our_host(each)]
+            for process in found:
+                with suppress(psutil.NoSuchProcess):
+                    process.terminate()
+            return not found
+
+        until(stop_all, "the host did not stop")
+        if self.home.address():
+            tenancy.clear(self.home)
+
+    def _is_our_host(self, process):
+        return (process.info["cmdline"] or [])[-2:] == ["kernel_ext.host", str(self.home.path)]
+
+
+def is_gone(process):
+    try:
+        return not process.is_running() or process.status() == psutil.STATUS_ZOMBIE
+    except psutil.NoSuchProcess:
+        return True
