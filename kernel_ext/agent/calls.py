@@ -146,7 +146,7 @@ def _blamed(tool: Tool) -> Iterator[None]:
         yield
     except ToolError:
         raise
-    except Exception as error:
+    except (Exception, SystemExit) as error:
         if isinstance(error, AgentError) and error.kind == "journal":
             raise
         log.exception("The tool %s failed", tool.spec.name)

@@ -27,6 +27,7 @@ from kernel_ext.settings import Settings
 from kernel_ext.values.errors import AgentError
 
 OWNER = "kernel-ext"
+_VITAL = ("service jobs", "service socket")
 
 
 class Host:
@@ -81,7 +82,7 @@ class Host:
 
     def _check_listening(self) -> None:
         for diagnostic in self.parts.registry.diagnostics:
-            if diagnostic.subject in ("service socket", "service jobs"):
+            if diagnostic.owner == OWNER and diagnostic.subject in _VITAL:
                 raise AgentError(f"Its {diagnostic.subject} {diagnostic.message}", "host")
 
     def _register_built_ins(self, door: Registrar) -> None:

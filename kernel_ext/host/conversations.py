@@ -23,11 +23,11 @@ class Conversations:
         self.journal = journal
         self.live: dict[int, Conversation] = {}
         self._home = home
-        self._new_roster = new_roster
+        self.new_roster = new_roster
 
     def open(self, row: Row) -> Conversation:
         if row.id not in self.live:
-            self.live[row.id] = Conversation(row, self.journal, self._home, self._new_roster())
+            self.live[row.id] = Conversation(row, self.journal, self._home, self.new_roster())
         return self.live[row.id]
 
     def of_kernel(self, identity: Identity) -> Conversation:

@@ -9,8 +9,9 @@ from kernel_ext.kernel import asking
 from kernel_ext.kernel.cell import Cell
 from kernel_ext.kernel.extension import current
 from kernel_ext.kernel.following import Manner
-from kernel_ext.kernel.outcome import Outcome, gather, read_outcome
+from kernel_ext.kernel.outcome import Outcome, read_outcome
 from kernel_ext.link import protocol as p
+from kernel_ext.link.reading import gather, work_id
 from kernel_ext.values.base import Json
 from kernel_ext.values.cards import Answer, Card
 from kernel_ext.values.errors import AgentError
@@ -107,10 +108,3 @@ def answer(
     extension = current()
     card_id = card.id if isinstance(card, Card) else str(card)
     extension.follower.answer(card_id, given, Cell(extension.shell))
-
-
-def work_id(typed: int | str) -> int:
-    text = str(typed).removeprefix("#")
-    if not text.isdecimal() or len(text) > 18:
-        raise AgentError(f"`{typed}` is not the id of a turn or a run. `%outcome list` shows them.")
-    return int(text)

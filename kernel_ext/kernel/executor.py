@@ -73,7 +73,7 @@ class Executor:
             try:
                 if step.call.id in _BEGUN:
                     self._hand_in(work.id, step.call.id)
-                elif self._window.request(p.Claim(work.id, step.call.id, _TICKET), refresh=False):
+                elif self._window.request(p.Claim(work.id, step.call.id, _TICKET)):
                     self._run(work.id, step, cancels)
             except AgentError as error:
                 self._window.abandon(work.id, error.failure)
@@ -94,7 +94,8 @@ class Executor:
             transcript.add("error", {"ename": "Error", "evalue": str(error), "traceback": []})
 
     def transcript(self) -> Transcript:
-        return Transcript(self._surroundings.settings.context.output_characters, Mask(os.environ))
+        limits = self._surroundings.settings.context
+        return Transcript(limits.output_characters, Mask(os.environ), limits.image_pixels)
 
     def _run(self, work: int, step: Step, cancels: Callable[[int], bool]) -> None:
         call, transcript = step.call.id, self.transcript()
@@ -124,7 +125,7 @@ class Executor:
         assert result
         with suppress(AgentError):
             self._window.refresh()  # the code may have changed folder, or defined a tool
-        self._window.request(p.HandIn(work, result, cancel), refresh=False)
+        self._window.request(p.HandIn(work, result, cancel))
         del _BEGUN[call]
 
     def _allow_interrupt(self, work: int | None) -> None:

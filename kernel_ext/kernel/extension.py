@@ -32,6 +32,7 @@ class Extension:
         self.briefed: int | None = None  # the last turn that was told about the notebook
         self.done_early: set[str] = set()  # requests that took effect while they were queued
         self.undo = ExitStack()
+        self._unannounced = False
 
     def start(self) -> None:
         shell, undo = self.shell, self.undo
@@ -47,7 +48,9 @@ class Extension:
 
     def announce(self) -> None:
         """Say what waits in this notebook's conversation, without a word to the host."""
-        for summary in Home.find().waiting():
+        cell = Cell(self.shell)
+        self._unannounced = bool(cell.kernel) and not cell.request_id  # loaded at start-up
+        for summary in () if self._unannounced else Home.find().waiting():
             if summary.belongs_to(self.surroundings.look()):
                 print(
                     f"kernel-ext: {summary.waiting} here. Run the cell again, or `%session attach`."
@@ -67,6 +70,8 @@ class Extension:
             preload()
 
     def _on_cell(self, *_: object) -> None:
+        if self._unannounced:
+            self.announce()
         if self.follower.stage.showings and (cell := Cell(self.shell)).id and cell.has_widgets:
             self.follower.notice_page(cell.page, cell)
 

@@ -1,5 +1,6 @@
 """Following work under a cell, from the request that begins it to its outcome."""
 
+import os
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -175,12 +176,12 @@ class Follower:
     def _cancel(self, ticket: str, shown: Sequence[Showing]) -> None:
         """Cancel what a request began, even if the interrupt came before its response did."""
         if not shown and self._window.is_linked:
-            self._window.request(p.Describe(), refresh=False)  # its news has come by then
+            self._window.request(p.Describe())  # its news has come by then
         ids = {showing.work for showing in shown}
         for work in self._window.open_works():
             ours = work.id in ids or work.started.origin.ticket == ticket
             if ours and not is_restarting(self._shell):
-                self._window.request(p.Cancel(work.id), refresh=False)
+                self._window.request(p.Cancel(work.id))
 
     def _needs_main_thread(self) -> bool:
         has_kernel = hasattr(self._shell, "kernel") and not self._shell.exit_now
@@ -191,7 +192,9 @@ class Follower:
 
         cell = self.stage.showings[0].screen.cell
         notebook = PurePath(self._surroundings.identity.path).name
-        return banner.Banner(self.actions(cell), notebook) if banner.available() else None
+        # Other front ends, such as VS Code, would offer to download anywidget.
+        wanted = "JPY_SESSION_NAME" in os.environ and banner.available()
+        return banner.Banner(self.actions(cell), notebook) if wanted else None
 
 
 def brief_interrupt(message: str) -> KeyboardInterrupt:

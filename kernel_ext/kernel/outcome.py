@@ -1,22 +1,19 @@
 """What came of a turn, a run or a child, as users hold it."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import msgspec
 
 from kernel_ext.link import protocol as p
+from kernel_ext.link.reading import Link, gather, read
 from kernel_ext.values.base import Json
 from kernel_ext.values.errors import AgentError, Failure
-from kernel_ext.values.events import Ended, Started
 from kernel_ext.values.messages import Attempt, Usage
 from kernel_ext.values.text import headline
 from kernel_ext.values.work import Step, Work
-
-if TYPE_CHECKING:
-    from kernel_ext.kernel.window import Window
 
 
 @dataclass(frozen=True)
@@ -143,36 +140,6 @@ def _plain(value: Any) -> Any:
     return value
 
 
-def read_outcome(window: "Window", work: int) -> Outcome:
-    found = read(window, work)
-    return Outcome(found, gather(found, window))
-
-
-def read(window: "Window", work: int) -> Work:
-    found = window.request(p.Read(work), refresh=False)
-    assert found
-    return found
-
-
-def gather(work: Work, window: "Window") -> Sequence[Work]:
-    """The children of a run, or of all the runs that a turn made, in input order."""
-
-    if work.started.plan is None:
-        runs = (read(window, run) for _, run in sorted(work.children.items()))
-        return [child for run in runs for child in gather(run, window)]
-    return list(_children(work, window))
-
-
-def _children(run: Work, window: "Window") -> Iterator[Work]:
-    assert run.started.plan
-    for index, assignment in enumerate(run.started.plan.assignments):
-        if index in run.children:
-            yield read(window, run.children[index])
-            continue
-        # It never left the queue, so the journal has nothing on it.
-        started = Started(
-            0, "child", run.started.prompt, run.started.origin, label=assignment.label
-        )
-        unborn = Work.begin(started, run.began_at)
-        unborn.paused, unborn.ending = True, run.ending and Ended(0, "cancelled")
-        yield unborn
+def read_outcome(link: Link, work: int) -> Outcome:
+    found = read(link, work)
+    return Outcome(found, gather(found, link))

@@ -8,8 +8,9 @@ from kernel_ext.kernel import user_tools
 from kernel_ext.kernel.cell import Cell
 from kernel_ext.kernel.extension import Extension
 from kernel_ext.kernel.following import brief_interrupt
-from kernel_ext.kernel.outcome import Outcome, gather
+from kernel_ext.kernel.outcome import Outcome
 from kernel_ext.kernel.screens import Screen
+from kernel_ext.link.reading import gather
 from kernel_ext.values.errors import AgentError, Failure
 from kernel_ext.values.messages import Image, Result
 from kernel_ext.values.work import Note, Step, Work

@@ -8,10 +8,11 @@ from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
 from typing import Protocol
 
-from kernel_ext.kernel.outcome import Outcome, gather
+from kernel_ext.kernel.outcome import Outcome
 from kernel_ext.kernel.screens import Screen
 from kernel_ext.kernel.window import Window
 from kernel_ext.link import protocol as p
+from kernel_ext.link.reading import gather
 from kernel_ext.values.base import Json
 from kernel_ext.values.cards import Card
 from kernel_ext.values.errors import AgentError

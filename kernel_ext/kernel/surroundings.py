@@ -5,7 +5,7 @@ import sys
 from contextlib import suppress
 from copy import deepcopy
 from pathlib import Path
-from typing import Any
+from typing import cast
 
 from IPython.core.interactiveshell import InteractiveShell
 
@@ -26,8 +26,8 @@ class Surroundings:
         self._identity: Identity | None = None
         self._settings = Settings()
         self._loaded = False
-        self._configurables: list[Any] = shell.configurables  # what `%config` reaches
-        self._configurables.extend(self._settings.sections)
+        self._configurables = cast(list[object], shell.configurables)  # what `%config` reaches
+        self._configurables += self._settings.sections
         with suppress(AgentError):  # loading the extension is silent; the first use says it
             self._load()
 
@@ -48,7 +48,7 @@ class Surroundings:
         return self._identity
 
     def look(self) -> Identity:
-        cell, process = Cell(self._shell), system.this_process()
+        cell, process = Cell(self._shell), system.process_of(os.getpid())
         path = self._shell.user_ns.get("__vsc_ipynb_file__") or os.environ.get("JPY_SESSION_NAME")
         if not path or not cell.has_widgets:
             return Identity(process, f"{process.pid}@{process.born}")

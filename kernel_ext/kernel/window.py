@@ -53,11 +53,10 @@ class Window:
     def is_linked(self) -> bool:
         return self._client is not None and not self._client.is_cut
 
-    def request(self, request: p.Request[R], *, refresh: bool = True) -> R:
-        """`refresh` first tells the host of any change in the environment or the settings."""
+    def request(self, request: p.Request[R]) -> R:
         for _ in range(_TRIES):
             with suppress(Cut):
-                return self._link(refresh=refresh).request(request)
+                return self._link(refresh=request.uses_environment).request(request)
         raise AgentError("The host keeps dying. Run `jupyter agent doctor`.", "host")
 
     def notify(self, request: p.Request[None]) -> None:
@@ -147,7 +146,7 @@ class Window:
                 raise AgentError(_STOPPED.message, _STOPPED.kind)
             if farewell and farewell.successor != RELEASE:
                 self._await_successor()
-            self.request(p.Describe(), refresh=False)
+            self.request(p.Describe())
         except AgentError as error:
             for work in self.open_works():
                 self.abandon(work.id, error.failure)

@@ -4,7 +4,7 @@ A request may be sent again after a cut, so repeating one must do no harm.
 """
 
 import re
-from typing import Any, Generic, TypeVar, get_args
+from typing import Any, ClassVar, Generic, TypeVar, get_args
 
 import msgspec
 
@@ -108,6 +108,8 @@ FromHost = News | Refused | Response
 class Request(Value, Generic[R], frozen=True, tag=True):
     """Answered by a `Response` whose value is an `R`."""
 
+    uses_environment: ClassVar[bool] = True  # if so, a window sends any change in that first
+
     @classmethod
     def response_type(cls) -> Any:
         return get_args(vars(cls)["__orig_bases__"][0])[0]
@@ -166,12 +168,14 @@ class Follow(Request[None], frozen=True):
 
 
 class Claim(Request[bool], frozen=True):
+    uses_environment = False
     work: int
     call: str
     ticket: str
 
 
 class HandIn(Request[None], frozen=True):
+    uses_environment = False
     work: int
     result: messages.Result
     cancel: bool = False  # end the turn before the model hears of it
@@ -188,14 +192,17 @@ class Respond(Request[Card], frozen=True):
 
 
 class Cancel(Request[list[int]], frozen=True):
+    uses_environment = False
     work: int | None = None  # None is all the open work of the conversation
 
 
 class Read(Request[Work | None], frozen=True):
+    uses_environment = False
     work: int | None = None  # None is the last to end
 
 
 class Fetch(Request[bytes], frozen=True):
+    uses_environment = False
     blob: str
 
 
@@ -231,7 +238,7 @@ class Revoke(Request[None], frozen=True):
 
 
 class Describe(Request[Summary], frozen=True):
-    pass
+    uses_environment = False
 
 
 class ListSessions(Request[list[Summary]], frozen=True):

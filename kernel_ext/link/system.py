@@ -67,10 +67,10 @@ def dial(endpoint: str | int, seconds: float) -> socket.socket:
     return link
 
 
-def this_process() -> Process:
+def process_of(pid: int) -> Process:
     import psutil
 
-    return Process(os.getpid(), psutil.Process().create_time())
+    return Process(pid, psutil.Process(pid).create_time())
 
 
 def is_alive(process: Process) -> bool:

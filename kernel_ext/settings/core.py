@@ -1,6 +1,7 @@
 """Settings for turns, consent and the host."""
 
 import socket
+from typing import get_args
 
 from traitlets import Enum, Float, Int
 
@@ -31,8 +32,8 @@ class Agent(Section):
 class Consent(Section):
     """When the agent asks before it acts."""
 
-    mode: Enum[Mode] = Enum(
-        ["ask", "allow", "deny"],
+    mode = Enum[Mode](
+        get_args(Mode),
         "ask",
         help="`ask` shows a card. `allow` and `deny` answer every card but questions unasked.",
     ).tag(config=True)

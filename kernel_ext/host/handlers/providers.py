@@ -26,7 +26,10 @@ def choose(request: p.Choose, window: Window) -> None:
 
 @serve.register
 def list_links(request: p.ListLinks, window: Window) -> list[LinkReport]:
-    roster, choice = window.conversation.roster, window.conversation.ledger.choice
+    if window.identity:
+        roster, choice = window.conversation.roster, window.conversation.ledger.choice
+    else:
+        roster, choice = window.host.conversations.new_roster(), Choice()
     report = roster.catalogue if request.every else roster.report
     return window.masked(report(choice, window.environment))
 

@@ -77,7 +77,7 @@ class ConsentMagic(Subcommands):
         if not (mode := self.argument("mode", "[MODE]", rest)):
             self.say(f"Consent mode is `{consent.mode}`.")
         elif mode in _MODES:
-            consent.mode = mode
+            consent.assign("mode", mode)
             self.window.refresh()
         else:
             raise AgentError(f"The modes are ask, allow and deny.{suggestion(mode, _MODES)}")

@@ -3,11 +3,11 @@
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
-from kernel_ext.kernel import api, asking
+from kernel_ext.kernel import asking
 from kernel_ext.kernel.cell import Cell
 from kernel_ext.kernel.magics.base import Subcommands
-from kernel_ext.kernel.outcome import gather, read
 from kernel_ext.link import protocol as p
+from kernel_ext.link.reading import gather, read, work_id
 from kernel_ext.values.base import encode
 from kernel_ext.values.errors import AgentError
 from kernel_ext.values.messages import Reply, Request, Result, Usage
@@ -67,7 +67,7 @@ class SessionMagic(Subcommands):
 
     def do_cancel(self, rest: str) -> None:
         typed = self.argument("cancel", "[ID]", rest)
-        ended = self.window.request(p.Cancel(api.work_id(typed) if typed else None))
+        ended = self.window.request(p.Cancel(work_id(typed) if typed else None))
         self.extension.follower.stage.finish_ended()
         self.say("Cancelled." if ended else "Nothing is open.")
 

@@ -1,0 +1,96 @@
+"""`jupyter agent doctor`: checking the set-up, and naming the fix for whatever is wrong."""
+
+import shutil
+from collections.abc import Iterator
+from importlib.metadata import version
+from importlib.util import find_spec
+from typing import Literal
+
+from kernel_ext.cli import autoload
+from kernel_ext.cli.commands import host
+from kernel_ext.link import protocol as p
+from kernel_ext.link.client import Client
+from kernel_ext.link.home import Home
+from kernel_ext.settings.files import load_settings, settings_files
+from kernel_ext.values.errors import AgentError
+from kernel_ext.values.release import RELEASE
+from kernel_ext.values.text import printable
+
+Finding = tuple[Literal["ok", "note", "FAIL"], str]
+
+_LOW_DISK_BYTES = 50 * 2**20
+_EXTRAS = {
+    "anywidget": ("lab", "a card does not come back by itself on an unsaved page"),
+    "rattler": ("local", "the local model cannot be set up"),
+    "mcp": ("mcp", "MCP servers cannot be used"),
+    "genai_prices": ("prices", 'costs are "unknown"'),
+}
+
+
+def doctor() -> int:
+    """Check the set-up, and name the fix. No provider is contacted."""
+    failed = False
+    for check in (_packages, _disk, _settings, _host):
+        try:
+            findings = list(check())
+        except AgentError as error:
+            findings = [("FAIL", str(error))]
+        for level, text in findings:
+            print(printable(f"{level:<5}{text}").replace("\n", "\n     "))
+        if any(level == "FAIL" for level, _ in findings):
+            failed = True
+            if check is _settings:  # a host is started with them
+                break
+    return int(failed)
+
+
+def _packages() -> Iterator[Finding]:
+    kernel = version("ipykernel")
+    if (6, 29) <= tuple(int(part) for part in kernel.split(".")[:2]) < (8, 0):
+        yield (
+            "ok",
+            f"kernel-ext {RELEASE} on ipykernel {kernel}, ipywidgets {version('ipywidgets')}",
+        )
+    else:
+        yield "FAIL", f"ipykernel {kernel} is not supported. Install `ipykernel>=6.29,<8`."
+    if not find_spec("jupyter_server"):
+        yield "note", "The Jupyter server is in another environment. It needs `jupyterlab_widgets`."
+    for module, (extra, loss) in _EXTRAS.items():
+        if not find_spec(module):
+            yield "note", f"Without the `{extra}` extra, {loss}."
+    enabled = any(path.exists() for path in autoload.places())
+    yield "ok", f"Auto-loading is {'on' if enabled else 'off (see `jupyter agent enable`)'}"
+
+
+def _disk() -> Iterator[Finding]:
+    home = Home.find().path
+    free = shutil.disk_usage(
+        next(folder for folder in (home, *home.parents) if folder.exists())
+    ).free
+    if free < _LOW_DISK_BYTES:
+        yield "FAIL", f"The disk of {home} has {free >> 20} MB left. Free some space."
+
+
+def _settings() -> Iterator[Finding]:
+    load_settings()
+    yield "ok", f"Settings: {', '.join(map(str, settings_files())) or 'the defaults'}"
+
+
+def _host() -> Iterator[Finding]:
+    with host() as client:
+        welcome = client.welcome
+        yield "ok", f"The host ({welcome.release}, process {welcome.pid}) is in {Home.find().path}"
+        for each in client.request(p.ListServices())[1]:
+            yield "FAIL", f"{each.owner}: {each.subject} {each.message}"
+            yield "note", "Correct or remove that, then run `jupyter agent stop`."
+        yield from _providers(client)
+
+
+def _providers(client: Client) -> Iterator[Finding]:
+    try:
+        links = client.request(p.ListLinks())
+    except AgentError as error:
+        yield "note" if error.kind == "no_provider" else "FAIL", str(error)
+        return
+    for link in links:
+        yield "ok" if link.ok else "FAIL", f"Provider {link.name} ({link.model}): {link.status}"

@@ -1,0 +1,46 @@
+"""Reading work and its children from the host."""
+
+from typing import Protocol, TypeVar
+
+from kernel_ext.link import protocol as p
+from kernel_ext.values.errors import AgentError
+from kernel_ext.values.events import Ended, Started
+from kernel_ext.values.work import Work
+
+R = TypeVar("R")
+
+
+class Link(Protocol):
+    def request(self, request: p.Request[R]) -> R: ...
+
+
+def work_id(typed: int | str) -> int:
+    text = str(typed).removeprefix("#")
+    if not text.isdecimal() or len(text) > 18:
+        raise AgentError(f"`{typed}` is not the id of a turn or a run. `%outcome list` shows them.")
+    return int(text)
+
+
+def read(link: Link, work: int) -> Work:
+    found = link.request(p.Read(work))
+    assert found
+    return found
+
+
+def gather(work: Work, link: Link) -> list[Work]:
+    """The children of a run, or of all the runs that a turn made, in input order."""
+    if work.started.plan is None:
+        runs = (read(link, run) for _, run in sorted(work.children.items()))
+        return [child for run in runs for child in gather(run, link)]
+    return [
+        read(link, work.children[index]) if index in work.children else _unborn(work, part.label)
+        for index, part in enumerate(work.started.plan.assignments)
+    ]
+
+
+def _unborn(run: Work, label: str) -> Work:
+    """A child that has not left the queue, so that the journal has nothing on it."""
+    started = Started(0, "child", run.started.prompt, run.started.origin, label=label)
+    child = Work.begin(started, run.began_at)
+    child.paused, child.ending = True, run.ending and Ended(0, "cancelled")
+    return child
