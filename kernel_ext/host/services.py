@@ -6,14 +6,16 @@ Plain asyncio tasks do here what a task group cannot: a shutdown has to outlast 
 
 import asyncio
 from collections.abc import AsyncIterator, Awaitable, Callable, Coroutine
-from contextlib import AbstractContextManager, asynccontextmanager
+from contextlib import AbstractContextManager, asynccontextmanager, suppress
 from typing import Any, Protocol, cast
 
 import anyio
+import msgspec
 from anyio.abc import TaskGroup
 
 from kernel_ext.host.plugins import Registered, Registry
-from kernel_ext.values.services import ServiceReport
+from kernel_ext.values.base import encode
+from kernel_ext.values.services import Diagnostic, ServiceReport
 
 
 class Store(Protocol):
@@ -30,10 +32,13 @@ class Runner:
         self.seconds = seconds
         self._registry = registry
         self._lives: list[_Life] = []
+        # No window is left to hear of a failed stop, so the next host reports it.
+        self._stop_faults = registry.home / "stop-faults.json"
 
     @asynccontextmanager
     async def running(self, store: Store) -> AsyncIterator[None]:
         self._lives = [_Life(entry, self._registry) for entry in self._registry.services]
+        self._recall_stop_faults()
         try:
             store.open()
             for life in self._lives:
@@ -49,11 +54,21 @@ class Runner:
         return [row for life in self._lives for row in life.reports()]
 
     async def _shut_down(self, store: Store) -> None:
+        known = len(self._registry.diagnostics)
         try:
             for life in reversed(self._lives):
                 await life.stop(self.seconds)
         finally:
             store.close()
+        if faults := self._registry.diagnostics[known:]:
+            with suppress(OSError):
+                self._stop_faults.write_bytes(encode(faults))
+
+    def _recall_stop_faults(self) -> None:
+        with suppress(OSError, msgspec.DecodeError):
+            for fault in msgspec.json.decode(self._stop_faults.read_bytes(), type=list[Diagnostic]):
+                self._registry.diagnose(fault.owner, fault.subject, f"{fault.message} (last host)")
+            self._stop_faults.unlink()
 
 
 class _Life:

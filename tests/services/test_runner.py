@@ -281,3 +281,12 @@ async def test_a_task_that_crashes_after_reporting_its_start_is_a_diagnostic(rig
     await rig.run()
     assert rig.log[-3:] == ["stop a", "close", "after"]
     assert rig.said == [("a-owner", "had a task that crashed: OSError: no disk")]
+
+
+async def test_a_failed_stop_is_reported_by_the_next_runner_alone(rig, tmp_path):
+    rig.add("a", stop=explode)
+    second, third = Rig(tmp_path), Rig(tmp_path)
+    for each in (rig, second, third):
+        await each.run()
+    assert second.said == [("a-owner", "failed to stop: OSError: no disk (last host)")]
+    assert third.said == []

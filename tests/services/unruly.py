@@ -1,0 +1,53 @@
+"""Plug-ins that misbehave. The tests install this file as a package."""
+
+import sys
+import threading
+
+import anyio
+
+from kernel_ext import plugin
+
+
+class Service:
+    def __init__(self, name, home):
+        self.name = name
+        self.home = anyio.Path(home)
+
+    async def start(self, tasks):
+        if self.name == "no-start":
+            raise OSError("port in use")
+
+    async def stop(self):
+        await self.say(f"stopping {self.name}")
+        while self.name == "slow" and await (self.home / "hold").exists():
+            await anyio.sleep(0.01)
+        if self.name == "no-stop":
+            raise OSError("cannot flush")
+        await self.say(f"stopped {self.name}")
+
+    async def say(self, line):
+        async with await (self.home / "stops").open("a") as file:
+            await file.write(line + "\n")
+
+
+class Tool(plugin.HostTool):
+    nature = "quick"
+
+    def __init__(self, name):
+        self.spec = plugin.ToolSpec(name, name, {"type": "object", "properties": {}})
+
+    async def run(self, use):
+        if self.spec.name == "quit":
+            sys.exit(2)
+        await anyio.to_thread.run_sync(threading.Event().wait, abandon_on_cancel=True)
+
+
+def register(registrar):
+    for name in ("first", "no-start", "no-stop", "slow", "socket"):
+        registrar.add_service(name, Service(name, registrar.home))
+    for name in ("hang", "quit", "run_python"):
+        registrar.add_tool(Tool(name))
+
+
+def exits(registrar):
+    sys.exit("no licence")
