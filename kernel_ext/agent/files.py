@@ -233,10 +233,12 @@ def _require_small(name: str, size: int, environment: Environment) -> None:
 def _load(place: _Place, environment: Environment) -> TextFile:
     place.require_regular()
     try:
-        _require_small(place.name, place.path.stat().st_size, environment)
+        status = place.path.stat()
     except FileNotFoundError:
         return TextFile(place.path, None)
-    if not os.access(place.path, os.W_OK):  # a rename would replace it all the same
+    _require_small(place.name, status.st_size, environment)
+    # A rename would replace it all the same, and `access` lets root write anything.
+    if not (status.st_mode & 0o222 and os.access(place.path, os.W_OK)):
         raise ToolError(f"{place.name} is read-only.")
     data = place.path.read_bytes()
     if b"\0" in data:

@@ -261,6 +261,7 @@ async def test_a_folder_is_listed_without_its_hidden_entries(desk):
         (ReadFile, {"path": "text", "offset": 2}, "unknown field `offset`"),
         (ReadFile, {}, "missing required field `path`"),
         (WriteFile, {"path": "binary", "content": ""}, "binary"),
+        (WriteFile, {"path": "locked", "content": ""}, "read-only"),
         (WriteFile, {"path": "pipe", "content": ""}, "a pipe"),
         (WriteFile, {"path": "", "content": ""}, "a folder"),
         (WriteFile, {"path": "large", "content": ""}, "Files.edit_bytes"),
@@ -278,6 +279,7 @@ async def test_a_call_that_cannot_work_says_why(desk, tool, arguments, message):
     files = {"binary": b"PK\0\1", "latin": b"caf\xe9", "text": b"aaa", "large": b"x" * 2**21}
     for name, data in files.items():
         desk.put(name, data)
+    desk.put("locked", b"").chmod(0o444)
     os.mkfifo(desk.folder / "pipe")
     (desk.folder / "loop").symlink_to("loop")
     with pytest.raises(ToolError, match=message):
