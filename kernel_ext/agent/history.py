@@ -63,11 +63,12 @@ def _first_kept(sizes: Sequence[int], room: int, max_exchanges: int) -> int:
 
 
 def _digest(dropped: Sequence[Entry], room: int) -> str:
+    heading = f"[{len(dropped)} earlier exchanges were compacted. How the last of them began:]"
+    room -= len(heading) + 2
     lines: list[str] = []
     for entry in reversed(dropped):
         line = f"- User: {entry.prompt}\n  You: {entry.answer or '(no answer)'}"
-        if (room := room - len(line)) < 0:
+        if (room := room - len(line.encode()) - 1) < 0:
             break
         lines.append(line)
-    heading = f"[{len(dropped)} earlier exchanges were compacted. How the last of them began:]"
     return "\n".join([heading, *reversed(lines)])

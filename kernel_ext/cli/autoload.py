@@ -9,7 +9,6 @@ import shutil
 import sys
 from pathlib import Path
 
-import kernel_ext
 from kernel_ext.values.errors import AgentError
 
 _NAME = "50-kernel-ext.py"
@@ -19,7 +18,7 @@ def enable(user: bool) -> None:
     """Load the extension in every new kernel."""
     in_environment, in_profile = places()
     target = in_profile if user or not os.access(sys.prefix, os.W_OK) else in_environment
-    package = Path(kernel_ext.__file__).parent
+    package = Path(__file__).parent.parent
     # A wheel carries the folder inside the package; a checkout has it beside.
     sources = (folder / "jupyter-config" / _NAME for folder in (package, package.parent))
     try:

@@ -115,7 +115,7 @@ class Kernel:
 
     def value(self, expression):
         """Evaluate an expression whose repr is a literal."""
-        return ast.literal_eval(self.run(f"print(repr({expression}))").text)
+        return ast.literal_eval(self.run(f"print(repr(({expression})))").text)
 
     def complete(self, code):
         request = self.send("complete_request", {"code": code, "cursor_pos": len(code)})

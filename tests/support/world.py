@@ -37,6 +37,7 @@ class World:
             "JUPYTER_RUNTIME_DIR": str(folder / "runtime"),
             "IPYTHONDIR": str(folder / "ipython"),
         }
+        self.variables.pop("PYTHONDONTWRITEBYTECODE", None)  # or each kernel compiles us anew
         self._cleanup = ExitStack()
         self._cleanup.callback(self.stop_host)
         self._settings = {}

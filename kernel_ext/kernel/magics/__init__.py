@@ -1,9 +1,8 @@
 """The magics, and putting them into a shell."""
 
-from collections.abc import Callable
-from typing import Any
+from collections.abc import Callable, Sequence
+from typing import Any, cast
 
-from IPython.core.error import TryNext
 from IPython.core.magic import no_var_expand
 
 from kernel_ext.kernel.extension import Extension
@@ -14,6 +13,7 @@ from kernel_ext.kernel.magics.literal import keep_literal
 from kernel_ext.kernel.magics.outcome import OutcomeMagic
 from kernel_ext.kernel.magics.provider import ProviderMagic
 from kernel_ext.kernel.magics.session import SessionMagic
+from kernel_ext.values.base import Json
 
 MAGICS = (AgentMagic, DelegateMagic, ProviderMagic, ConsentMagic, OutcomeMagic, SessionMagic)
 
@@ -21,14 +21,15 @@ MAGICS = (AgentMagic, DelegateMagic, ProviderMagic, ConsentMagic, OutcomeMagic, 
 def register(extension: Extension) -> None:
     shell, undo = extension.shell, extension.undo
     manager: Any = shell.magics_manager
-    for magic in (kind(extension) for kind in MAGICS):
+    magics = [kind(extension) for kind in MAGICS]
+    for magic in magics:
         for form in magic.forms:
             manager.register_function(_function(magic), form, magic.name)
             undo.callback(manager.magics[form].pop, magic.name, None)
-            typed = ("%%" if form == "cell" else "%") + magic.name
-            shell.set_hook("complete_command", _completer(magic), str_key=typed)
-            undo.callback(shell.strdispatchers["complete_command"].strs.pop, typed, None)
         undo.callback(delattr, manager.user_magics, magic.name)
+    matchers, matcher = cast(Any, shell).Completer.custom_matchers, _matcher(magics)
+    matchers.append(matcher)
+    undo.callback(matchers.remove, matcher)
     shell.input_transformers_cleanup.insert(0, keep_literal)
     undo.callback(shell.input_transformers_cleanup.remove, keep_literal)
 
@@ -42,13 +43,20 @@ def _function(magic: Magic) -> Callable[..., object]:
     return unexpanded
 
 
-def _completer(magic: Magic) -> Callable[[object, Any], list[str]]:
-    def complete(shell: object, event: Any) -> list[str]:
-        words = event.text_until_cursor.rpartition("\n")[2].split(" ")
-        before = [word for word in words[1:-1] if word]
-        found = [word for word in magic.complete(before) if word.startswith(words[-1])]
-        if not found or len(words) < 2:
-            raise TryNext
-        return found
+def _matcher(magics: Sequence[Magic]) -> Callable[[Any], Json]:
+    by_name = {magic.name: magic for magic in magics}
 
-    return complete
+    def match(context: Any) -> Json:
+        from IPython.core.completer import SimpleCompletion
+
+        first, *words = context.text_until_cursor.lstrip().split(" ")
+        magic = by_name.get(first.lstrip("%")) if first.startswith("%") and words else None
+        if magic is None or first == "%agent":
+            return {"completions": []}
+        offered = magic.complete([word for word in words[:-1] if word])
+        kept = len(words[-1]) - len(context.token)  # IPython's token ends at a colon, too
+        found = [SimpleCompletion(word[kept:]) for word in offered if word.startswith(words[-1])]
+        return {"completions": found, "suppress": bool(found)}
+
+    match.matcher_api_version = 2  # type: ignore[attr-defined]
+    return match
