@@ -1,23 +1,20 @@
 """A real Jupyter server on loopback, and notebooks that are open on it in a real Chromium."""
 
 import json
-import os
 import secrets
 import shutil
 import socket
 import subprocess
 import sys
-import time
 from contextlib import contextmanager, suppress
-from pathlib import Path
 
 import httpx
 import nbformat
-import psutil
 import pytest
 from playwright.sync_api import expect, sync_playwright
 
-PATIENCE = 60  # seconds; only a failing test waits this long
+from tests.support.kernels import PATIENCE, until
+
 _FLAGS = [
     "--disable-gpu",
     "--disable-quic",
@@ -28,14 +25,6 @@ _FLAGS = [
 ]
 _PANEL = "window.jupyterapp?.shell.currentWidget"
 _KERNEL = f"{_PANEL}?.sessionContext?.session?.kernel"
-
-
-def until(condition, what):
-    deadline = time.monotonic() + PATIENCE
-    while not (value := condition()):
-        assert time.monotonic() < deadline, f"Gave up waiting for {what}"
-        time.sleep(0.05)
-    return value
 
 
 @contextmanager
@@ -52,28 +41,22 @@ def chromium():
 
 
 class Server:
-    """Serves JupyterLab, Notebook 7 and nbclassic, and shares no folder with the user's Jupyter."""
+    """Serves JupyterLab, Notebook 7 and nbclassic from the working folder of a `World`."""
 
-    def __init__(self, folder: Path, *options: str):
-        self.folder = folder
-        self.root = folder / "notebooks"
-        self.root.mkdir(parents=True)
+    def __init__(self, world, *options):
+        self.world = world
+        self.root = world.work
+        self._log = world.config / "server.log"
         self.token = secrets.token_hex(16)
         with socket.create_server(("127.0.0.1", 0)) as probe:
             self.port = probe.getsockname()[1]
         self._options = options
-        self._api = httpx.Client(
+        self.api = httpx.Client(
             base_url=f"http://127.0.0.1:{self.port}/api/",
             headers={"Authorization": f"token {self.token}"},
             timeout=PATIENCE,
             trust_env=False,
         )
-        places = ("KERNEL_EXT_HOME", "IPYTHONDIR", "JUPYTER_CONFIG_DIR", "JUPYTER_DATA_DIR")
-        self.variables = {
-            name: value
-            for name, value in os.environ.items()
-            if not name.endswith("_API_KEY") and not name.startswith(("JPY_", "JUPYTER"))
-        } | {name: str(folder / name.lower()) for name in places}
 
     def __enter__(self):
         self.start()
@@ -81,8 +64,7 @@ class Server:
 
     def __exit__(self, *exception):
         self.stop()
-        self._end_host()
-        self._api.close()
+        self.api.close()
 
     def start(self):
         command = [
@@ -99,9 +81,11 @@ class Server:
             *self._options,
         ]
         self.configure("@jupyterlab/apputils-extension:notification", fetchNews="false")
-        with (self.folder / "server.log").open("a") as log:
-            self._process = subprocess.Popen(command, env=self.variables, stdout=log, stderr=log)
-        until(self._answers, "the Jupyter server")
+        with self._log.open("a") as log:
+            self._process = subprocess.Popen(
+                command, env=self.world.variables, stdout=log, stderr=log
+            )
+        until(self._answers, "the Jupyter server did not start")
 
     def stop(self):
         self._process.terminate()
@@ -109,7 +93,7 @@ class Server:
 
     def configure(self, plugin, **settings):
         package, name = plugin.split(":")
-        folder = Path(self.variables["JUPYTER_CONFIG_DIR"], "lab/user-settings", package)
+        folder = self.world.config / "lab" / "user-settings" / package
         folder.mkdir(parents=True, exist_ok=True)
         (folder / f"{name}.jupyterlab-settings").write_text(json.dumps(settings))
 
@@ -123,33 +107,16 @@ class Server:
         return name
 
     def kernels(self):
-        return {kernel["id"]: kernel for kernel in self._api.get("kernels").json()}
+        return {kernel["id"] for kernel in self.api.get("kernels").json()}
 
-    def end_kernels(self):
-        for session in self._api.get("sessions").json():
-            self._api.delete(f"sessions/{session['id']}")
-
-    def agent(self, *arguments):
-        """Run `jupyter agent` beside the server, and give what it printed."""
-        program = Path(sys.executable).with_name("jupyter-agent")
-        done = subprocess.run(
-            [program, *arguments], env=self.variables, capture_output=True, text=True, check=True
-        )
-        return done.stdout
+    def kernel_state(self, name):
+        sessions = self.api.get("sessions").json()
+        return next(each["kernel"]["execution_state"] for each in sessions if each["path"] == name)
 
     def _answers(self):
-        assert self._process.poll() is None, (self.folder / "server.log").read_text()
+        assert self._process.poll() is None, self._log.read_text()
         with suppress(httpx.TransportError):
-            return self._api.get("status").is_success
-
-    def _end_host(self):
-        if not Path(self.variables["KERNEL_EXT_HOME"]).exists():
-            return
-        if pid := json.loads(self.agent("status", "--json"))["pid"]:
-            with suppress(psutil.NoSuchProcess):
-                host = psutil.Process(pid)
-                host.terminate()
-                until(lambda: host.status() == psutil.STATUS_ZOMBIE, "the host to leave")
+            return self.api.get("status").is_success
 
 
 class Page:
@@ -182,22 +149,31 @@ class Page:
         """Start a command, and do not wait for it: a cell that it runs may block."""
         self.tab.evaluate("([n, a]) => void jupyterapp.commands.execute(n, a)", [name, arguments])
 
+    def fill(self, *sources):
+        """Replace the notebook's cells."""
+        self.tab.evaluate(
+            f"""sources => {{
+                const notebook = {_PANEL}.model.sharedModel, old = notebook.cells.length;
+                notebook.insertCells(old, sources.map(source => ({{cell_type: "code", source}})));
+                notebook.deleteCellRange(0, old);
+            }}""",
+            sources,
+        )
+
+    def fill_cell(self, index, source):
+        script = f"([i, source]) => {_PANEL}.model.sharedModel.cells[i].setSource(source)"
+        self.tab.evaluate(script, [index, source])
+
     def run_all(self):
         self.command("notebook:run-all-cells")
 
     def run(self, index):
-        self.tab.evaluate(f"i => {{ {_PANEL}.content.activeCellIndex = i }}", index)
+        self.tab.evaluate(f"i => {{ ({_PANEL}).content.activeCellIndex = i }}", index)
         self.command("notebook:run-cell")
 
     def restart_kernel(self):
         self.tab.evaluate(f"{_PANEL}.sessionContext.restartKernel()")
         self.wait_for_kernel()
-
-    def wait_until_idle(self):
-        self.tab.wait_for_function(f"{_KERNEL}?.status == 'idle'")
-
-    def kernel_id(self):
-        return self.tab.evaluate(f"{_KERNEL}.id")
 
     def save(self):
         """Save the notebook, and give the file as it then is."""
@@ -226,13 +202,13 @@ class Notebook7Page(Page):
 class ClassicPage(Page):
     route = "nbclassic/notebooks/{name}"
     cell_selector = "#notebook .code_cell"
-    output_selector = ".output_wrapper > .output"
+    output_selector = "> .output_wrapper > .output"
 
     def wait_for_kernel(self):
         kernel = "window.Jupyter?.notebook?.kernel"
         self.tab.wait_for_function(
             f"{kernel}?.is_connected() && {kernel}.info_reply?.status"
-            f" && {kernel}.comm_manager.targets['jupyter.widget']"
+            f" && 'jupyter.widget' in {kernel}.comm_manager.targets"
         )
 
     def run_all(self):

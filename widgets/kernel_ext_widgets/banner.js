@@ -6,6 +6,7 @@ const PATIENCE = 4; // looks; a cell's own view takes a moment to draw
 function initialize({ model }) {
   let panel = null;
   let view = null;
+  let cards = null; // the widget model that `view` draws
   let misses = 0;
 
   const inDocument = (root) =>
@@ -17,10 +18,15 @@ function initialize({ model }) {
     mine.className = "kx kx-banner";
     mine.setAttribute("role", "alert");
     heading.textContent = `The agent in ${model.get("notebook") || "this notebook"} is waiting for you`;
+    const hide = Object.assign(document.createElement("button"), { textContent: "Hide" });
+    hide.className = "jupyter-button kx-quiet";
+    hide.onclick = end;
+    heading.append(hide);
     mine.append(heading);
 
     const manager = model.widget_manager;
-    const made = await manager.create_view(await manager.get_model(model.get("view")));
+    cards = await manager.get_model(model.get("view"));
+    const made = await manager.create_view(cards);
     if (panel !== mine) return made.remove();
     view = made;
     document.body.append(mine);
@@ -34,7 +40,8 @@ function initialize({ model }) {
   }
 
   function look() {
-    misses = model.get("roots").every(inDocument) ? 0 : misses + 1;
+    const kernelGone = cards && !cards.comm_live;
+    misses = kernelGone || model.get("roots").every(inDocument) ? 0 : misses + 1;
     if (misses < PATIENCE) close();
     else if (model.get("view")) panel || open();
     else if (misses === PATIENCE) model.send({ missed: true });

@@ -17,8 +17,8 @@ _SPECIAL = re.compile(
     r"""
       (?P<address> (?:https?://|www\.) [\w./?=%#+:,;&-]+ (?=\ |\Z) )
     | (?P<tex> \\ (?=[\\$(\[{}]|begin|ref|eqref|\Z) )
-    | (?P<entity> `| <(?!\ ) | &(?=\#?\w+;) )
-    | [\\*~|$\[\]] | (?<![^\W_])_ | _(?![^\W_]) | !\Z | :(?=//) | (?<=www)\.
+    | (?P<entity> `| <(?!\ ) | &(?=\#?\w+;) | \](?=\(|\Z) | !\Z )
+    | [\\*~|$\[\]] | (?<![^\W_])_ | _(?![^\W_]) | :(?=//) | (?<=www)\.
     """,
     re.VERBOSE | re.IGNORECASE,
 )
@@ -26,7 +26,7 @@ _BLOCK_START = re.compile(r"^ *(?:(\d+)(?=[.)](?: |$))|(?=[#>+=:-]))", re.MULTIL
 _MISREAD_SPAN = re.compile(r"`|\$\$|\\begin|\\\\[(\[]", re.IGNORECASE)
 _SPAN_SYNTAX = re.compile(r"[*~|$\[\]\\]")
 _LANGUAGE = re.compile(r"(?!mermaid)[a-z][\w+#-]*", re.IGNORECASE | re.ASCII)  # diagrams fetch
-_ENTITIES = {"<": "&lt;", "&": "&amp;", "`": "&#96;"}
+_NAMED = {"<": "&lt;", "&": "&amp;"}
 
 
 def literal(text: str) -> str:
@@ -45,10 +45,10 @@ def words(text: str, *, crowded: bool, last: bool) -> str:
             return found if whole and ";" not in found else _entities(found)
         if match["tex"]:
             return "\\\\&#8288;"  # a word joiner keeps MathJax from seeing a delimiter
-        if match["entity"]:
-            return _ENTITIES[found]
         if found == "!" and last:
             return found
+        if match["entity"]:  # where some renderer overlooks a backslash
+            return _NAMED.get(found) or _entities(found)
         # One backslash is for Markdown. The other reaches MathJax, which would pair the signs.
         return "\\\\$" if found == "$" and crowded else "\\" + found
 

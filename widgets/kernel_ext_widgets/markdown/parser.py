@@ -8,6 +8,7 @@ from markdown_it.rules_inline import StateInline
 from markdown_it.token import Token
 
 # The bounds keep a text full of unclosed delimiters from taking quadratic time.
+_DEEPEST = 24
 _FORMULA_LINES = 60
 _MATH = re.compile(
     r"""
@@ -88,7 +89,7 @@ def _is_closed(tex: str) -> bool:
 
 def make_parser() -> MarkdownIt:
     # A definition would vanish from the page, and one far below cannot be known while streaming.
-    parser = _Parser("js-default").disable("reference")
+    parser = _Parser("js-default", {"maxNesting": _DEEPEST}).disable("reference")
     parser.inline.ruler.before("escape", "math", _inline_math)
     parser.block.ruler.after("fence", "math", _block_math, {"alt": ["paragraph"]})
     return parser

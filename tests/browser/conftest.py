@@ -1,0 +1,65 @@
+import pytest
+
+from tests.support.browser import Page, Server, chromium
+from tests.support.world import World
+
+
+@pytest.fixture(scope="package")
+def server(tmp_path_factory):
+    with World(tmp_path_factory.mktemp("browser")) as world, Server(world) as server:
+        yield server
+
+
+@pytest.fixture(scope="package")
+def context():
+    """One context for all, so that the front ends' scripts are cached."""
+    with chromium() as browser:
+        yield browser.new_context(viewport={"width": 1200, "height": 1400})
+
+
+@pytest.fixture(scope="package")
+def lab(context, server):
+    return Page(context, server, server.write(""))
+
+
+@pytest.fixture
+def model(server):
+    with server.world.provider() as model:
+        yield model
+
+
+@pytest.fixture
+def setup(model):
+    """The source of a first cell that makes `model` the provider."""
+    return (
+        "%load_ext kernel_ext\n"
+        f"%provider add scripted --base-url {model.url} --model scripted-model\n"
+        "%provider use scripted"
+    )
+
+
+@pytest.fixture
+def notebook(lab, setup):
+    """Gives the shared page, saved with these cells after one that begins a conversation."""
+
+    def notebook(*cells):
+        lab.fill(setup.replace("\n", "\n%session new\n", 1), *cells)
+        lab.save()
+        return lab
+
+    yield notebook
+    lab.command("kernelmenu:interrupt")
+
+
+@pytest.fixture
+def open_page(context, server):
+    """Opens a page of the test's own."""
+    pages = []
+
+    def open_page(name, kind=Page, **options):
+        pages.append(kind(context, server, name, **options))
+        return pages[-1]
+
+    yield open_page
+    for page in pages:
+        page.close()

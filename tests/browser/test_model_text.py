@@ -1,0 +1,70 @@
+import threading
+
+import pytest
+from playwright.sync_api import expect
+
+from kernel_ext.testing import Say, call
+from kernel_ext_widgets.markdown.document import safe_markdown
+from tests.widgets import hostile
+
+pytestmark = pytest.mark.browser
+
+RENDER = """async texts => {
+    const registry = jupyterapp.shell.currentWidget.content.rendermime, pages = [];
+    for (const text of texts) {
+        const renderer = registry.createRenderer("text/markdown");
+        const data = {"text/markdown": text};
+        await renderer.renderModel(registry.createModel({trusted: true, data}));
+        pages.push(renderer.node.innerHTML);
+        renderer.dispose();
+    }
+    return pages;
+}"""
+
+
+def test_markup_from_the_model_neither_runs_nor_fetches_live_on_a_card_or_saved(notebook, model):
+    markup = "\n\n".join(hostile.PAYLOADS) + "\n\nThe end: $y^2$"
+    model.add(Say(markup, [call("run_python", code=markup)], reasoning=markup), "Finished.")
+    bait = "from IPython.display import HTML\nHTML('<img src=/control onerror=window.control=1>')"
+    page = notebook("%%agent\nGo.", bait)
+    fetched = []
+    page.tab.on("request", lambda request: fetched.append(request.url))
+
+    def assert_inert():
+        last = page.output(1).locator("p", has_text="The end").last
+        expect(last.locator("mjx-container")).to_have_count(1)
+        expect(page.output(1)).to_contain_text(hostile.PAYLOADS[0])
+        active = "img, script, iframe, [onmouseover], [href^=javascript], [style*=bait]"
+        expect(page.output(1).locator(active)).to_have_count(0)
+
+    page.run_all()
+    expect(page.card).to_contain_text(hostile.PAYLOADS[0])
+    assert_inert()
+    page.button("Deny").click()
+    page.tab.wait_for_function("window.control")
+    assert_inert()
+    assert page.tab.evaluate("window.hit") is None
+    assert [url.rpartition("/")[2] for url in fetched if "bait" in url or "control" in url] == [
+        "control"
+    ]
+
+
+def test_prices_stay_prices_and_the_formula_is_typeset_live_and_saved(notebook, model):
+    gate, text = threading.Event(), "from $5 to $10, with $x^2$"
+    model.add(Say(text, gate=gate, gate_at=len(text)))
+    page = notebook("%%agent\nGo.")
+    page.run_all()
+    for form in (".kx-prose", ".jp-RenderedMarkdown"):
+        paragraph = page.output(1).locator(f"{form} p").first
+        expect(paragraph.locator("msup")).to_have_count(1)
+        expect(paragraph).to_contain_text("from $5 to $10, with")
+        gate.set()
+
+
+def test_jupyterlabs_own_renderer_finds_nothing_active_in_hostile_markdown(lab):
+    texts = list(hostile.samples(1500, seed=2))
+    for text, page in zip(
+        texts, lab.tab.evaluate(RENDER, [*map(safe_markdown, texts)]), strict=True
+    ):
+        assert not hostile.dangers(page), text
+    assert hostile.dangers(lab.tab.evaluate(RENDER, ["<iframe></iframe>"])[0])
