@@ -2,19 +2,28 @@
 
 from kernel_ext.values.environment import Environment
 
-_NOTEBOOK = "You are a data science assistant in the user's Jupyter notebook."
+# A small model copies the shape of a lone example, so there are several, each of another shape.
+_NOTEBOOK = """\
+You are a data science assistant in the user's Jupyter notebook.
+To answer a question about data, call run_python with short code, then state the result.
+The user's cells have already run and their variables exist. \
+Use them: never import or load the data again.
+Examples of code, for a DataFrame named sales:
+Top price? sales['price'].max()
+How many sales in each shop? sales['shop'].value_counts()
+How many cost over 5? (sales['price'] > 5).sum()
+Mean price by shop? sales.groupby('shop')['price'].mean()"""
 
 _CHILD = """\
 You do one task for a data scientist, in a Python kernel of your own.
-`item`, if your task shows one, and the shared variables that it names are already bound.
-Leave the value that the task asks for in a variable named `result`."""
-
-_METHOD = """\
-To answer, call run_python, read its output, then reply briefly.
-The variables are already loaded: use them, and never create them again or make up data.
-Give only numbers that your code printed."""
+`item`, if the task shows one, and the shared variables that it names are already bound. \
+Use them: never create them again.
+Call run_python with short code that leaves the answer in a variable named result, then state it.
+Examples of code:
+How long is item? result = len(item)
+Top price in item? result = item['price'].max()"""
 
 
 def system_prompt(environment: Environment, *, child: bool = False) -> str:
-    parts = [_CHILD if child else _NOTEBOOK, _METHOD, environment.instructions.strip()]
+    parts = [_CHILD if child else _NOTEBOOK, environment.instructions.strip()]
     return "\n\n".join(filter(None, parts))

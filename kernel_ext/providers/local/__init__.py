@@ -2,5 +2,6 @@
 
 from kernel_ext.providers.local.server import Served
 from kernel_ext.providers.local.service import LocalModels
+from kernel_ext.providers.local.store import usable_tools
 
-__all__ = ["LocalModels", "Served"]
+__all__ = ["LocalModels", "Served", "usable_tools"]

@@ -3,17 +3,20 @@
 import re
 import shutil
 import sys
+from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
 
 from kernel_ext.settings import Settings
 from kernel_ext.values.environment import Environment
 from kernel_ext.values.errors import AgentError, suggestion
+from kernel_ext.values.messages import ToolSpec
 
 ALIASES = {
     "": "unsloth/Qwen3.5-4B-GGUF:Q4_K_M",
     "tiny": "ibm-granite/granite-4.0-350m:Q8_0",
 }
+_BEYOND_TINY = {"inspect", "ask_user", "read_file", "write_file", "edit_file", "delegate"}
 _HUB_NAME = re.compile(r"(\w[\w.-]*/\w[\w.-]*)(?::([\w-]+))?", re.ASCII)
 
 
@@ -36,6 +39,11 @@ class HubModel:
     @property
     def title(self) -> str:
         return self.repository.partition("/")[2].removesuffix("-GGUF")
+
+
+def usable_tools(model: str, tools: Iterable[ToolSpec]) -> tuple[ToolSpec, ...]:
+    """Leave out the built-in tools that the tiny model would call in place of `run_python`."""
+    return tuple(tool for tool in tools if model != "tiny" or tool.name not in _BEYOND_TINY)
 
 
 def other_choices(model: str) -> str:
