@@ -13,7 +13,9 @@ from typing import Any
 
 from kernel_ext.values.base import Json
 
+# The first match wins. Waiting cures a rate limit even if it also suggests a shorter prompt.
 _SIGNS = {
+    "rate_limit": r"rate_limit_error|rate_?limit_?reached|resource_exhausted|too_many_requests",
     "context_overflow": r"context_length_exceeded|exceed_context_size|request_too_large"
     r"|(prompt|input|request) (is )?too (long|large)|maximum (context|prompt) length"
     r"|input token count.{0,40}exceeds|reduce the length"
@@ -26,7 +28,6 @@ _SIGNS = {
     r"|model not (found|exist)|not a valid model|(invalid|unknown) model|supported api model names"
     r"|\bmodel\b.{0,100}(does not exist|not found)",
     "bad_tool_call": r"tool_use_failed",
-    "rate_limit": r"rate_?limit|resource_exhausted|too_many_requests",
 }
 _STATUSES = {
     401: "auth",
@@ -100,6 +101,8 @@ def _classified(error: Json, status: int, message: str) -> Fault:
     details = [detail for detail in _listed(error.get("details")) if isinstance(detail, dict)]
     signs = " ".join(map(str, [*labels, *(detail.get("reason") for detail in details), message]))
     by_body = (kind for kind, sign in _SIGNS.items() if re.search(sign, signs, re.I))
+    if "rate_limit_exceeded" in labels and status >= 500:
+        status = 429  # a stream's error has no status of its own
     by_status = _STATUSES.get(status, "server" if status >= 500 else "bad_request")
     window = _STATED_WINDOW.search(message)
     delays = (_seconds(str(detail.get("retryDelay")).removesuffix("s")) for detail in details)

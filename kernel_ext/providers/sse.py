@@ -42,9 +42,11 @@ class EventReader:
 
     def close(self) -> Iterator[str]:
         """Give what is left at the end of the body. If that was cut, it will not parse."""
-        if self._line:
-            yield from self._end_line()
+        last = bytes(self._line)
+        yield from self._end_line()
         yield from self._end_event()
+        if last and b"data: ".startswith(last):
+            yield last.decode()
 
     def _end_line(self) -> Iterator[str]:
         line = bytes(self._line)
