@@ -88,7 +88,7 @@ def test_no_truncation_passes_for_a_success(path):
             continue
         if body.count(b'"finishReason": "STOP"') > 1:
             # Early Gemini models end every event so. Only HTTP can tell a cut between two of them.
-            assert body[:cut].rstrip().endswith(b"}]}")
+            assert cut in ends
         else:
             assert found[:2] == whole[:2], f"cut at byte {cut}"
 
