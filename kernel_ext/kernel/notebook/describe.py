@@ -7,6 +7,7 @@ from typing import Any
 from kernel_ext.kernel.notebook import tables
 from kernel_ext.kernel.notebook.kinds import attributes, kind_of, learn, library, type_name
 from kernel_ext.kernel.notebook.preview import Preview, fitted
+from kernel_ext.kernel.notebook.secrets import notebook_mask
 from kernel_ext.values.errors import AgentError, suggestion
 from kernel_ext.values.secrets import Mask
 from kernel_ext.values.text import count, headline
@@ -27,7 +28,7 @@ def inspect_name(namespace: Mapping[str, object], name: str, room: int = 6000) -
         names = [known for known in list(namespace) if type(known) is str and known[:1] != "_"]
         raise AgentError(f"There is no variable `{headline(name)}`.{suggestion(name, names)}")
     learn()
-    value, preview = namespace[name], Preview(Mask(os.environ))
+    value, preview = namespace[name], Preview(notebook_mask(namespace))
     try:
         body = _body(name, value, preview, room)
     except Exception as error:  # a half-built object, or one that another thread is changing

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from kernel_ext.kernel.notebook.describe import inspect_name
 from kernel_ext.kernel.notebook.preview import fitted
-from kernel_ext.kernel.notebook.secrets import hide_literals
+from kernel_ext.kernel.notebook.secrets import LONGEST_SECRET, hide_literals
 from kernel_ext.settings.context import Context
 from kernel_ext.values.images import shrink
 from kernel_ext.values.messages import Image
@@ -16,7 +16,6 @@ from kernel_ext.values.secrets import Mask
 _MOST_MENTIONS = 10
 _LARGEST_PICTURE = 32 * 2**20
 _LONGEST_PATH = 1024
-_LONGEST_SECRET = 8192  # so much is read beyond a cut, lest the cut halve a secret
 _PICTURES = {".png": "png", ".jpg": "jpeg", ".jpeg": "jpeg", ".gif": "gif", ".webp": "webp"}
 
 _MENTION = re.compile(r"""(?<![\w@/.+\\-])@(?:"([^"\n]+)"|'([^'\n]+)'|“([^“”\n]+)”|([^\s@,]+))""")
@@ -132,7 +131,7 @@ def _file(path: Path, room: int, pixels: int) -> tuple[str, Image | None]:
 def _read_start(path: Path, room: int) -> str | None:
     """Give up to `room` characters, masked, or None for a binary file."""
     with path.open(encoding="utf-8-sig", errors="replace") as file:
-        text = file.read(room + _LONGEST_SECRET)
+        text = file.read(room + LONGEST_SECRET)
         more = bool(file.read(1))
     if "\0" in text:
         return None

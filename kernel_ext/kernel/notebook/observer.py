@@ -11,7 +11,7 @@ from IPython.core.interactiveshell import ExecutionResult, InteractiveShell
 from kernel_ext.kernel.notebook.describe import summary
 from kernel_ext.kernel.notebook.kinds import learn
 from kernel_ext.kernel.notebook.preview import Preview, fitted
-from kernel_ext.kernel.notebook.secrets import hide_literals
+from kernel_ext.kernel.notebook.secrets import hide_literals, notebook_mask
 from kernel_ext.kernel.notebook.variables import foremost, user_variables
 from kernel_ext.kernel.tracebacks import short_traceback
 from kernel_ext.settings.context import Context
@@ -80,8 +80,9 @@ class Observer:
         if not settings.automatic:
             return Briefing()
         learn()
-        told, room, mask = self._told, settings.briefing_characters, Mask(os.environ)
+        told, room = self._told, settings.briefing_characters
         variables, imports = user_variables(self._shell)
+        mask = notebook_mask(variables)
         identities = {name: id(value) for name, value in variables.items()}
         rebound = {name for name in identities if told.identities.get(name) != identities[name]}
         news = [cell for cell in self._cells if cell.number > told.cells]
@@ -163,15 +164,16 @@ def _cells(title: str, cells: list[_Cell], total: int, mask: Mask, room: int) ->
         source = mask.text(cell.source)
         if sources and room < min(len(source), 200):
             break
-        sources.insert(0, cut_middle(source, room) + ("\n# (failed)" if cell.error else ""))
-        room -= len(sources[0]) + 2
+        # As IPython shows a cell: a small model takes a code fence for code that it should run.
+        shown = f"In [{cell.number}]: " + source.replace("\n", "\n   ...: ")
+        sources.insert(0, cut_middle(shown, room) + ("\n(failed)" if cell.error else ""))
+        room -= len(sources[0]) + 1
     if not sources:
         return ""
     note = (
         f" ({count(total - len(sources), 'earlier one')} left out)" if total > len(sources) else ""
     )
-    body = "\n\n".join(sources)
-    return f"{title}{note}:\n```python\n{body}\n```"
+    return _join(f"{title}{note}:", *sources)
 
 
 def _names(title: str, names: list[str]) -> str:

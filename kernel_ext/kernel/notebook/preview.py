@@ -5,11 +5,10 @@ from itertools import islice
 from typing import Any
 
 from kernel_ext.kernel.notebook.kinds import kind_of, library, type_name
-from kernel_ext.kernel.notebook.secrets import HIDDEN, hide_literals, is_secret, is_secret_name
+from kernel_ext.kernel.notebook.secrets import HIDDEN, LONGEST_SECRET, hide_literals, is_secret
 from kernel_ext.values.secrets import Mask
 
 _DEEPEST = 4
-_LONGEST_SECRET = 8192  # so much is masked beyond a cut, lest the cut halve a secret
 _BRACKETS = {"list": "[]", "tuple": "()", "set": "{}", "frozenset": "{}"}
 
 
@@ -34,35 +33,35 @@ class Preview:
             case "text":
                 return self._quoted(value, room)
             case "mapping" | "collection" if depth < _DEEPEST:
-                return self._container(value, room, depth + 1)
+                return self._container(value, room, name, depth + 1)
             case "frame" | "series" | "index" | "array":
                 return f"<{library(value)} {type_name(value)} of shape {value.shape}>"
         return f"<{type_name(value)}>"
 
     def cut(self, text: str, room: int) -> str:
-        safe = hide_literals(self._mask.text(text[: room + _LONGEST_SECRET]))
+        safe = hide_literals(self._mask.text(text[: room + LONGEST_SECRET]))
         return (
-            safe if len(safe) <= room and len(text) <= room + _LONGEST_SECRET else safe[:room] + "…"
+            safe if len(safe) <= room and len(text) <= room + LONGEST_SECRET else safe[:room] + "…"
         )
 
     def _quoted(self, value: Any, room: int) -> str:
         if isinstance(value, str):
             return repr(self.cut(value, room))
-        start = value[: room + _LONGEST_SECRET + 1].decode("latin-1")
+        start = value[: room + LONGEST_SECRET + 1].decode("latin-1")
         return "b" + ascii(self.cut(start, room))
 
-    def _container(self, value: Any, room: int, depth: int) -> str:
+    def _container(self, value: Any, room: int, name: str, depth: int) -> str:
         share = max(room // max(1, min(len(value), 4)), 24)
         if kind_of(value) == "mapping":
-            brackets, parts = "{}", self._pairs(value, share, depth)
+            brackets, parts = "{}", self._pairs(value, share, name, depth)
         else:
             brackets = _BRACKETS.get(type_name(value), "[]")
-            parts = (self(item, share, depth=depth) for item in value)
+            parts = (self(item, share, name=name, depth=depth) for item in value)
         return brackets[0] + fitted(parts, len(value), room) + brackets[1]
 
-    def _pairs(self, mapping: Any, room: int, depth: int) -> Iterator[str]:
+    def _pairs(self, mapping: Any, room: int, outer: str, depth: int) -> Iterator[str]:
         for key, item in dict.items(mapping):  # an OrderedDict's own `items` hashes its keys
-            name = key if type(key) is str else ""
+            name = f"{outer}_{key[:80]}" if type(key) is str else outer
             yield f"{self(key, depth=depth)}: {self(item, room, name=name, depth=depth)}"
 
 
@@ -80,15 +79,7 @@ def fitted(parts: Iterable[str], total: int, room: int, separator: str = ", ") -
 
 
 def _withheld(name: str, value: Any) -> bool:
-    match kind_of(value):
-        case "text":
-            return is_secret(name, value) if isinstance(value, str) else is_secret_name(name)
-        case "mapping" | "collection":
-            if not is_secret_name(name):
-                return False
-            items = dict.values(value) if kind_of(value) == "mapping" else value
-            return any(
-                kind_of(item) in ("mapping", "collection") or _withheld(name, item)
-                for item in islice(items, 1000)
-            )
-    return False
+    if kind_of(value) != "text":
+        return False
+    start = value[:200]
+    return is_secret(name, start if isinstance(start, str) else start.decode("latin-1"))

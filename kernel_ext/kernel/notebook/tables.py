@@ -58,7 +58,7 @@ def _column(column: Any, length: int, preview: Preview, head: int, name: str = "
     values = _take(column, slice(head))
     first = preview(values, 40 * head, name=name)
     nested = any(kind_of(value) in ("mapping", "collection") for value in values)
-    if nested or first == HIDDEN:
+    if nested or HIDDEN in first:
         return f"first {first}"
     return f"{_figures(_take(column, slice(None, None, _stride(length))), preview)}first {first}"
 

@@ -1,6 +1,7 @@
 """Choosing which variables to list, when there may be thousands."""
 
 from collections.abc import Container, Mapping
+from itertools import islice
 from types import ModuleType
 
 from IPython.core.interactiveshell import InteractiveShell
@@ -26,6 +27,6 @@ def user_variables(shell: InteractiveShell) -> tuple[dict[str, object], list[str
 
 def foremost(variables: Mapping[str, object], fresh: Container[str], most: int) -> list[str]:
     """Rank fresh names before old ones and new before early, but keep half for data frames."""
-    ranked = sorted(variables, key=lambda name: name in fresh)[::-1]
-    frames = [name for name in ranked if kind_of(variables[name]) in ("frame", "lazy")]
-    return list(dict.fromkeys(frames[: (most + 1) // 2] + ranked[:most]))[:most]
+    ranked = sorted(variables, key=fresh.__contains__)[::-1]
+    frames = (name for name in ranked if kind_of(variables[name]) in ("frame", "lazy"))
+    return list(dict.fromkeys([*islice(frames, (most + 1) // 2), *ranked[:most]]))[:most]

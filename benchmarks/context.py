@@ -1,0 +1,54 @@
+"""How long it takes to describe a notebook to the model. Run it, or call `measure`."""
+
+import json
+import statistics
+import subprocess
+import sys
+import time
+
+FRAME = """
+import numpy as np, pandas as pd
+rows = 10_000_000
+df = pd.DataFrame({"id": np.arange(rows), "mass": np.ones(rows), "day": np.zeros(rows, "M8[s]")})
+"""
+NOTEBOOKS = {
+    "three_variables_ms": "rate, title, sizes = 0.5, 'Penguins', [1, 2, 3]",
+    "ten_million_rows_ms": FRAME,
+    "five_thousand_variables_ms": (
+        "globals().update({f'v{n}': (n, str(n), [n], {n: n})[n % 4] for n in range(5000)})"
+    ),
+    "five_thousand_frames_ms": (
+        "import pandas as pd\n"
+        "globals().update({f'v{n}': pd.DataFrame({'a': [n], 'b': [0.5]}) for n in range(5000)})"
+    ),
+}
+
+
+def measure() -> dict[str, float]:
+    """Give the median milliseconds for a first briefing, where every variable is news."""
+    return {
+        name: float(subprocess.check_output([sys.executable, __file__, name])) for name in NOTEBOOKS
+    }
+
+
+def _time_briefing(cell: str) -> float:
+    from IPython.core.interactiveshell import InteractiveShell
+    from traitlets.config import Config
+
+    from kernel_ext.kernel.notebook import Observer
+    from kernel_ext.settings.context import Context
+
+    shell = InteractiveShell.instance(config=Config({"HistoryManager": {"enabled": False}}))
+    observer, settings = Observer(shell), Context()
+    observer.start()
+    shell.run_cell(cell, store_history=True).raise_error()
+    seconds = []
+    for _ in range(21):
+        began = time.perf_counter()
+        observer.brief(settings)
+        seconds.append(time.perf_counter() - began)
+    return round(statistics.median(seconds) * 1000, 2)
+
+
+if __name__ == "__main__":
+    print(json.dumps(_time_briefing(NOTEBOOKS[sys.argv[1]]) if sys.argv[1:] else measure()))

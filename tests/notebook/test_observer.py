@@ -1,0 +1,143 @@
+import gc
+import weakref
+
+import pytest
+
+from kernel_ext.kernel.notebook import Observer
+from kernel_ext.settings.context import Context
+
+FRAME = "import pandas as pd\ndf = pd.DataFrame({'mass': [1.5, 2.5]})"
+
+
+@pytest.fixture
+def observer(shell):
+    observer = Observer(shell)
+    observer.start()
+    return observer
+
+
+@pytest.fixture
+def news(observer):
+    def news():
+        briefing = observer.brief(Context())
+        observer.commit(briefing)
+        return briefing.changes
+
+    return news
+
+
+def test_an_empty_notebook_has_nothing_to_say(observer):
+    briefing = observer.brief(Context())
+    assert (briefing.changes, briefing.whole) == ("", "")
+
+
+def test_the_first_briefing_has_cells_imports_and_variables(run, news):
+    run(FRAME)
+    assert news() == (
+        "Cells the user already ran:\nIn [1]: import pandas as pd\n"
+        "   ...: df = pd.DataFrame({'mass': [1.5, 2.5]})\n"
+        "Imported: pandas as pd\n"
+        "Variables that exist:\ndf: pandas DataFrame, 2 rows, 1 column: mass (float64)"
+    )
+
+
+def test_later_briefings_have_only_what_changed(shell, run, news, observer):
+    run(f"{FRAME}\nsame = 1\nold = 2")
+    news()
+    assert news() == ""
+    run("del old")
+    shell.user_ns["df"]["year"] = 2007
+    assert news() == (
+        "Cells the user just ran:\nIn [2]: del old\nNew or changed variables:\n"
+        "df: pandas DataFrame, 2 rows, 2 columns: mass (float64), year (int64)\nDeleted: old"
+    )
+    assert "same: int = 1" in observer.brief(Context()).whole
+
+
+def test_news_is_repeated_until_it_is_committed(run, observer):
+    run("x = 1")
+    assert observer.brief(Context()).changes == observer.brief(Context()).changes != ""
+
+
+def test_the_last_traceback_is_told_until_its_cell_succeeds(run, news, observer):
+    run("d = {}")
+    run("d['mass']")
+    assert news().endswith("The last cell failed:\nLine 1: d['mass']\nKeyError: 'mass'")
+    run("d['mass'] = 1")
+    assert "KeyError" not in news()
+    run("d['mass']")
+    assert "KeyError" not in observer.brief(Context()).whole
+
+
+def test_a_syntax_error_is_told(run, news):
+    run("x = (")
+    assert "SyntaxError" in news()
+
+
+def test_cells_from_before_the_start_are_known_once(shell, run):
+    observer = shell.user_ns["_observer"] = Observer(shell)
+    run("x = 1")
+    run("x / 0")
+    run("_observer.start()")
+    whole = observer.brief(Context()).whole
+    assert "x = 1\nIn [2]: x / 0\n(failed)\nIn [3]: _observer.start()\nVariables" in whole
+    assert whole.endswith("ZeroDivisionError: division by zero")
+    observer.stop()
+    run("x + 41")
+    assert "41" not in observer.brief(Context()).whole
+
+
+def test_our_own_cells_and_errors_are_not_news(shell, run, news):
+    for source in (
+        "%%agent --bg\nx = 1",
+        "%agent why?",
+        "%session\n%consent allow",
+        "o = %outcome",
+    ):
+        run(source)
+    shell.run_cell("'run by a front end'")
+    assert news() == ""
+    run("import kernel_ext.values.errors as _e\nraise _e.AgentError('no provider')")
+    assert "failed" not in news()
+
+
+def test_the_setting_switches_it_off(run, observer):
+    run("x = 1 / 0")
+    briefing = observer.brief(Context(automatic=False))
+    assert (briefing.changes, briefing.whole) == ("", "")
+
+
+def test_a_crowded_notebook_is_bounded_and_says_what_is_left_out(shell, run, news):
+    run(FRAME)
+    run("wide = pd.DataFrame(columns=[f'c{n}' for n in range(5000)])\nneedle = 1")
+    shell.user_ns.update({f"v{number}": number for number in range(5000)})
+    for number in range(100):
+        run(f"{number}  # {'long ' * 100}")
+    run("raise ValueError('x' * 10**6, needle)")
+    text = news()
+    assert len(text) < 6500
+    for part in ("mass (float64)", "needle: int", "(4,973 more left out)", "earlier ones left out"):
+        assert part in text
+    assert "characters left out" in text
+    run("late = 1")
+    assert news().endswith("New or changed variables:\nlate: int = 1")
+
+
+def test_no_user_object_is_kept_alive(shell, run, observer):
+    run("class Big: pass\nbig = Big()")
+    briefing = observer.brief(Context())
+    observer.commit(briefing)
+    reference = weakref.ref(shell.user_ns.pop("big"))
+    gc.collect()
+    assert reference() is None
+
+
+def test_secrets_in_cells_variables_and_errors_are_masked(run, news, monkeypatch):
+    monkeypatch.setenv("SERVICE_TOKEN", "zq9-from-the-environment")
+    run("import os\ncopy = os.environ['SERVICE_TOKEN']\napi_key = 'zq9-typed-in'")
+    run("settings = dict(password='zq9', url='mysql://me:zq9@db', key='species')")
+    run("raise ValueError(copy, api_key)")
+    text = news()
+    assert "zq9" not in text
+    assert "copy: str = '[masked: SERVICE_TOKEN]'" in text
+    assert "key='species'" in text
