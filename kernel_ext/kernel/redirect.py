@@ -45,13 +45,17 @@ class Redirect(ExitStack):
         self.interrupted = False
 
     def __enter__(self) -> "Redirect":
-        self._active = True
-        self.callback(setattr, self, "_active", False)
-        self.enter_context(self._shell.builtin_trap)
-        self._divert_output()
-        self._refuse_input()
-        self._refuse_exit()
-        self._notice_interrupts()
+        try:
+            self.callback(setattr, self, "_active", False)
+            self._active = True
+            self.enter_context(self._shell.builtin_trap)
+            self._divert_output()
+            self._refuse_input()
+            self._refuse_exit()
+            self._notice_interrupts()
+        except BaseException:  # an interrupt here would leave the notebook without its output
+            self.close()
+            raise
         return self
 
     def emit(self, msg_type: str, content: Json) -> None:

@@ -2,6 +2,7 @@
 
 import linecache
 import traceback
+from collections.abc import Iterator
 from itertools import groupby
 
 _MOST_FRAMES = 5
@@ -9,18 +10,23 @@ _MOST_FRAMES = 5
 
 def short_traceback(error: BaseException, namespace: object) -> list[str]:
     """Give the innermost lines that ran with `namespace` as their globals, and then the error."""
-    places = (
-        (frame.f_code.co_filename, frame.f_code.co_name, number)
-        for frame, number in traceback.walk_tb(error.__traceback__)
-        if frame.f_globals is namespace
-    )
-    distinct = [place for place, _ in groupby(places)]
-    return [*(_line(*place) for place in distinct[-_MOST_FRAMES:]), *_summary(error)]
+    places = [place for place, _ in groupby(_places(error, namespace))]
+    return [*(f"{where}: {line}" for where, line in places[-_MOST_FRAMES:]), *_summary(error)]
 
 
-def _line(file: str, function: str, number: int | None) -> str:
-    inside = "" if function == "<module>" else f" in {function}"
-    return f"Line {number}{inside}: {linecache.getline(file, number or 0).strip()}"
+def failing_line(error: BaseException, namespace: object) -> str:
+    """Give the line of a cell that led to the error, if it is known."""
+    for _, line in _places(error, namespace):
+        return line
+    return (error.text or "").strip() if isinstance(error, SyntaxError) else ""
+
+
+def _places(error: BaseException, namespace: object) -> Iterator[tuple[str, str]]:
+    for frame, number in traceback.walk_tb(error.__traceback__):
+        if frame.f_globals is namespace:
+            code = frame.f_code
+            inside = "" if code.co_name == "<module>" else f" in {code.co_name}"
+            yield f"Line {number}{inside}", linecache.getline(code.co_filename, number or 0).strip()
 
 
 def _summary(error: BaseException) -> list[str]:

@@ -2,6 +2,7 @@
 
 import os
 import re
+import sys
 from collections import deque
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
@@ -13,7 +14,7 @@ from kernel_ext.kernel.notebook.kinds import learn
 from kernel_ext.kernel.notebook.preview import Preview, fitted
 from kernel_ext.kernel.notebook.secrets import hide_literals, notebook_mask
 from kernel_ext.kernel.notebook.variables import foremost, user_variables
-from kernel_ext.kernel.tracebacks import short_traceback
+from kernel_ext.kernel.tracebacks import failing_line, short_traceback
 from kernel_ext.settings.context import Context
 from kernel_ext.values.errors import AgentError
 from kernel_ext.values.secrets import Mask
@@ -64,12 +65,15 @@ class Observer:
 
     def start(self) -> None:
         """Begin to watch, and catch up on the cells that have run already."""
-        history, last = self._shell.history_manager, self._shell.last_execution_result
+        history = self._shell.history_manager
         sources = history.input_hist_raw[1:] if history else []
         self._count = max(0, len(sources) - _MOST_CELLS)
+        # IPython keeps the latest error, but not which cell raised it.
+        error = getattr(sys, "last_value", None)
+        line = failing_line(error, self._shell.user_global_ns) if error else ""
         for source in sources[-_MOST_CELLS:]:
-            is_last = last and last.info and (last.info.raw_cell or "").strip() == source.strip()
-            self._record(source, _error_of(last) if last and is_last else None)
+            failed = line and line in map(str.strip, source.splitlines())
+            self._record(source, error if failed else None)
         self._shell.events.register("post_run_cell", self._after_cell)
 
     def stop(self) -> None:
@@ -120,7 +124,9 @@ class Observer:
     def _after_cell(self, result: ExecutionResult | None) -> None:
         # Front ends and magics run code of their own, which they keep out of the history.
         if result and result.info and result.info.store_history:
-            self._record(result.info.raw_cell or "", _error_of(result))
+            self._record(
+                result.info.raw_cell or "", result.error_before_exec or result.error_in_exec
+            )
 
     def _record(self, source: str, error: BaseException | None) -> None:
         source = "" if _OUR_CELL.match(source) else _OUR_LINE.sub("", source).strip()
@@ -135,10 +141,6 @@ class Observer:
         else:
             self._count += 1
         self._cells.append(_Cell(self._count, source, _kept(trace)))
-
-
-def _error_of(result: ExecutionResult) -> BaseException | None:
-    return result.error_in_exec if result.error_before_exec is None else result.error_before_exec
 
 
 def _kept(text: str) -> str:

@@ -16,9 +16,7 @@ _SURE_NAME = re.compile(
 )
 _UNSURE_NAME = re.compile(r"(?:key|token)s?(?:$|[_\d-])")
 _POINTER_NAME = re.compile(r"_(?:file|path|dir|url|env|name|col|column)$")
-_WORDS = re.compile(
-    r"[A-Za-z][a-z]{0,20}+(?:[A-Z][a-z]{2,20}+|[_ ](?:[A-Za-z]{1,20}+|\d++))*+"
-)
+_WORDS = re.compile(r"[A-Za-z][a-z]{0,20}+(?:[A-Z][a-z]{2,20}+|[_ ](?:[A-Za-z]{1,20}+|\d++))*+")
 _QUOTED = re.compile(r"""\b(\w++)["']?\]?(?: *: *str)? *[=:] *[rb]?["']([^"'\n]+)(?=["'])""")
 _BARE = re.compile(r"^ *+(?:export |%env )?([A-Z][A-Z\d_]*+)[= ]([^\s\"'()\[=]++=*)$", re.M)
 _URL_PASSWORD = re.compile(r"(://[^/:@\s]*+:)[^/@\s{]++(?=@)")
