@@ -1,6 +1,5 @@
 """Running the calls that the host offers to this kernel, each at most once."""
 
-import os
 import secrets
 import threading
 import time
@@ -12,7 +11,7 @@ from msgspec.structs import replace
 
 from kernel_ext.kernel import user_tools
 from kernel_ext.kernel.capture import run_code, run_function
-from kernel_ext.kernel.notebook import inspect_name
+from kernel_ext.kernel.notebook import inspect_name, notebook_mask
 from kernel_ext.kernel.surroundings import Surroundings
 from kernel_ext.kernel.window import Window
 from kernel_ext.link import protocol as p
@@ -21,7 +20,6 @@ from kernel_ext.values.base import Json
 from kernel_ext.values.errors import AgentError
 from kernel_ext.values.messages import Result
 from kernel_ext.values.outputs import Transcript
-from kernel_ext.values.secrets import Mask
 from kernel_ext.values.work import Step, Work
 
 # Both outlive `%reload_ext`. A claim with this ticket, of a call that is not in `_BEGUN`, is one
@@ -95,7 +93,8 @@ class Executor:
 
     def transcript(self) -> Transcript:
         limits = self._surroundings.settings.context
-        return Transcript(limits.output_characters, Mask(os.environ), limits.image_pixels)
+        mask = notebook_mask(self._shell.user_ns)
+        return Transcript(limits.output_characters, mask, limits.image_pixels)
 
     def _run(self, work: int, step: Step, cancels: Callable[[int], bool]) -> None:
         call, transcript = step.call.id, self.transcript()

@@ -42,7 +42,8 @@ class Extension:
             undo.callback(part.close)
         self.observer.start()
         undo.callback(self.observer.stop)
-        undo.callback(watch_pages(getattr(shell, "kernel", None), self.follower.notice_page))
+        kernel = getattr(shell, "kernel", None)
+        undo.enter_context(watch_pages(kernel, self.follower.notice_page, self.window.changed))
         shell.events.register("pre_run_cell", self._on_cell)
         undo.callback(shell.events.unregister, "pre_run_cell", self._on_cell)
 

@@ -1,4 +1,4 @@
-"""The private parts of ipykernel that we lean on. tests/kernel runs them on each supported version.
+"""The private parts of ipykernel that we lean on. tests/release runs them on each supported version.
 
 A kernel handles one shell message at a time, so a click cannot reach a cell that is waiting for
 it. Subshells and `await` both fail on some versions, which is why the cell reads the inbox itself.
@@ -8,7 +8,7 @@ import inspect
 import threading
 import time
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
 from typing import Any
 
 from kernel_ext.values.base import Json
@@ -109,20 +109,31 @@ class Pump:
         self._kernel._publish_status("busy", "shell", self._cell[1])
 
 
-def watch_pages(kernel: Any, on_page: Callable[[str], None]) -> Callable[[], None]:
-    """Report the session id of each page that restores the kernel's widgets. Gives the undoing."""
+@contextmanager
+def watch_pages(
+    kernel: Any, on_page: Callable[[str], None], painting: AbstractContextManager[object]
+) -> Iterator[None]:
+    """Report the session id of each page that restores the kernel's widgets.
+
+    ipywidgets walks its table of widgets for such a page, so `painting` is held meanwhile.
+    """
     handlers = getattr(kernel, "shell_handlers", {})
-    if (handler := handlers.get("comm_open")) is None:
-        return lambda: None
 
     def comm_open(stream: Any, ident: Any, message: Json) -> Any:
         if message["content"].get("target_name") == _WIDGET_RESTORE:
             on_page(message["header"]["session"])
-        return handler(stream, ident, message)
+        return originals["comm_open"](stream, ident, message)
 
-    def undo() -> None:
-        if handlers["comm_open"] is comm_open:
-            handlers["comm_open"] = handler
+    def comm_msg(stream: Any, ident: Any, message: Json) -> Any:
+        data = message["content"].get("data")
+        restoring = isinstance(data, dict) and data.get("method") == "request_states"
+        with painting if restoring else nullcontext():
+            return originals["comm_msg"](stream, ident, message)
 
-    handlers["comm_open"] = comm_open
-    return undo
+    ours = {"comm_open": comm_open, "comm_msg": comm_msg}
+    originals = {kind: handlers[kind] for kind in ours if kind in handlers}
+    handlers.update((kind, ours[kind]) for kind in originals)
+    try:
+        yield
+    finally:
+        handlers.update(pair for pair in originals.items() if handlers[pair[0]] is ours[pair[0]])

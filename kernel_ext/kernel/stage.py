@@ -5,6 +5,7 @@ import threading
 import time
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager
+from contextvars import copy_context
 from dataclasses import dataclass, field
 from typing import Protocol
 
@@ -118,7 +119,12 @@ class Stage:
     def _wake(self) -> None:
         self._window.changed.notify_all()
         if self._thread is None:
-            self._thread = threading.Thread(target=self._run, name="kernel-ext stage", daemon=True)
+            self._thread = threading.Thread(
+                target=copy_context().run,  # or ipykernel 7.0 has no parent for a widget's message
+                args=(self._run,),
+                name="kernel-ext stage",
+                daemon=True,
+            )
             self._thread.start()
 
     def _run(self) -> None:

@@ -16,7 +16,7 @@ from kernel_ext.providers.failover import fail_over
 from kernel_ext.providers.faults import Fault
 from kernel_ext.providers.health import Clock, Health, retry_delay
 from kernel_ext.providers.http import HttpPool
-from kernel_ext.providers.local import LocalModels
+from kernel_ext.providers.local import LocalModels, usable_tools
 from kernel_ext.providers.provider import Compose, Observer
 from kernel_ext.providers.reading import Reader
 from kernel_ext.providers.route import Route
@@ -119,6 +119,8 @@ class Link:
 
     async def ask(self, request: Request, observer: Observer) -> Reply:
         """Make exactly one attempt."""
+        if self.endpoint.managed:
+            request = replace(request, tools=usable_tools(self.model, request.tools))
         reader = self._dialect.reader(observer.streamed)
         began = (time.time(), time.monotonic())
         try:

@@ -6,7 +6,10 @@ from kernel_ext.link import protocol as p
 from kernel_ext.testing import Say, run_python
 from tests.support.kernels import until
 
-ENDLESS = "import time\nprint('so far'.upper())\nopen('running', 'w').close()\nwhile True: time.sleep(0.01)"
+ENDLESS = """import time
+print('so far'.upper())
+open('running', 'w').close()
+while True: time.sleep(0.01)"""
 
 
 def test_an_interrupt_stops_a_stream_and_keeps_its_text(kernel, model):

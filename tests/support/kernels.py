@@ -16,7 +16,7 @@ from queue import Empty
 from jupyter_client import KernelManager
 from jupyter_client.kernelspec import KernelSpec
 
-PATIENCE = 60
+PATIENCE = 45
 WIDGET_VIEW = "application/vnd.jupyter.widget-view+json"
 
 
@@ -135,7 +135,9 @@ class Kernel:
             states = list(self.widgets.items())
             return [key for key, state in states if state.get("description") == label]
 
-        return until(find, f"no button {label}")[-1]
+        return until(find, lambda: f"no button {label}: {[r.text for r in self._runs.values()]}")[
+            -1
+        ]
 
     def click(self, label):
         button = self.button(label)

@@ -1,0 +1,130 @@
+"""Each way to install, each outside the checkout, across the supported versions.
+
+The pump leans on private parts of ipykernel, so every environment gets the same workout.
+"""
+
+import os
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+from kernel_ext.testing import run_python
+from tests.support.kernels import until
+
+pytestmark = [pytest.mark.install, pytest.mark.timeout(900)]
+
+ROOT = Path(__file__).parents[2]
+
+
+def uv(*words):
+    done = subprocess.run([sys.executable, "-m", "uv", *map(str, words)], capture_output=True)
+    assert done.returncode == 0, done.stderr.decode()
+
+
+def newest_python():
+    pyenv = Path(os.environ.get("PYENV_ROOT", "~/.pyenv")).expanduser()
+    for minor in range(20, sys.version_info.minor, -1):
+        name = f"python3.{minor}"
+        for found in filter(None, (shutil.which(name), *pyenv.glob(f"versions/*/bin/{name}"))):
+            if subprocess.run([found, "-V"], capture_output=True).returncode == 0:
+                return found
+    return sys.executable
+
+
+def wheel_at_the_lowest_versions(folder, install):
+    uv("build", "--wheel", "--out-dir", folder, ROOT)
+    install("--resolution", "lowest-direct", "--requirements", ROOT / "pyproject.toml")
+    install("--no-deps", *folder.glob("*.whl"))
+
+
+def sdist_on_the_first_ipykernel_7(folder, install):
+    uv("build", "--sdist", "--out-dir", folder, ROOT)
+    install(*folder.glob("*.tar.gz"), "ipykernel==7.0.1")
+
+
+def git_url_on_the_newest_python(folder, install):
+    if not (ROOT / ".git").exists():
+        pytest.skip("this is not a git checkout")
+    install(f"kernel-ext @ git+{ROOT.as_uri()}")
+
+
+WAYS = (wheel_at_the_lowest_versions, sdist_on_the_first_ipykernel_7, git_url_on_the_newest_python)
+
+
+@pytest.fixture(
+    scope="module",
+    params=[pytest.param(way, marks=pytest.mark.xdist_group(way.__name__)) for way in WAYS],
+)
+def python(request, tmp_path_factory):
+    folder = tmp_path_factory.mktemp("install")
+    base = newest_python() if request.param is git_url_on_the_newest_python else sys.executable
+    uv("venv", "--python", base, folder / "venv")
+    python = folder / "venv" / "bin" / "python"
+    request.param(folder / "dist", lambda *words: uv("pip", "install", "--python", python, *words))
+    return python
+
+
+def test_the_install_is_whole_and_loads_itself_once_enabled(world, python):
+    command = [python.with_name("jupyter"), "agent", "enable"]
+    variables = world.variables | {"PATH": f"{python.parent}{os.pathsep}{os.environ['PATH']}"}
+    subprocess.run(command, env=variables, check=True)
+    kernel = world.kernel(python=python, load=False)
+    subprocess.run([*command[:2], "disable"], env=variables, check=True)
+    assert kernel.value("'kernel_ext' in get_ipython().extension_manager.loaded")
+    package = Path(kernel.value("__import__('kernel_ext').__file__")).parent
+    assert python.parent.parent in package.parents
+    assert (package / "py.typed").exists()
+    assert (package / "jupyter-config" / "jupyter_agent_config.py").exists()
+    assert (package.with_name("kernel_ext_widgets") / "py.typed").exists()
+    assert not package.with_name("widgets").exists()
+
+
+def test_clicks_reach_a_blocking_cell_and_a_background_turn(world, model, python):
+    code = "import asyncio\nawait asyncio.sleep(0)\ndisplay('shown')\norder.append('agent')"
+    model.add(run_python(code), "First.", run_python(code), "Second.")
+    kernel = world.kernel(python=python)
+    kernel.run("order = []")
+    asking = kernel.start("%%agent\nWhat is {this}?")
+    queued = [kernel.start(f"order.append({number}); print({number})") for number in (1, 2)]
+    first = kernel.click("Allow")
+    assert [run.wait().text for run in queued] == ["1\n", "2\n"]
+    assert [run.idles for run in (asking, *queued)] == [1, 1, 1]
+    assert "'shown'\nFirst." in asking.text
+    background = kernel.run("%%agent --bg\nAgain.")
+    until(lambda: kernel.button("Allow") != first)
+    kernel.click("Allow")
+    until(lambda: "Second." in background.text)
+    assert kernel.value("order") == ["agent", 1, 2, "agent"]
+    assert kernel.complete("%session at") == ["attach"]
+
+
+def test_an_interrupt_amid_widget_traffic_leaves_the_kernel_listening(world, model, python):
+    model.add(lambda seen: run_python("1"))
+    kernel = world.kernel(python=python)
+    kernel.run("import ipywidgets\nslider = ipywidgets.IntSlider()")
+    slider = kernel.value("slider.model_id")
+    for _ in range(4):
+        run = kernel.start("%agent go")
+        world.card()
+        for value in range(60):
+            update = {"method": "update", "state": {"value": value}, "buffer_paths": []}
+            moved = kernel.send("comm_msg", {"comm_id": slider, "data": update})
+            if value == 10:
+                until(lambda moved=moved: moved.idles)
+            if value == 40:
+                kernel.interrupt()
+        assert run.wait().reply["ename"] == "KeyboardInterrupt"
+        kernel.settle()
+        assert world.cards() == []
+
+
+def test_a_restart_is_no_interrupt(world, model, python):
+    model.add(run_python("x = 1"))
+    kernel = world.kernel(python=python)
+    kernel.start("%agent go")
+    kernel.button("Allow")
+    kernel.restart()
+    assert len(world.cards()) == 1
