@@ -70,7 +70,7 @@ def test_the_last_traceback_is_told_until_its_cell_succeeds(run, news, observer)
 
 
 def test_a_syntax_error_is_told(run, news):
-    run("x = (")
+    run("x = = 1")
     assert "SyntaxError" in news()
 
 
