@@ -1,13 +1,13 @@
 """Score a model on the questions in tasks.toml. Its code runs WITHOUT asking, with your rights."""
 
 import argparse
-import ast
 import csv
 import importlib.util
 import json
 import math
 import os
 import re
+import shutil
 import sqlite3
 import subprocess
 import sys
@@ -20,7 +20,9 @@ from pathlib import Path
 from typing import Any
 
 from jupyter_client.blocking.client import BlockingKernelClient
-from jupyter_client.manager import start_new_kernel
+from jupyter_client.manager import run_kernel
+
+from kernel_ext.values.base import Json
 
 _NUMBER = re.compile(r"(?<![\w.])\d[\d,]*(?:\.\d+)?")
 
@@ -84,44 +86,37 @@ def _rounds_to(answer: float, said: str) -> bool:
 
 
 @contextmanager
-def kernel() -> Iterator[BlockingKernelClient]:
-    """A kernel in an empty folder, with a host of its own that ends with it."""
-    with tempfile.TemporaryDirectory() as home, tempfile.TemporaryDirectory() as folder:
-        variables = {**os.environ, "KERNEL_EXT_HOME": home}
-        manager, client = start_new_kernel(cwd=folder, env=variables)
+def own_host() -> Iterator[None]:
+    """Have the kernels share a host that is not the user's, and stop it afterwards."""
+    with tempfile.TemporaryDirectory() as home:
+        os.environ["KERNEL_EXT_HOME"] = home
         try:
-            yield client
+            yield
         finally:
-            client.stop_channels()
-            manager.shutdown_kernel(now=True)
             stop = [sys.executable, "-m", "kernel_ext.cli", "stop"]
-            subprocess.run(stop, env=variables, stdout=subprocess.DEVNULL, check=False)
+            subprocess.run(stop, stdout=subprocess.DEVNULL, check=False)
 
 
-def run(client: BlockingKernelClient, code: str, *, value: str = "None", seen: bool = False) -> Any:
-    """Run code, and give `value`. Only a cell that is `seen` is one that the user ran."""
-    reply = client.execute_interactive(
-        code,
-        store_history=seen,
-        allow_stdin=False,
-        user_expressions={"value": f"repr({value})"},
-        output_hook=lambda _: None,
-    )["content"]
-    if reply["status"] != "ok":
-        sys.exit(reply["evalue"])
-    return ast.literal_eval(
-        ast.literal_eval(reply["user_expressions"]["value"]["data"]["text/plain"])
-    )
+def run(client: BlockingKernelClient, code: str) -> str:
+    """Run a cell, and give what it printed."""
+    messages: list[Json] = []
+    reply = client.execute_interactive(code, allow_stdin=False, output_hook=messages.append)
+    if reply["content"]["status"] != "ok":
+        sys.exit(reply["content"]["evalue"])
+    return "".join(message["content"].get("text", "") for message in messages)
 
 
-def ask(client: BlockingKernelClient, task: Task, setup: str) -> dict[str, Any]:
-    """Ask in a notebook that has just loaded the data, and in a conversation with no past."""
-    run(client, "%reset -f\n%reload_ext kernel_ext\n%session new\n" + setup)
-    read = f"pd.read_{task.path.suffix[1:]}({task.path.name!r})"
-    run(client, f"__import__('shutil').copy({str(task.path)!r}, '.')")
-    run(client, f"import pandas as pd\n{task.data} = {read}", seen=True)
-    question = f"__import__('kernel_ext').ask({task.question!r}, context=True, check=False)"
-    return run(client, f"_outcome = {question}", value="_outcome.to_dict()")
+def ask(task: Task, setup: str) -> Json:
+    """Ask in a new notebook that has just loaded the data, and give the outcome."""
+    with tempfile.TemporaryDirectory() as folder:
+        shutil.copy(task.path, folder)
+        with run_kernel(cwd=folder, stderr=subprocess.DEVNULL) as client:
+            run(client, f"%load_ext kernel_ext\n{setup}")
+            read = f"pd.read_{task.path.suffix[1:]}({task.path.name!r})"
+            run(client, f"import pandas as pd\n{task.data} = {read}")
+            question = f"__import__('kernel_ext').ask({task.question!r}, context=True, check=False)"
+            run(client, f"_outcome = {question}")
+            return json.loads(run(client, "import json; print(json.dumps(_outcome.to_dict()))"))
 
 
 def score(tasks: list[Task], options: argparse.Namespace, context: str) -> int:
@@ -130,17 +125,15 @@ def score(tasks: list[Task], options: argparse.Namespace, context: str) -> int:
         f"%config Context.automatic = {context == 'on'}\n%config Agent.max_steps = {options.steps}"
     )
     right = 0
-    with kernel() as client:
-        run(client, "%load_ext kernel_ext")
-        for task in tasks:
-            outcome = ask(client, task, setup)
-            passed = outcome["status"] == "completed" and is_right(outcome["text"], task)
-            right += passed
-            said = outcome["error"]["message"] if outcome["error"] else outcome["text"]
-            print(f"{'right' if passed else 'WRONG'}  {task.question}  [{task.answer}]")
-            for call in outcome["tool_calls"]:
-                print(f"       {call['name']} {call['arguments']!r:.200}")
-            print(f"       {said!r:.300}", flush=True)
+    for task in tasks:
+        outcome = ask(task, setup)
+        passed = outcome["status"] == "completed" and is_right(outcome["text"], task)
+        right += passed
+        said = outcome["error"]["message"] if outcome["error"] else outcome["text"]
+        print(f"{'right' if passed else 'WRONG'}  {task.question}  [{task.answer}]")
+        for call in outcome["tool_calls"]:
+            print(f"       {call['name']} {call['arguments']!r:.200}")
+        print(f"       {said!r:.300}", flush=True)
     return right
 
 
@@ -151,7 +144,8 @@ def main() -> None:
     parser.add_argument("--steps", type=int, default=4, help="model replies for each question")
     options, tasks = parser.parse_args(), load_tasks()
     for context in ["on", "off"] if options.context == "both" else [options.context]:
-        right = score(tasks, options, context)
+        with own_host():
+            right = score(tasks, options, context)
         print(f"\n{options.provider}, automatic context {context}: {right} of {len(tasks)}\n")
 
 

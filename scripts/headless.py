@@ -13,6 +13,7 @@ from pathlib import Path
 import nbformat
 from nbclient import NotebookClient
 from nbclient.exceptions import CellExecutionError
+from traitlets.config import Config
 
 from kernel_ext.values.base import Json
 from kernel_ext.values.text import printable
@@ -27,7 +28,8 @@ def run_notebook(folder: str) -> Json:
     notebook.cells.insert(question, nbformat.v4.new_code_cell("%consent mode allow"))
     report = nbformat.v4.new_code_cell("import json; print(json.dumps(answer.to_dict()))")
     notebook.cells.append(report)
-    NotebookClient(notebook).execute(cwd=folder)
+    sockets = Config(KernelManager={"transport": "ipc", "ip": f"{folder}/kernel"})
+    NotebookClient(notebook, config=sockets).execute(cwd=folder)
     return json.loads("".join(output.text for output in report.outputs))
 
 

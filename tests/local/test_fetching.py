@@ -21,11 +21,6 @@ WEIGHTS = bytes(range(256)) * 100_000
 
 
 @pytest.fixture
-def anyio_backend():
-    return "asyncio"
-
-
-@pytest.fixture
 def hub():
     with Hub() as hub:
         hub.repositories["lab/model-GGUF"] = {"model-Q4_K_M.gguf": WEIGHTS, "model-F16.gguf": b"no"}

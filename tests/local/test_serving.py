@@ -13,12 +13,12 @@ from kernel_ext.values.environment import OWNER_VARIABLE
 from kernel_ext.values.errors import AgentError
 from tests.support import tiny
 
-pytestmark = [pytest.mark.anyio, pytest.mark.model, pytest.mark.timeout(1200)]
-
-
-@pytest.fixture
-def anyio_backend():
-    return "asyncio"
+pytestmark = [
+    pytest.mark.anyio,
+    pytest.mark.model,
+    pytest.mark.xdist_group("model"),
+    pytest.mark.timeout(1200),
+]
 
 
 @pytest.fixture

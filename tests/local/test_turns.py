@@ -16,7 +16,7 @@ from tests.support import tiny
 from tests.support.kernels import until
 from tests.support.world import World, is_gone
 
-pytestmark = [pytest.mark.model, pytest.mark.timeout(1800)]
+pytestmark = [pytest.mark.model, pytest.mark.xdist_group("model"), pytest.mark.timeout(1800)]
 ROOT = Path(__file__).parents[2]
 QUESTION = "What is the top price in fruit?"
 
