@@ -32,13 +32,13 @@ def test_a_click_frees_a_blocking_cell_with_run_all_queued_behind_it(notebook, m
 
 
 def test_the_code_that_was_typed_over_the_card_is_what_runs(notebook, model):
-    model.add(run_python("print('theirs')"), echo)
+    model.add(run_python("print('theirs')\n" * 8), echo)
     page = notebook("%%agent\nPrint.")
     page.run_all()
     page.card.locator(".kx-listing").click()
     page.tab.keyboard.press("ControlOrMeta+a")
     page.tab.keyboard.type("word = 'mine'\nprint(word * 2)")
-    page.button("Allow").click()
+    page.button("Allow").click(delay=300)  # a slow press, during which the card is redrawn
     expect(page.output(1)).to_contain_text("Told:")
     expect(page.output(1)).to_contain_text("Edited before it ran")
     assert "minemine" in model.requests[-1].results[-1]

@@ -49,6 +49,10 @@ def test_an_edit_is_shown_checked_for_rebinding_and_sent(front, show):
     assert front.answers == [("c1", Answer("allow", arguments={"code": "x = 2"}))]
 
 
+def test_a_childs_code_rebinds_nothing_in_the_notebook(front, show):
+    assert "Rebinds" not in front.text(show(code_card(code="df = 1", label="a.csv")))
+
+
 def test_a_denial_carries_its_reason(front, show):
     view = show(code_card())
     type_in(front, view, ipywidgets.Text, "too slow")

@@ -19,7 +19,7 @@ SHAPES = {
     "one word": lambda n: f"w{n}",
     "one list": lambda n: f"\n- w{n}" if n % 8 == 0 else f" w{n}",
     "one code block": lambda n: "```python\nw0" if n == 0 else f" w{n}" + "\n" * (n % 8 == 0),
-    "one table": lambda n: "|w0|b|\n|-|-|\n|" if n == 0 else f" w{n}" + "|x|\n|" * (n % 8 == 0),
+    "one table": lambda n: "|w0|b|\n|-|-|\n|" if n == 0 else f" w{n}" + "|x|\n|" * (n % 3 == 0),
 }
 
 
@@ -45,7 +45,7 @@ def test_the_first_text_is_drawn_without_a_pause(front, view):
     assert "<strong>Hello</strong>" in front.html(view)
 
 
-@pytest.mark.parametrize("per_second", [2000, 10_000])
+@pytest.mark.parametrize("per_second", [1000, 10_000])
 @pytest.mark.parametrize("shape", SHAPES)
 def test_a_long_answer_is_drawn_whole_for_under_three_times_its_size(front, shape, per_second):
     view, story = WorkView(front.actions), Story()

@@ -78,7 +78,8 @@ class CardView:
         text = self._text
         self._shown.value = html.code(text, self._listing.language)
         warnings = []
-        if self._card.kind == "code" and (names := self._actions.rebinds(text)):
+        runs_here = self._card.kind == "code" and not self._card.label  # a child has its own kernel
+        if runs_here and (names := self._actions.rebinds(text)):
             listed = ", ".join(f"<code>{html.exact(name)}</code>" for name in names)
             warnings.append(f"Rebinds {listed}.")
         if visible(text) != text:

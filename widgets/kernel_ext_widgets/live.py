@@ -21,9 +21,9 @@ from kernel_ext_widgets.parts import Box, Button, Column, Html, style_sheet
 __all__ = ["Actions", "WorkView", "preload"]
 
 # Each paint costs a few messages whatever it adds, so a long answer is painted less often.
-_SHORTEST_PAUSE = 0.05
-_LONGEST_PAUSE = 1.0
-_CHARACTERS_PER_SECOND_OF_PAUSE = 20_000
+_SHORTEST_PAUSE = 0.06
+_LONGEST_PAUSE = 2.0
+_LENGTH_AT_ONE_SECOND = 12_000
 _BOARD_PAUSE = 0.5
 _OUTPUT_PAUSE = 0.2
 
@@ -98,7 +98,7 @@ class WorkView:
     def _pause(self) -> float:
         if not self._reply.length:
             return 0.0
-        pause = _SHORTEST_PAUSE + self._reply.length / _CHARACTERS_PER_SECOND_OF_PAUSE
+        pause = _SHORTEST_PAUSE + (self._reply.length / _LENGTH_AT_ONE_SECOND) ** 2
         return min(pause, _LONGEST_PAUSE)
 
     def _show_items(self, work: Work, running: Sequence[Json]) -> None:

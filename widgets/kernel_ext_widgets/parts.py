@@ -1,13 +1,15 @@
 """The stock widgets that views are made of, at one comm each."""
 
+import re
 from collections.abc import Callable, Iterable
 from importlib.resources import files
 from typing import Any
 
 import ipywidgets
 
-_CSS = " ".join(files(__package__).joinpath("style.css").read_text(encoding="utf-8").split())
-_BOX_SIZE = 12
+_SOURCE = files(__package__).joinpath("style.css").read_text(encoding="utf-8")
+_CSS = " ".join(re.sub(r"/\*.*?\*/", "", _SOURCE).split())
+_BOX_SIZE = 8
 
 
 class _Bare:

@@ -19,6 +19,9 @@ from kernel_ext_widgets.markdown.parser import make_parser
 
 _LONGEST_HIGHLIGHTED = 20_000  # some lexers take quadratic time
 _SPELLED = re.compile(r"⟨U\+[0-9A-F]{4,6}⟩")
+# A browser needs none of these, and they would make a table several times its size.
+_OPTIONAL = re.compile(r"</(?:td|th|tr|li)>\n|(?<=<tr>)\n")
+_ALIGNMENT = re.compile(r'<(t[dh]) style="text-align:(.)\w+">')
 _CLASSES = {
     kinds.Keyword: "k",
     kinds.Operator.Word: "k",
@@ -42,7 +45,8 @@ def parse(markdown: str) -> list[Token]:
 
 def render(tokens: Sequence[Token], *, colour: bool = True) -> str:
     """Give the HTML of parsed Markdown, for a widget that typesets math."""
-    return _RENDERER.render(tokens, _PARSER.options, {"colour": colour})
+    page = _RENDERER.render(tokens, _PARSER.options, {"colour": colour})
+    return _ALIGNMENT.sub(r"<\1 class=\2>", _OPTIONAL.sub("", page))
 
 
 def text(content: str) -> str:
