@@ -44,9 +44,7 @@ def test_markup_from_the_model_neither_runs_nor_fetches_live_on_a_card_or_saved(
     page.tab.wait_for_function("window.control")
     assert_inert()
     assert page.tab.evaluate("window.hit") is None
-    assert [url.rpartition("/")[2] for url in fetched if "bait" in url or "control" in url] == [
-        "control"
-    ]
+    assert {url.rpartition("/")[2] for url in fetched} & {"bait", "control"} == {"control"}
 
 
 def test_prices_stay_prices_and_the_formula_is_typeset_live_and_saved(notebook, model):

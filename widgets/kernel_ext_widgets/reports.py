@@ -159,8 +159,8 @@ def _add_call(page: Document, number: int, step: Step) -> None:
 
 
 def _decision(step: Step) -> str:
-    if step.answer and step.decided_by:
-        return f"{_DECISIONS[step.answer.decision]} by {_DECIDERS[step.decided_by]}"
-    if step.card:
-        return "waiting for you"
-    return "needed no consent" if step.claim else "not run"
+    if not step.answer or not step.decided_by:
+        return "waiting for you" if step.card else "ran" if step.claim else "not run"
+    if (step.answer.decision, step.decided_by) == ("allow", "policy"):
+        return "needed no consent"
+    return f"{_DECISIONS[step.answer.decision]} by {_DECIDERS[step.decided_by]}"
