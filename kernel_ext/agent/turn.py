@@ -31,7 +31,7 @@ async def run_turn(desk: Desk) -> None:
         if step := work.open_step:
             await advance(desk, step)
         else:
-            _check_steps(work, desk.settings.agent)
+            _check_limits(work, desk.settings)
             check_budget(desk.spent(), desk.settings.agent)
             await _ask_model(desk)
 
@@ -51,10 +51,14 @@ def _is_answered(work: Work) -> bool:
     return not replies[-1].calls
 
 
-def _check_steps(work: Work, limits: Agent) -> None:
-    if len(work.replies) >= limits.max_steps:
+def _check_limits(work: Work, settings: Settings) -> None:
+    steps, tokens = settings.agent.max_steps, settings.delegation.child_tokens
+    if work.started.kind == "child" and 0 < tokens <= work.usage.tokens:
+        message = f"Stopped after {work.usage.tokens:,} tokens. Raise `Delegation.child_tokens`."
+        raise AgentError(message, "token_limit")
+    if len(work.replies) >= steps:
         raise AgentError(
-            f"Stopped at the step limit: {limits.max_steps} steps brought no answer. "
+            f"Stopped at the step limit: {steps} steps brought no answer. "
             "Ask it to go on, or raise `Agent.max_steps`.",
             "step_limit",
         )

@@ -1,4 +1,4 @@
-"""The private parts of ipykernel that we lean on. tests/release runs them on each supported version.
+"""The private parts of ipykernel that we lean on. tests/release tries them on several versions.
 
 A kernel handles one shell message at a time, so a click cannot reach a cell that is waiting for
 it. Subshells and `await` both fail on some versions, which is why the cell reads the inbox itself.

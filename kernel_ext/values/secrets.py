@@ -6,6 +6,8 @@ from typing import Any, TypeVar
 
 import msgspec
 
+from kernel_ext.values.errors import AgentError
+
 T = TypeVar("T")
 
 _SECRET_NAME = re.compile(
@@ -15,6 +17,7 @@ _URL_PASSWORD = re.compile(r"://[^/:@\s]*:([^/@\s]+)@")
 _NOT_SECRET_NAME = re.compile(r"_(FILE|PATH|DIR|URL|ENV)$", re.I)
 # Masking a shorter value, such as "1" or "true", would garble ordinary text.
 _SHORTEST = 8
+_SHORTEST_KEY = 16  # a shorter secret may be a word that data holds by chance
 
 
 class Mask:
@@ -42,6 +45,16 @@ class Mask:
         """Mask every string inside a value, a list or a dict."""
         masked: T = self._walk(value) if self._names else value
         return masked
+
+    def refuse(self, pickled: bytes, what: str) -> None:
+        """A pickle cannot be masked, so one that holds a key is not stored at all."""
+        for secret, name in self._names.items():
+            if len(secret) >= _SHORTEST_KEY and secret.encode(errors="replace") in pickled:
+                raise AgentError(
+                    f"{what} holds the value of {name}, and keys are never stored. "
+                    "Read it from `os.environ` where it is needed.",
+                    "secret",
+                )
 
     def split(self, text: str) -> tuple[str, str]:
         """Divide streaming text into what can be shown, and an end that may begin a secret."""

@@ -1,0 +1,135 @@
+"""What the benchmarks share: a lean kernel client, and a scripted model in a process of its own."""
+
+import ast
+import itertools
+import multiprocessing
+import sys
+import tempfile
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from multiprocessing.connection import Connection
+from pathlib import Path
+from typing import Any
+
+import psutil
+from jupyter_client import KernelManager
+from jupyter_client.kernelspec import KernelSpec
+
+TOKENS = 20_000
+_WORDS = [
+    "the",
+    "mean",
+    "body",
+    "mass",
+    "of",
+    "each",
+    "species",
+    "rises",
+    "with",
+    "flipper",
+    "length",
+    "in",
+    "all",
+    "three",
+    "years",
+]
+
+
+def long_answer() -> str:
+    """Paragraphs of prose, four characters a token."""
+    words = itertools.cycle(_WORDS)
+    paragraphs = (" ".join(itertools.islice(words, 70)).capitalize() + "." for _ in range(TOKENS))
+    return "\n\n".join(itertools.islice(paragraphs, TOKENS // 50))[: TOKENS * 4]
+
+
+@contextmanager
+def scripted_server() -> Iterator[str]:
+    ours, theirs = multiprocessing.Pipe()
+    process = multiprocessing.get_context("spawn").Process(target=_serve, args=(theirs,))
+    process.start()
+    try:
+        yield ours.recv()
+    finally:
+        process.terminate()
+        process.join()
+
+
+def _serve(pipe: Connection) -> None:
+    import json
+
+    from kernel_ext.testing import Fail, Say, ScriptedProvider, Seen
+
+    def respond(seen: Seen) -> Say | Fail:
+        provider.requests.clear()
+        *_, last = seen.prompt.split()
+        if last == "first":
+            time.sleep(0.2)
+            say = Say(f"T{time.time():.6f}T and then some more.", chunk=20, delay=0.5)
+        elif last.startswith("long-"):
+            say = Say(long_answer(), chunk=4, delay=1 / int(last.removeprefix("long-")))
+        else:
+            say = Say("It is 42.")
+        if seen.body.get("stream"):
+            return say
+        time.sleep(say.delay * ((len(say.text) - 1) // say.chunk))
+        choice = {"index": 0, "message": {"role": "assistant", "content": say.text}}
+        whole = {"id": "1", "model": "m", "choices": [choice | {"finish_reason": "stop"}]}
+        return Fail(200, json.dumps(whole), {"Content-Type": "application/json"})
+
+    provider = ScriptedProvider(respond)
+    pipe.send(provider.url)
+    pipe.recv()
+
+
+class Kernel:
+    """A real kernel, with a front end that does nothing but wait and count."""
+
+    def __init__(self, python: Path | str, variables: dict[str, str]) -> None:
+        self._folder = tempfile.TemporaryDirectory()
+        self.manager = KernelManager(transport="ipc", ip=f"{self._folder.name}/ipc")
+        command = [
+            str(python),
+            "-Xfrozen_modules=off",
+            "-m",
+            "ipykernel",
+            "-f",
+            "{connection_file}",
+        ]
+        self.manager._kernel_spec = KernelSpec(argv=command, language="python")
+        named = {"JPY_SESSION_NAME": f"{self._folder.name}/benchmark.ipynb"}
+        self.manager.start_kernel(env=variables | named, cwd=self._folder.name)
+        self.client = self.manager.client()
+        self.client.start_channels(hb=False)
+        self.client.wait_for_ready()
+        self.process = psutil.Process(self.manager.provisioner.pid)
+        self.messages: list[tuple[float, list[bytes]]] = []  # of the last cell, with their arrival
+        self.run("pass")
+
+    def __enter__(self) -> "Kernel":
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.client.stop_channels()
+        self.manager.shutdown_kernel(now=True)
+        self._folder.cleanup()
+
+    def run(self, code: str) -> float:
+        """Give the seconds from sending a cell until the kernel is idle again."""
+        self.messages = []
+        began = time.perf_counter()
+        request = self.client.execute(code, allow_stdin=True).encode()
+        while True:
+            frames = self.client.iopub_channel.socket.recv_multipart()
+            self.messages.append((time.time(), frames))
+            if b'"idle"' in frames[-1] and request in frames[-3]:
+                break
+        seconds = time.perf_counter() - began
+        reply = self.client.get_shell_msg()["content"]
+        if reply["status"] != "ok":
+            sys.exit("\n".join(reply["traceback"]))
+        return seconds
+
+    def value(self, expression: str) -> Any:
+        reply = self.client.execute("", user_expressions={"it": expression}, reply=True)
+        return ast.literal_eval(reply["content"]["user_expressions"]["it"]["data"]["text/plain"])

@@ -1,0 +1,33 @@
+"""What delegation needs from the host, beyond a turn's `Desk`."""
+
+from collections.abc import Awaitable, Callable
+from typing import Protocol
+
+from kernel_ext.agent.desk import Desk
+from kernel_ext.values.errors import Failure
+from kernel_ext.values.runs import Plan
+from kernel_ext.values.work import Work
+
+
+class Family(Protocol):
+    """A desk, and the work under it."""
+
+    desk: Desk
+
+    def read(self, work: int) -> Work:
+        """Open work as it stands, and ended work from the journal."""
+
+    def is_open(self, work: int) -> bool: ...
+
+    def blob(self, key: str) -> bytes: ...
+
+    def end(self, work: Work, error: Failure | None, value: bytes | None = None) -> None: ...
+
+    def bear(self, index: int, label: str, briefing: str, task: str) -> "Family":
+        """Journal a child of this run."""
+
+    async def drive(self, body: Callable[[], Awaitable[None]]) -> None:
+        """Run `body` until it returns or the work is cancelled. An error fails the work."""
+
+    def start_run(self, index: int, call: str, plan: Plan) -> None:
+        """See to it that this call of the turn has its run, and that the run is being driven."""

@@ -1,0 +1,97 @@
+"""The service that starts the children's kernels, and sees to it that none is left."""
+
+import logging
+from collections.abc import AsyncIterator, Callable
+from contextlib import asynccontextmanager
+from dataclasses import dataclass
+from pathlib import Path
+
+import anyio
+from anyio.abc import TaskGroup
+
+from kernel_ext.delegation.kernels.child import ChildKernel
+from kernel_ext.delegation.kernels.leftovers import Leftovers
+from kernel_ext.delegation.kernels.specs import find_spec
+from kernel_ext.delegation.kernels.wire import Wire, not_started
+from kernel_ext.settings import Settings
+from kernel_ext.values.environment import Environment
+from kernel_ext.values.errors import AgentError
+
+log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class Launcher:
+    """A way to start kernels that has been checked, once for a whole run."""
+
+    new_wire: Callable[[], Wire]
+    settings: Settings
+
+    @asynccontextmanager
+    async def kernel(self) -> AsyncIterator[ChildKernel]:
+        wire = self.new_wire()
+        kernel, ready = ChildKernel(wire), False
+        try:
+            await self._start(wire, kernel)
+            ready = True
+            yield kernel
+        finally:
+            with anyio.CancelScope(shield=True):
+                await wire.close(busy=kernel.busy or not ready)
+
+    async def _start(self, wire: Wire, kernel: ChildKernel) -> None:
+        seconds = self.settings.delegation.start_seconds
+        with anyio.move_on_after(seconds):
+            await wire.open()
+            await kernel.prepare()
+            if self.settings.delegation.server_url:
+                await kernel.start_keeper(self.settings.watchdog.stall_seconds)
+            return
+        raise not_started(f"It had {seconds:g} s. Raise `Delegation.start_seconds`.")
+
+
+class ChildKernels:
+    """jupyter_client, ZeroMQ and tornado are imported with the first run."""
+
+    def __init__(self, home: Path) -> None:
+        self._leftovers = Leftovers(home / "children")
+
+    async def start(self, tasks: TaskGroup) -> None:
+        self._leftovers.remove_sockets_folder()
+
+    async def stop(self) -> None:
+        self._leftovers.remove_sockets_folder()
+
+    async def launcher(self, environment: Environment, kernelspec: str | None) -> Launcher:
+        """Raise `AgentError` for a kernelspec or a server that cannot be used."""
+        settings, leftovers = Settings.of(environment), self._leftovers
+        if settings.delegation.server_url:
+            from kernel_ext.delegation.kernels.server import Server, ServerWire
+
+            server = Server.of(environment)
+            name = await server.choose_spec(kernelspec)
+            await self._delete_abandoned(environment)
+            return Launcher(lambda: ServerWire(server, name, leftovers), settings)
+
+        from kernel_ext.delegation.kernels.local import LocalWire
+
+        spec = await find_spec(environment, kernelspec)
+        return Launcher(lambda: LocalWire(spec, environment, leftovers.sockets_folder()), settings)
+
+    async def _delete_abandoned(self, environment: Environment) -> None:
+        """No token is stored, so a killed host's kernels wait for the next run on their server."""
+        from kernel_ext.delegation.kernels.server import Server
+
+        server = Server.of(environment)
+
+        async def delete(kernel: str) -> None:
+            try:
+                await server.delete_kernel(kernel)
+            except AgentError as error:
+                log.warning("An abandoned kernel is left for later: %s", error)
+            else:
+                self._leftovers.forget(kernel)
+
+        async with anyio.create_task_group() as tasks:
+            for kernel in self._leftovers.abandoned(server.url):
+                tasks.start_soon(delete, kernel)
