@@ -26,6 +26,14 @@ from kernel_ext.values.base import Json
 
 _NUMBER = re.compile(r"(?<![\w.])\d[\d,]*(?:\.\d+)?")
 
+# A model that cannot find the data may try the web. This stops that accident; it is no sandbox.
+_STAY_OFFLINE = """
+def _stay_offline(event, arguments):
+    if event == "socket.getaddrinfo" and arguments[0] != "127.0.0.1":
+        raise PermissionError("This notebook has no network.")
+__import__("sys").addaudithook(_stay_offline)
+"""
+
 
 @dataclass(frozen=True)
 class Task:
@@ -111,6 +119,7 @@ def ask(task: Task, setup: str) -> Json:
     with tempfile.TemporaryDirectory() as folder:
         shutil.copy(task.path, folder)
         with run_kernel(cwd=folder, stderr=subprocess.DEVNULL) as client:
+            client.execute(_STAY_OFFLINE, silent=True)
             run(client, f"%load_ext kernel_ext\n{setup}")
             read = f"pd.read_{task.path.suffix[1:]}({task.path.name!r})"
             run(client, f"import pandas as pd\n{task.data} = {read}")

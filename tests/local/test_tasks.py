@@ -1,11 +1,12 @@
-"""The task set's answers and its marking, with no model."""
+"""The task set's answers and its marking, and the notebook that a question is asked in."""
 
 from pathlib import Path
 
 import pandas as pd
 import pytest
 
-from benchmarks.tasks import Task, is_right, load_tasks
+from benchmarks.tasks import Task, ask, is_right, load_tasks
+from kernel_ext.testing import run_python
 
 SITES = ("Morris", "Grand Rapids")
 
@@ -24,6 +25,19 @@ SITES = ("Morris", "Grand Rapids")
 )
 def test_marking_allows_rounding_and_nothing_more(answer, text, right):
     assert is_right(text, Task("", Path(), "", answer, SITES)) == right
+
+
+def test_a_question_is_asked_with_its_data_loaded_and_the_web_refused(world, monkeypatch):
+    for name, value in world.variables.items():
+        monkeypatch.setenv(name, value)
+    url = world.model.url.replace("127.0.0.1", "localhost")
+    fetch = f"import urllib.request; urllib.request.urlopen({url!r})"
+    world.model.add(run_python("len(cars)"), run_python(fetch), "Done")
+
+    rows, fetched = ask(load_tasks()[0], "%consent mode allow")["tool_calls"]
+
+    assert rows["result"].strip() == "406"
+    assert "This notebook has no network." in fetched["result"]
 
 
 def test_sqlite_and_pandas_agree_on_every_answer():
