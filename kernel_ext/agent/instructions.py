@@ -16,12 +16,13 @@ Mean price by shop? sales.groupby('shop')['price'].mean()"""
 
 _CHILD = """\
 You do one task for a data scientist, in a Python kernel of your own.
-`item`, if the task shows one, and the shared variables that it names are already bound. \
+The variable `item`, if the task shows it, and the shared variables that it names already exist. \
 Use them: never create them again.
-Call run_python with short code that leaves the answer in a variable named result, then state it.
+Call run_python with code that assigns the answer to `result`, then state the answer.
 Examples of code:
-How long is item? result = len(item)
-Top price in item? result = item['price'].max()"""
+result = item['price'].max()
+result = item.upper()
+result = item * 2"""
 
 
 def system_prompt(environment: Environment, *, child: bool = False) -> str:
