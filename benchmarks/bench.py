@@ -17,28 +17,12 @@ from jupyter_client import KernelManager
 from jupyter_client.kernelspec import KernelSpec
 
 TOKENS = 20_000
-_WORDS = [
-    "the",
-    "mean",
-    "body",
-    "mass",
-    "of",
-    "each",
-    "species",
-    "rises",
-    "with",
-    "flipper",
-    "length",
-    "in",
-    "all",
-    "three",
-    "years",
-]
+_WORDS = "the mean body mass of each species rises with flipper length in all three years"
 
 
 def long_answer() -> str:
     """Paragraphs of prose, four characters a token."""
-    words = itertools.cycle(_WORDS)
+    words = itertools.cycle(_WORDS.split())
     paragraphs = (" ".join(itertools.islice(words, 70)).capitalize() + "." for _ in range(TOKENS))
     return "\n\n".join(itertools.islice(paragraphs, TOKENS // 50))[: TOKENS * 4]
 

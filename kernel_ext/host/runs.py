@@ -31,7 +31,7 @@ class Runs:
         self._queue = Queue()
         self._tool = Delegate(self._family_of)
         self._recovery = Recovery(self._tool, self._queue)
-        jobs.drivers.update(turn=self._drive_turn, run=self._drive_run)
+        jobs.drivers |= {"turn": self._drive_turn, "run": self._drive_run}
 
     def register(self, door: Registrar) -> None:
         door.add_service("child kernels", self._kernels)

@@ -13,12 +13,17 @@ from tests.support.world import is_gone
 
 
 def test_children_bring_back_real_objects_in_input_order(world, kernel, model):
-    code = "import os, sys, decimal\nresult = decimal.Decimal(scale(item)), os.getcwd(), sys.executable"
-    model.add(each_runs(code + ", os.environ['FRESH'], os.environ.get('JPY_SESSION_NAME')"))
+    model.add(
+        each_runs(
+            "import os, sys, decimal\n"
+            "variables = os.environ['FRESH'], os.environ.get('JPY_SESSION_NAME')\n"
+            "result = decimal.Decimal(scale(item)), os.getcwd(), sys.executable, *variables"
+        )
+    )
     kernel.run(
         "import os\nos.environ['FRESH'] = 'yes'\nxs = iter([3, 1, 2])\nscale = lambda x: x * 10"
     )
-    run = kernel.run("%consent mode allow\n%config Delegation.parallel = 3")
+    kernel.run("%consent mode allow\n%config Delegation.parallel = 3")
     run = kernel.run("%%delegate --map xs --share scale --var run\nScale {it}?")
     where = (str(world.work), sys.executable, "yes", None)
     assert kernel.value("[(str(c.value[0]), c.value[1:]) for c in run.children]") == [
@@ -193,7 +198,8 @@ def test_a_budget_stops_a_run_before_its_next_child(kernel, model):
 def test_bad_input_is_refused_before_any_request(world, model):
     kernel = world.kernel(variables={"SOME_API_KEY": "sk-0123456789abcdefghij"})
     kernel.run(
-        "import itertools, os, threading\nendless, none, lock = itertools.count(), [], threading.Lock()\n"
+        "import itertools, os, threading\n"
+        "endless, none, lock = itertools.count(), [], threading.Lock()\n"
         "big, key = bytes(2000), os.environ['SOME_API_KEY']\n%config Delegation.max_items = 50"
     )
     for flags, said in {
@@ -221,4 +227,5 @@ def test_a_kernelspec_is_found_where_the_notebook_would_find_it(world, kernel, m
     model.add("Hello.", each_runs("import os\nresult = os.environ['FROM_SPEC']"))
     kernel.run("%agent so that the host is there first")
     kernel.run(f"%env JUPYTER_PATH={tmp_path / 'extra'}\n%consent mode allow")
-    assert kernel.value("kernel_ext.delegate('Go.', kernel='marked').value") == "yes"
+    kernel.run("run = kernel_ext.delegate('Go.', kernel='marked')")
+    assert kernel.value("run.value") == "yes"
