@@ -6,6 +6,7 @@ from contextlib import contextmanager
 
 import anyio
 from anyio.abc import TaskGroup
+from anyio.lowlevel import checkpoint_if_cancelled
 from msgspec.structs import replace
 
 from kernel_ext.agent.consent import new_card_id
@@ -115,6 +116,7 @@ async def _run(desk: Desk, step: Step, tool: Tool) -> Result | None:
             await tool.review(step.arguments, desk.environment)
         if not step.answer:
             return None
+    await checkpoint_if_cancelled()
     use = Use(desk.work.id, step.call.id, step.arguments, desk.environment, step.fingerprint)
     if not isinstance(tool, HostTool):
         return await desk.executor.execute(tool.spec.name, use)

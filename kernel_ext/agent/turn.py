@@ -6,6 +6,8 @@ picking one up after a crash, are the same call.
 
 from collections.abc import Callable, Iterable, Sequence
 
+from anyio.lowlevel import checkpoint_if_cancelled
+
 from kernel_ext.agent import history
 from kernel_ext.agent.calls import advance
 from kernel_ext.agent.desk import Desk
@@ -28,6 +30,7 @@ async def run_turn(desk: Desk) -> None:
     """Return when the model has answered. Raise `AgentError` when the turn fails."""
     work = desk.work
     while not _is_answered(work):
+        await checkpoint_if_cancelled()  # an ending wakes a waiting stage before it cancels it
         if step := work.open_step:
             await advance(desk, step)
         else:
