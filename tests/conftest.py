@@ -3,6 +3,11 @@ import pytest
 from tests.support.world import World
 
 
+def pytest_addoption(parser):
+    parser.addoption("--kills", type=int, default=12, help="how many kills the crash test deals")
+    parser.addoption("--seed", type=int, default=1, help="the seed of the crash test")
+
+
 @pytest.fixture
 def anyio_backend():
     return "asyncio"

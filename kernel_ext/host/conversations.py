@@ -82,12 +82,14 @@ class Conversations:
         }
         self.journal.bind(identity, conversation.id)
         for each in touched:
-            if each in self.live or self._home.has_notice(each):
+            if each in self.live or self._home.notice(each):
                 self.open(self.journal.numbered(each)).rebound()
 
     def summary(self, row: Row) -> Summary:
         if row.id in self.live:
             return self.live[row.id].summary()
+        if notice := self._home.notice(row.id):
+            return notice
         paths = tuple(binding.path for binding in self.journal.bindings(row.id) if binding.path)
         return Summary(row.name, "idle", row.persistent, paths=paths)
 

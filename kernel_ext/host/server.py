@@ -33,7 +33,8 @@ _REQUESTS: msgspec.json.Decoder[Any] = msgspec.json.Decoder(
     functools.reduce(operator.or_, p.REQUESTS)
 )
 _ENVELOPES = msgspec.json.Decoder(p.Envelope)
-_LINK_FAULTS = (OSError, msgspec.DecodeError, anyio.IncompleteRead, anyio.BrokenResourceError)
+_HANG_UPS = (anyio.IncompleteRead, anyio.BrokenResourceError)
+_LINK_FAULTS = (*_HANG_UPS, OSError, msgspec.DecodeError, UnicodeDecodeError, RecursionError)
 _GREETING_SECONDS = 30
 _FAREWELL_SECONDS = 1
 
@@ -53,8 +54,7 @@ class Server:
 
     async def start(self, tasks: TaskGroup) -> None:
         self._tasks = tasks
-        listener, self.address = tenancy.advertise(self._home, self._transport)
-        tasks.start_soon(self._accept, listener)
+        self._listen()
         tasks.start_soon(self._keep_lease)
 
     async def stop(self) -> None:
@@ -68,8 +68,14 @@ class Server:
             with anyio.move_on_after(_FAREWELL_SECONDS):
                 await self._emptied.wait()
 
-    async def _accept(self, raw: socket.socket) -> None:
-        with self._accepting:
+    def _listen(self) -> None:
+        listener, self.address = tenancy.advertise(self._home, self._transport)
+        self._accepting.cancel()
+        self._accepting = anyio.CancelScope()
+        self._tasks.start_soon(self._accept, listener, self._accepting)
+
+    async def _accept(self, raw: socket.socket, scope: anyio.CancelScope) -> None:
+        with scope:
             async with await SocketListener.from_socket(raw) as listener:
                 while True:
                     try:
@@ -80,6 +86,9 @@ class Server:
 
     async def _keep_lease(self) -> None:
         while tenancy.renew(self._home, self.address):
+            if tenancy.has_lost_socket(self.address) and not self._accepting.cancel_called:
+                with suppress(OSError):  # then the next round tries again
+                    self._listen()
             await anyio.sleep(tenancy.LEASE_SECONDS)
         self._host.leave(None)
 
@@ -94,7 +103,7 @@ class Server:
                 else:
                     await self._converse(hello, stream, incoming)
         except* _LINK_FAULTS as faults:
-            if not faults.subgroup((anyio.IncompleteRead, anyio.BrokenResourceError)):
+            if not faults.subgroup(_HANG_UPS):
                 log.warning("Cut a link: %s", type(faults.exceptions[0]).__name__)
 
     async def _read_hello(

@@ -16,9 +16,9 @@ from kernel_ext.link.home import Address, Home
 from kernel_ext.values.errors import AgentError
 
 # Some network file systems do not share locks. There, a host is known by an address that it
-# touches this often, and one that has missed a few turns is taken for dead.
-LEASE_SECONDS = 30
-_LEASES_MISSED = 3
+# touches this often, and one that has missed several turns is taken for dead.
+LEASE_SECONDS = 10
+_LEASES_MISSED = 9
 
 
 @contextmanager
@@ -51,12 +51,16 @@ def advertise(home: Home, transport: str) -> tuple[socket.socket, Address]:
 
 def renew(home: Home, address: Address) -> bool:
     """Extend the lease. False means that no window can find this host any more."""
-    socket_is_there = isinstance(address.endpoint, int) or Path(address.endpoint).exists()
-    if home.address() != address or not socket_is_there:
+    if home.address() != address:
         return False
     with suppress(OSError):
         os.utime(home.address_file)
     return True
+
+
+def has_lost_socket(address: Address) -> bool:
+    """Temporary folders get cleaned, also under a process that runs for weeks."""
+    return isinstance(address.endpoint, str) and not Path(address.endpoint).exists()
 
 
 def _acquire(lock: FileLock, home: Home, seconds: float) -> bool:

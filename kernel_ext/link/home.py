@@ -71,8 +71,8 @@ class Home:
         found = (_read(path, Summary) for path in sorted(self.notices.glob("*.json")))
         return [summary for summary in found if summary]
 
-    def has_notice(self, conversation: int) -> bool:
-        return (self.notices / f"{conversation}.json").exists()
+    def notice(self, conversation: int) -> Summary | None:
+        return _read(self.notices / f"{conversation}.json", Summary)
 
     def post(self, conversation: int, summary: Summary | None) -> None:
         """Put up or take down a conversation's notice."""

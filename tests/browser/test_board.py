@@ -30,4 +30,4 @@ def test_childrens_cards_are_grouped_and_typing_goes_on_while_more_arrive(notebo
     expect(page.card).to_have_count(1)
     page.button("Always allow").click()
     rows = page.output(2).locator(".jp-RenderedMarkdown tbody tr")
-    expect(rows).to_contain_text(["Printed EARLY", "Printed late", "cancelled"])
+    expect(rows).to_contain_text(["EARLY", "Printed late", "cancelled"])

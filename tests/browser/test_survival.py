@@ -6,9 +6,9 @@ import pytest
 from playwright.sync_api import expect
 
 from kernel_ext.testing import Say, call
-from tests.browser.relay import Relay
 from tests.support.browser import Notebook7Page
 from tests.support.kernels import until
+from tests.support.relay import Relay
 
 pytestmark = pytest.mark.browser
 

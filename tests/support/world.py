@@ -4,9 +4,10 @@ import json
 import os
 import re
 import signal
+import sqlite3
 import subprocess
 import sys
-from contextlib import ExitStack, suppress
+from contextlib import ExitStack, closing, suppress
 
 import psutil
 
@@ -15,6 +16,7 @@ from kernel_ext.link import protocol as p
 from kernel_ext.link.home import Home
 from kernel_ext.testing import ScriptedProvider
 from tests.support.kernels import Kernel, until
+from tests.support.windows import Window, identity
 
 # No test may find a vendor's key or endpoint, or the user's own Jupyter.
 _NOT_INHERITED = re.compile(
@@ -40,7 +42,7 @@ class World:
         self.variables.pop("PYTHONDONTWRITEBYTECODE", None)  # or each kernel compiles us anew
         self._cleanup = ExitStack()
         self._cleanup.callback(self.stop_host)
-        self._settings = {}
+        self.settings = {}
         self.model = self.provider()
         scripted = {"base_url": self.model.url, "model": "scripted-model"}
         self.configure(
@@ -60,8 +62,8 @@ class World:
     def configure(self, **sections):
         """Add to the settings file, for the kernels that load the extension from now on."""
         for name, values in sections.items():
-            self._settings.setdefault(name, {}).update(values)
-        (self.config / "jupyter_agent_config.json").write_text(json.dumps(self._settings))
+            self.settings.setdefault(name, {}).update(values)
+        (self.config / "jupyter_agent_config.json").write_text(json.dumps(self.settings))
 
     def provider(self, *script):
         return self._cleanup.enter_context(ScriptedProvider(*script))
@@ -74,6 +76,17 @@ class World:
         if load:
             kernel.run("%load_ext kernel_ext\nimport kernel_ext")
         return kernel
+
+    def window(self, notebook="analysis.ipynb", key=None):
+        window = Window(self, identity(self, notebook, key))
+        self._cleanup.callback(window.cut)
+        return window
+
+    def events(self):
+        """Every event in the journal's file, as plain data."""
+        with closing(sqlite3.connect(f"{self.home.journal.as_uri()}?mode=ro", uri=True)) as journal:
+            rows = journal.execute("SELECT record FROM events ORDER BY rowid").fetchall()
+        return [json.loads(record)["event"] for (record,) in rows]
 
     def cli(self, *words, stdin=""):
         """Run `jupyter agent`."""
@@ -108,6 +121,12 @@ class World:
                 return process
         return None
 
+    def hosts(self):
+        """Every host process of this home, also one that is only starting."""
+        ours = ["kernel_ext.host", str(self.home.path)]
+        found = psutil.process_iter(["cmdline"])
+        return [process for process in found if (process.info["cmdline"] or [])[-2:] == ours]
+
     def kill_host(self, how=signal.SIGKILL):
         """Signal the host, and wait until it has gone."""
         if process := self.host():
@@ -120,8 +139,7 @@ class World:
         from kernel_ext.host import tenancy
 
         def stop_all():
-            found = [each for each in psutil.process_iter(["cmdline"]) if self._is_our_host(each)]
-            for process in found:
+            for process in (found := self.hosts()):
                 with suppress(psutil.NoSuchProcess):
                     process.terminate()
             return not found
@@ -129,9 +147,6 @@ class World:
         until(stop_all, "the host did not stop")
         if self.home.address():
             tenancy.clear(self.home)
-
-    def _is_our_host(self, process):
-        return (process.info["cmdline"] or [])[-2:] == ["kernel_ext.host", str(self.home.path)]
 
 
 def is_gone(process):
