@@ -27,6 +27,7 @@ log = logging.getLogger(__name__)
 
 _PING_SECONDS = 15
 _RECONNECT_SECONDS = 0.5
+_DELETE_RETRIES = 3
 _LARGEST_MESSAGE = 256 * 2**20
 _UNREAD_MESSAGES = 10_000  # a thread may go on printing while no code of ours runs
 
@@ -67,7 +68,8 @@ class Server:
         raise self._failure("does not answer like a Jupyter server. Check `Delegation.server_url`")
 
     async def start_kernel(self, spec: str) -> str:
-        match await self._fetch("POST", "kernels", {"name": spec, "env": self.kernel_variables}):
+        wanted = {"name": spec, "path": "", "env": self.kernel_variables}  # in the server's root
+        match await self._fetch("POST", "kernels", wanted):
             case {"id": str(kernel)}:
                 return kernel
         raise self._failure("started no kernel. Its log says why")
@@ -77,6 +79,12 @@ class Server:
         return isinstance(model, dict) and model.get("execution_state") != "dead"
 
     async def delete_kernel(self, kernel: str) -> None:
+        """A server answers 500 while it restarts a kernel that died, so this tries again."""
+        for _ in range(_DELETE_RETRIES):
+            with suppress(AgentError):
+                await self._fetch("DELETE", f"kernels/{quote(kernel)}")
+                return
+            await anyio.sleep(_RECONNECT_SECONDS)
         await self._fetch("DELETE", f"kernels/{quote(kernel)}")
 
     def request(self, path: str, method: str = "GET", body: Json | None = None) -> HTTPRequest:

@@ -1,0 +1,33 @@
+"""Breaks a real host in the ways that `FAULTS` names. Python loads it from PYTHONPATH."""
+
+import os
+import sys
+
+
+def inject(faults):
+    import anyio
+
+    from kernel_ext.agent.files import ReadFile
+    from kernel_ext.delegation import run, tool
+
+    async def hang(*arguments):
+        await anyio.sleep_forever()
+
+    async def go_and_hang(self, go=run.Run.go):
+        self._family.end = lambda work, error: vars(self._family).pop("end")
+        await go(self)
+        await hang()
+
+    targets = {
+        "dropped result": (tool, "deliver", hang),
+        "useless release": (tool.Delivery, "take", hang),
+        "unborn child": (run.Run, "_raise_child", hang),
+        "unended run": (run.Run, "go", go_and_hang),
+        "hanging read": (ReadFile, "run", hang),
+    }
+    for fault in faults:
+        setattr(*targets[fault])
+
+
+if "kernel_ext.host" in sys.orig_argv:
+    inject(os.environ["FAULTS"].split(","))
