@@ -5,6 +5,7 @@ from collections.abc import AsyncIterator, Iterator
 from contextlib import asynccontextmanager, contextmanager
 
 import anyio
+from anyio.abc import TaskStatus
 
 from kernel_ext.agent.turn import check_budget
 from kernel_ext.delegation.child import Child
@@ -64,26 +65,28 @@ class Run:
         desk = self._desk
         with self._queue.waiting(desk.work.id):
             launcher = await self._kernels.launcher(desk.environment, self._plan.kernelspec)
-        parallel = self._plan.parallel or desk.settings.delegation.parallel
+        lanes = anyio.Semaphore(self._plan.parallel or desk.settings.delegation.parallel)
         async with anyio.create_task_group() as tasks:
             tasks.start_soon(self._keep_board)
-            async with anyio.create_task_group() as lanes:
-                for _ in range(
-                    min(parallel, len(self._left), desk.settings.delegation.max_kernels)
-                ):
-                    lanes.start_soon(self._lane, launcher)
+            async with anyio.create_task_group() as children:
+                while self._left:
+                    await children.start(self._admit_next, lanes, launcher)
             tasks.cancel_scope.cancel()
         self._show_board()
         if self._over_budget:
             raise self._over_budget
         self._family.end(desk.work, verdict(self._family, desk.work))
 
-    async def _lane(self, launcher: Launcher) -> None:
+    async def _admit_next(
+        self, lanes: anyio.Semaphore, launcher: Launcher, *, task_status: TaskStatus[None]
+    ) -> None:
         desk = self._desk
-        while self._left:
-            async with self._queue.place(desk.work.id, desk.settings.delegation.max_kernels):
-                if self._left and self._within_budget():
-                    await self._raise_child(self._left.popleft(), launcher)
+        async with lanes, self._queue.place(desk.work.id, desk.settings.delegation.max_kernels):
+            index = self._left.popleft()
+            admitted = self._within_budget()
+            task_status.started()
+            if admitted:
+                await self._raise_child(index, launcher)
 
     def _within_budget(self) -> bool:
         try:

@@ -7,7 +7,7 @@ from kernel_ext.delegation.watchdog import Brood
 from kernel_ext.values.errors import Failure
 from kernel_ext.values.messages import Result
 from kernel_ext.values.runs import Plan
-from kernel_ext.values.text import count, cut_middle, headline
+from kernel_ext.values.text import cut_middle, headline
 from kernel_ext.values.work import Work
 
 _SHORTEST_REPORT = 200
@@ -32,11 +32,13 @@ def verdict(family: Family, run: Work) -> Failure | None:
     faults = [fault for child in _children(family, run) if (fault := _fault(child))]
     if not faults:
         return None
-    total = count(len(plan_of(run).assignments), "child", "children")
+    if (total := len(plan_of(run).assignments)) == 1:
+        return Failure("children", faults[0])
     again = " Running the cell again redoes only those." if run.started.origin.cell else ""
     first = headline(faults[0], 300)
     return Failure(
-        "children", f"{len(faults):,} of {total} did not complete.{again}\nFirst: {first}"
+        "children",
+        f"{len(faults):,} of {total:,} children did not complete.{again}\nFirst: {first}",
     )
 
 

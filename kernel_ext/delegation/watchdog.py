@@ -85,7 +85,7 @@ class Brood:
 
     @property
     def settled(self) -> bool:
-        return self.ended > 0 and not (self.live or self.unborn)
+        return self.ended > 0 and not (self.live or self.unborn or self.queued)
 
     @property
     def barren(self) -> bool:

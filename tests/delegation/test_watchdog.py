@@ -74,7 +74,7 @@ def test_a_live_child_resets_the_streak(clock, delegation):
     assert clock.show(delegation, *[SETTLED, LIVE] * 50) == {}
 
 
-@pytest.mark.parametrize("brood", [LIVE, QUEUED, Brood(ended=3, unborn=1, queued=True)])
+@pytest.mark.parametrize("brood", [LIVE, QUEUED, Brood(ended=3, queued=True)])
 def test_a_slow_or_queued_delegation_is_left_alone(clock, delegation, brood):
     assert clock.show(delegation, *[brood] * A_DAY) == {}
 
