@@ -2,6 +2,7 @@
 
 import ast
 import itertools
+import json
 import multiprocessing
 import sys
 import tempfile
@@ -16,6 +17,10 @@ import psutil
 from jupyter_client import KernelManager
 from jupyter_client.kernelspec import KernelSpec
 
+from kernel_ext.testing import Fail, Say, ScriptedProvider, Seen
+from tests.support.world import World
+
+MB = 2**20
 TOKENS = 20_000
 _WORDS = "the mean body mass of each species rises with flipper length in all three years"
 
@@ -25,6 +30,12 @@ def long_answer() -> str:
     words = itertools.cycle(_WORDS.split())
     paragraphs = (" ".join(itertools.islice(words, 70)).capitalize() + "." for _ in range(TOKENS))
     return "\n\n".join(itertools.islice(paragraphs, TOKENS // 50))[: TOKENS * 4]
+
+
+@contextmanager
+def scratch_world() -> Iterator[World]:
+    with tempfile.TemporaryDirectory() as folder, World(Path(folder)) as world:
+        yield world
 
 
 @contextmanager
@@ -40,10 +51,6 @@ def scripted_server() -> Iterator[str]:
 
 
 def _serve(pipe: Connection) -> None:
-    import json
-
-    from kernel_ext.testing import Fail, Say, ScriptedProvider, Seen
-
     def respond(seen: Seen) -> Say | Fail:
         provider.requests.clear()
         *_, last = seen.prompt.split()

@@ -14,11 +14,10 @@ from statistics import median
 
 import psutil
 
-from benchmarks.bench import Kernel, long_answer, scripted_server
+from benchmarks.bench import MB, Kernel, long_answer, scripted_server
 from kernel_ext.link.home import Home
 
 ROOT = Path(__file__).parents[1]
-MB = 2**20
 _COLD_RUNS, _WARM_RUNS, _IDLE_SECONDS = 5, 40, 60
 
 

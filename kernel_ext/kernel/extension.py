@@ -13,6 +13,7 @@ from kernel_ext.kernel.internals import watch_pages
 from kernel_ext.kernel.notebook import Observer
 from kernel_ext.kernel.surroundings import Surroundings
 from kernel_ext.kernel.window import Window
+from kernel_ext.link import protocol as p
 from kernel_ext.link.home import Home
 from kernel_ext.values.base import Json
 from kernel_ext.values.errors import AgentError
@@ -79,7 +80,7 @@ class Extension:
     def _on_queued(self, request: Json) -> None:
         """A cell that is meant to free the blocking one cannot wait for it, so it acts now."""
         lone = _LONE_COMMAND.fullmatch(request["content"].get("code", "").strip())
-        if lone and (lone[1] == "session" or self.window.cards):
+        if lone and (lone[1] == "session" or self._has_cards()):
             try:
                 self.shell.run_line_magic(lone[1], lone[2] or "")
             except AgentError as error:
@@ -88,6 +89,12 @@ class Extension:
             self.done_early.add(request["header"]["msg_id"])
         else:
             self._on_cell()
+
+    def _has_cards(self) -> bool:
+        """The host is asked, since the user may have heard of a card before this kernel has."""
+        with suppress(AgentError):
+            return bool(self.window.cards or self.window.request(p.ListCards()))
+        return False
 
 
 def load(shell: InteractiveShell) -> Extension:

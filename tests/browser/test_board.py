@@ -5,7 +5,7 @@ from playwright.sync_api import expect
 
 from kernel_ext.testing import Say, call
 
-pytestmark = pytest.mark.browser
+pytestmark = [pytest.mark.browser, pytest.mark.xdist_group("browser")]
 
 
 def test_childrens_cards_are_grouped_and_typing_goes_on_while_more_arrive(notebook, model):

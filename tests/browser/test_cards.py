@@ -6,7 +6,7 @@ from playwright.sync_api import expect
 from kernel_ext.testing import Say, call, run_python
 from tests.support.browser import ClassicPage, Notebook7Page
 
-pytestmark = pytest.mark.browser
+pytestmark = [pytest.mark.browser, pytest.mark.xdist_group("browser")]
 
 
 def echo(seen):

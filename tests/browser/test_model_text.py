@@ -7,7 +7,7 @@ from kernel_ext.testing import Say, call
 from kernel_ext_widgets.markdown.document import safe_markdown
 from tests.widgets import hostile
 
-pytestmark = pytest.mark.browser
+pytestmark = [pytest.mark.browser, pytest.mark.xdist_group("browser")]
 
 RENDER = """async texts => {
     const registry = jupyterapp.shell.currentWidget.content.rendermime, pages = [];

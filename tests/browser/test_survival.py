@@ -10,7 +10,7 @@ from tests.support.browser import Notebook7Page
 from tests.support.kernels import until
 from tests.support.relay import Relay
 
-pytestmark = pytest.mark.browser
+pytestmark = [pytest.mark.browser, pytest.mark.xdist_group("browser")]
 
 WORDS = " ".join(f"w{number}" for number in range(600))
 

@@ -22,10 +22,10 @@ WIDGET_VIEW = "application/vnd.jupyter.widget-view+json"
 
 def until(condition, what="the condition", timeout=PATIENCE):
     """Wait until `condition()` is true, and give its value."""
-    deadline = time.monotonic() + timeout
+    deadline, pause = time.monotonic() + timeout, 0.002
     while not (value := condition()):
         assert time.monotonic() < deadline, f"timed out: {what() if callable(what) else what}"
-        time.sleep(0.005)
+        time.sleep(pause := min(pause * 1.3, 0.03))
     return value
 
 
@@ -181,9 +181,10 @@ class Kernel:
         self._reader = threading.Thread(target=self._read, daemon=True)
         self._reader.start()
         # Only a request whose "idle" has come proves that the subscription is in place.
-        probes = [self.send("kernel_info_request", {})]
-        until(lambda: probes[0].reply, "the kernel did not start")
-        until(lambda: probes.append(self.send("kernel_info_request", {})) or probes[-2].done)
+        probes = []
+        while not any(probe.idles for probe in probes):
+            probes.append(self.send("kernel_info_request", {}))
+            until(lambda: probes[-1].reply, "the kernel did not start")
 
     def _disconnect(self):
         self._listening = False

@@ -1,0 +1,67 @@
+"""Write a small journal of the present format, and what it says. It never overwrites one."""
+
+import json
+import shutil
+import sys
+import tempfile
+import threading
+from pathlib import Path
+
+from kernel_ext.host.schema import MIGRATIONS
+from kernel_ext.link import protocol as p
+from kernel_ext.testing import Fail, Say, call, run_python
+from tests.support.kernels import until
+from tests.support.world import World
+
+JOURNALS = Path(__file__).with_name("journals")
+OUTCOMES = "[kernel_ext.outcome(id).to_dict() for id in (1, 2, 5, 6)]"
+
+
+def converse(world):
+    """Between them, these turns use every kind of event."""
+    model, kernel = world.model, world.kernel(None)
+    kernel.run("%session use thesis\n%config Context.automatic = False\n%provider use scripted")
+    model.add(Fail(503), run_python("6 * 7"), Say("It is **42**.", reasoning="Multiply."))
+    run = kernel.start("%%agent\nWhat is 6 × 7?", "first")
+    world.cli("allow", "--always", world.card().id)
+    run.wait()
+    kernel.run("%outcome ack 1")
+
+    model.add(run_python("result = {'twice': item * 2}"), "Doubled.", Fail(400, "No."))
+    kernel.run("kernel_ext.delegate('Double it.', map=[21, 0], parallel=1)")
+    kernel.run("%consent revoke")
+
+    model.add("Twice 42.", Say("Half an answer", gate=threading.Event(), gate_at=4))
+    kernel.run("%agent And 84?")
+    run = kernel.start("%%agent\nWhat is 6 × 7?", "first")
+    until(lambda: len(model.requests) == 8 and world.request(p.Read(6)).draft.text)
+    world.cli("cancel")
+    run.wait()
+    kernel.settle()
+
+    model.add(run_python("open('never', 'w')"), call("ask_user", question="Which year?"))
+    kernel.start("%%agent\nWrite the report.", "second")
+    card = world.card()
+    world.kill_host()
+    kernel.restart(kill=True)
+    kernel.run("%load_ext kernel_ext\n%session use thesis\n%config Context.automatic = False")
+    kernel.run(f"%consent deny {card.id} --reason Later.")
+    until(lambda: world.card().kind == "question")
+
+
+def main():
+    target = JOURNALS / f"format-{len(MIGRATIONS)}.sqlite"
+    if target.exists():
+        sys.exit(f"{target} is there already.")
+    with tempfile.TemporaryDirectory() as folder, World(Path(folder)) as world:
+        converse(world)
+        kernel = world.kernel(None)
+        kernel.run("%session use thesis")
+        said = kernel.value(OUTCOMES)
+        world.cli("stop")
+        shutil.copy(world.home.journal, target)
+    target.with_suffix(".json").write_text(json.dumps(said, indent=1) + "\n")
+
+
+if __name__ == "__main__":
+    main()

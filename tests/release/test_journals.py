@@ -1,0 +1,35 @@
+"""A journal that a release wrote opens, whole, in every later one."""
+
+import json
+import shutil
+
+import pytest
+
+from kernel_ext.host.schema import MIGRATIONS
+from tests.release.make_journal import JOURNALS, OUTCOMES
+
+
+def narrowed(now, then):
+    """`now`, without the fields that later releases have added."""
+    if isinstance(now, dict) and isinstance(then, dict):
+        return {key: narrowed(now[key], then[key]) for key in then}
+    if isinstance(now, list) and isinstance(then, list):
+        return [narrowed(*pair) for pair in zip(now, then, strict=True)]
+    return now
+
+
+@pytest.mark.parametrize("number", range(1, len(MIGRATIONS) + 1))
+def test_its_outcomes_and_values_are_there_and_its_open_turn_goes_on(world, model, number):
+    world.home.create()
+    shutil.copy(JOURNALS / f"format-{number}.sqlite", world.home.journal)
+    then = json.loads((JOURNALS / f"format-{number}.json").read_text())
+    kernel = world.kernel()
+    kernel.run("%session use thesis")
+    assert narrowed(kernel.value(OUTCOMES), then) == then
+    assert kernel.value("kernel_ext.outcome(2).value") == [{"twice": 42}, None]
+
+    model.add("The report covers 2009.")
+    kernel.run(f"%consent answer {world.card().id} 2009\n%session attach")
+    assert kernel.value("kernel_ext.outcome(7).text") == "The report covers 2009."
+    told = [message["content"] for message in model.requests[0].messages]
+    assert ("What is 6 × 7?" in told[1], "2009" in told) == (True, True)
