@@ -36,6 +36,17 @@ def test_subcommands_flags_and_ids_complete(world, kernel, model):
     assert kernel.complete("%session cancel ") == [str(card.work)]
 
 
+def test_a_comment_after_arguments_is_dropped_but_not_one_in_a_prompt(kernel, model):
+    model.add("One.", "Two.")
+    kernel.run("%session use 'plan # 2'  # Monday's {1 / 0}\n%provider use scripted # for now")
+    kernel.run("%%agent --var first  # --bg\nhi")
+    kernel.run("%agent what does # mean")
+    assert model.requests[1].prompt.endswith("what does # mean")
+    assert "`plan # 2`" in kernel.run("%session # which?\n%outcome list # all").text
+    kernel.run("last = %outcome  # of the two")
+    assert kernel.value("first.text, last.text") == ("One.", "Two.")
+
+
 def test_a_fallback_answers_and_the_view_says_why(world, kernel, model):
     model.add(lambda seen: Fail(530))
     spare = world.provider(run_python("1"), "From the spare.")

@@ -1,6 +1,7 @@
 """What the magics share: flags, subcommands, completion and showing tables."""
 
 import argparse
+import re
 import shlex
 from collections.abc import Sequence
 from typing import ClassVar, NoReturn
@@ -11,6 +12,8 @@ from kernel_ext.link import protocol as p
 from kernel_ext.values.base import Json
 from kernel_ext.values.errors import AgentError, suggestion
 from kernel_ext.values.text import printable
+
+_QUOTED_OR_COMMENT = re.compile(r"""("[^"]*"|'[^']*')|(?:^|\s)#(?:\s.*|$)""")
 
 
 class Flags(argparse.ArgumentParser):
@@ -62,7 +65,8 @@ class Magic:
         return ()
 
     def expand(self, text: str) -> str:
-        """Fill in `{expression}` and `$name`, as IPython does for its own magics."""
+        """Drop a trailing `# comment`, and fill in `{expression}` and `$name` as IPython does."""
+        text = _QUOTED_OR_COMMENT.sub(r"\1", text).strip()
         expanded: str = self.shell.var_expand(text) if "{" in text or "$" in text else text
         return expanded
 
@@ -104,8 +108,7 @@ class Subcommands(Magic):
 
     def refuse(self, line: str) -> None:
         """Raise if there is a word, since it is none of ours."""
-        if line:
-            word = line.split()[0]
+        if line and (word := line.split()[0]) != "#":
             hint = suggestion(word, self.words) or f" It has: {', '.join(self.words)}."
             raise AgentError(f"`%{self.name}` has no `{word}`.{hint}")
 
@@ -129,4 +132,4 @@ class Subcommands(Magic):
         return next(iter(vars(found).values())) or ""
 
     def nothing(self, word: str, rest: str) -> None:
-        self.flags(word).read(rest)
+        self.flags(word).read(self.expand(rest))
