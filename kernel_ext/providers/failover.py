@@ -11,7 +11,7 @@ from kernel_ext.providers.faults import Fault
 from kernel_ext.providers.provider import Compose, Observer
 from kernel_ext.providers.route import is_loopback
 from kernel_ext.values.errors import AgentError
-from kernel_ext.values.messages import Reply
+from kernel_ext.values.messages import Reply, Request
 from kernel_ext.values.text import headline
 
 if TYPE_CHECKING:
@@ -34,9 +34,8 @@ class Chain:
     def model(self) -> str:
         return self.links[0].model
 
-    @property
-    def window(self) -> int:
-        return _in_order(self.links)[0].window
+    def request(self, compose: Compose) -> Request:
+        return _in_order(self.links)[0].request(compose)
 
     async def complete(self, compose: Compose, observer: Observer) -> Reply:
         return await fail_over(self.links, compose, observer)

@@ -62,10 +62,6 @@ class Link:
         return self.endpoint.model
 
     @property
-    def window(self) -> int:
-        return self._allowance.window
-
-    @property
     def _allowance(self) -> Allowance:
         definition, local = self.endpoint.definition, self.settings.local
         if self.endpoint.managed:
@@ -77,6 +73,14 @@ class Link:
             return replace(self._learnt, window=min(window, self._learnt.window))
         vision = self._dialect.vision if definition.vision is None else definition.vision
         return Allowance(window, vision)
+
+    def request(self, compose: Compose) -> Request:
+        return self._with_usable_tools(self._allowance.request(compose))
+
+    def _with_usable_tools(self, request: Request) -> Request:
+        if not self.endpoint.managed:
+            return request
+        return replace(request, tools=usable_tools(self.model, request.tools))
 
     async def complete(self, compose: Compose, observer: Observer) -> Reply:
         return await fail_over([self], compose, observer)
@@ -119,13 +123,11 @@ class Link:
 
     async def ask(self, request: Request, observer: Observer) -> Reply:
         """Make exactly one attempt."""
-        if self.endpoint.managed:
-            request = replace(request, tools=usable_tools(self.model, request.tools))
         reader = self._dialect.reader(observer.streamed)
         began = (time.time(), time.monotonic())
         try:
             async with self._wire(observer) as wire:
-                reply = await wire.ask(request, reader)
+                reply = await wire.ask(self._with_usable_tools(request), reader)
         except Fault as fault:
             observer.attempted(await self._attempt(began, reader, Failure(fault.kind, str(fault))))
             raise

@@ -32,9 +32,8 @@ class Provider(Protocol):
     @property
     def model(self) -> str: ...
 
-    @property
-    def window(self) -> int:
-        """The tokens that a request may take, as far as is known now."""
+    def request(self, compose: Compose) -> Request:
+        """What `complete` would send first."""
 
     async def complete(self, compose: Compose, observer: Observer) -> Reply:
         """Get one reply, or raise `AgentError` with a line for each provider that failed."""

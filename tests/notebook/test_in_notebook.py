@@ -104,6 +104,20 @@ def test_session_context_shows_what_is_then_sent(kernel, model):
     assert shown.rstrip().endswith(seen.prompt)
 
 
+def test_the_context_shown_leaves_out_what_this_model_is_not_sent(world, kernel, model):
+    kernel.run("import matplotlib.pyplot as plt\nplt.imsave('map.png', [[0, 1]])")
+    shown = {}
+    for name, flag in (("blind", ""), ("seeing", "--vision")):
+        kernel.run(f"%provider add {name} --base-url {model.url} --model m {flag}")
+        shown[name] = kernel.run(f"%provider use {name}\n%session context see @map.png").text
+    assert "[image/png]" in shown["seeing"]
+    assert "1 image left out" in shown["blind"]
+    assert "[image/png]" not in shown["blind"]
+    assert "ask_user:" in shown["blind"]
+    tiny = kernel.run("%provider use local:tiny\n%session context").text
+    assert ("run_python:" in tiny, "ask_user:" in tiny) == (True, False)
+
+
 def test_secrets_reach_neither_the_model_nor_the_journal(world, model):
     world.configure(Consent={"mode": "allow"})
     kernel = world.kernel(variables={"SERVICE_TOKEN": "zq9-from-the-environment"})

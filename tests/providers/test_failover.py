@@ -229,6 +229,10 @@ async def test_when_all_fail_each_has_a_line_with_its_own_cause(rig, scripted):
     ]
 
 
+def window(rig):
+    return len(rig.select().request(fitted).messages[-1].text) // 3
+
+
 def fitted(tokens):
     return Request("", (Prompt(("x" * 300_000)[: tokens * 3]),))
 
@@ -237,7 +241,7 @@ def fitted(tokens):
 async def test_a_server_that_refuses_long_requests_ends_up_usable(rig, scripted, refusal):
     server = scripted("a", lambda seen: refusal if len(json.dumps(seen.body)) > 32_000 else "Fits")
     assert (await rig.ask(compose=fitted)).text == "Fits"
-    assert 16_000 < len(server.requests[-1].prompt) == rig.select().window * 3
+    assert 16_000 < len(server.requests[-1].prompt) == window(rig) * 3
     await rig.ask(compose=fitted)
     assert rig.heard.trail == [("a", None)]
 
@@ -245,17 +249,17 @@ async def test_a_server_that_refuses_long_requests_ends_up_usable(rig, scripted,
 async def test_a_window_that_the_error_states_is_used_at_once(rig, scripted):
     scripted("a", Fail(400, "request exceeds the available context size (4096 tokens)"), "Fits")
     await rig.ask(compose=fitted)
-    assert rig.select().window == 3072
+    assert window(rig) == 3072
 
 
 async def test_a_request_that_cannot_shrink_goes_to_a_fallback_and_costs_no_window(rig, scripted):
     scripted("a", Fail(413), "Short")
     scripted("b", "Long")
     rig.fallbacks = ["b"]
-    window = rig.select().window
+    before = window(rig)
     await rig.ask()
     assert rig.heard.trail == [("a", "context_overflow"), ("b", None)]
-    assert (rig.select().window, (await rig.ask()).text) == (window, "Short")
+    assert (window(rig), (await rig.ask()).text) == (before, "Short")
 
 
 async def test_history_is_fitted_afresh_for_each_link(rig, scripted):

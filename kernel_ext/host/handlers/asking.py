@@ -1,5 +1,7 @@
 """Beginning turns and runs, and what it means to run their cell again."""
 
+from functools import partial
+
 from msgspec.structs import replace
 
 from kernel_ext.agent.turn import compose
@@ -65,10 +67,9 @@ async def preview(request: p.Preview, window: Window) -> Request:
     asked = p.Ask(request.prompt, e.Origin(window.me.process), request.notebook)
     work = Work.begin(window.masked(_turn(window, asked, ledger.head)), 0)
     tools = await gather_tools(window.host.registry, environment, lambda note: None)
-    tokens = conversation.roster.select(ledger.choice, environment).window
     past = ledger.thread(ledger.head)
-    request_to_model = compose(work, past, conversation.retell, tools.values(), environment, tokens)
-    return window.masked(request_to_model)
+    fit = partial(compose, work, past, conversation.retell, tools.values(), environment)
+    return window.masked(conversation.roster.select(ledger.choice, environment).request(fit))
 
 
 def _rejoin(window: Window, origin: e.Origin) -> p.Begun | None:

@@ -139,6 +139,4 @@ def _spell_out(request: Request) -> Iterator[str]:
             yield from (f"{call.name}({encode(call.arguments).decode()})" for call in message.calls)
         else:
             yield f"── {'tool' if isinstance(message, Result) else 'user'} ──\n{message.text}"
-            yield from (
-                f"[{image.media_type}, if the model has vision]" for image in message.images
-            )
+            yield from (f"[{image.media_type}]" for image in message.images)
