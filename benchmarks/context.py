@@ -1,6 +1,5 @@
-"""How long it takes to describe a notebook to the model. Run it, or call `measure`."""
+"""How long it takes to describe a notebook to the model."""
 
-import json
 import statistics
 import subprocess
 import sys
@@ -12,12 +11,12 @@ rows = 10_000_000
 df = pd.DataFrame({"id": np.arange(rows), "mass": np.ones(rows), "day": np.zeros(rows, "M8[s]")})
 """
 NOTEBOOKS = {
-    "three_variables_ms": "rate, title, sizes = 0.5, 'Penguins', [1, 2, 3]",
-    "ten_million_rows_ms": FRAME,
-    "five_thousand_variables_ms": (
+    "3 variables": "rate, title, sizes = 0.5, 'Penguins', [1, 2, 3]",
+    "10 million rows": FRAME,
+    "5,000 variables": (
         "globals().update({f'v{n}': (n, str(n), [n], {n: n})[n % 4] for n in range(5000)})"
     ),
-    "five_thousand_frames_ms": (
+    "5,000 frames": (
         "import pandas as pd\n"
         "globals().update({f'v{n}': pd.DataFrame({'a': [n], 'b': [0.5]}) for n in range(5000)})"
     ),
@@ -26,9 +25,8 @@ NOTEBOOKS = {
 
 def measure() -> dict[str, float]:
     """Give the median milliseconds for a first briefing, where every variable is news."""
-    return {
-        name: float(subprocess.check_output([sys.executable, __file__, name])) for name in NOTEBOOKS
-    }
+    command = [sys.executable, "-m", __name__]
+    return {f"{name}, ms": float(subprocess.check_output([*command, name])) for name in NOTEBOOKS}
 
 
 def _time_briefing(cell: str) -> float:
@@ -47,8 +45,8 @@ def _time_briefing(cell: str) -> float:
         began = time.perf_counter()
         observer.brief(settings)
         seconds.append(time.perf_counter() - began)
-    return round(statistics.median(seconds) * 1000, 2)
+    return statistics.median(seconds) * 1000
 
 
 if __name__ == "__main__":
-    print(json.dumps(_time_briefing(NOTEBOOKS[sys.argv[1]]) if sys.argv[1:] else measure()))
+    print(_time_briefing(NOTEBOOKS[sys.argv[1]]))
