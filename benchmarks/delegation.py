@@ -1,6 +1,7 @@
 """Children against bare kernels that are started, used and stopped at the same parallelism."""
 
 import secrets
+import subprocess
 import sys
 import time
 from pathlib import Path
@@ -23,7 +24,7 @@ async def _bare_kernel(world: World, lanes: anyio.Semaphore, number: int) -> Non
         manager = AsyncKernelManager(transport="ipc", ip=str(socket))
         argv = [sys.executable, "-m", "ipykernel_launcher", "-f", "{connection_file}"]
         manager._kernel_spec = KernelSpec(argv=[*argv, "--HistoryManager.hist_file=:memory:"])
-        await manager.start_kernel(env=world.variables)
+        await manager.start_kernel(env=world.variables, stderr=subprocess.DEVNULL)
         client = manager.client()
         client.start_channels(hb=False, stdin=False, control=False)
         reply = await client.execute(f"result = {number} * 2", reply=True)
