@@ -41,6 +41,17 @@ def test_the_first_briefing_has_cells_imports_and_variables(run, news):
     )
 
 
+def test_cells_have_the_numbers_that_the_notebook_shows(shell, run):
+    for source in ("%config", "%config", "before = 3"):
+        run(source)
+    observer = Observer(shell)
+    observer.start()
+    for source in ("%config", "twice = 6", "twice = 6", "after = 7"):
+        run(source)
+    whole = observer.brief(Context()).whole
+    assert "In [3]: before = 3\nIn [6]: twice = 6\nIn [7]: after = 7\n" in whole
+
+
 def test_later_briefings_have_only_what_changed(shell, run, news, observer):
     run(f"{FRAME}\nsame = 1\nold = 2")
     news()

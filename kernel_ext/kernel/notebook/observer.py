@@ -34,7 +34,8 @@ _OUR_LINE = re.compile(
 
 @dataclass(frozen=True)
 class _Cell:
-    number: int
+    place: int  # among the cells that the model hears of
+    number: int  # as the notebook shows it
     source: str
     error: str = ""
 
@@ -71,9 +72,9 @@ class Observer:
         # IPython keeps the latest error, but not which cell raised it.
         error = getattr(sys, "last_value", None)
         line = failing_line(error, self._shell.user_global_ns) if error else ""
-        for source in sources[-_MOST_CELLS:]:
+        for number, source in enumerate(sources[-_MOST_CELLS:], self._count + 1):
             failed = line and line in map(str.strip, source.splitlines())
-            self._record(source, error if failed else None)
+            self._record(number, source, error if failed else None)
         self._shell.events.register("post_run_cell", self._after_cell)
 
     def stop(self) -> None:
@@ -89,7 +90,7 @@ class Observer:
         mask = notebook_mask(variables)
         identities = {name: id(value) for name, value in variables.items()}
         rebound = {name for name in identities if told.identities.get(name) != identities[name]}
-        news = [cell for cell in self._cells if cell.number > told.cells]
+        news = [cell for cell in self._cells if cell.place > told.cells]
         # Among thousands of new names, those in the latest cell matter most.
         typed = variables.keys() & re.findall(r"\w+", news[-1].source if news else "")
         fresh = typed if len(rebound) == len(variables) else typed | rebound
@@ -124,11 +125,10 @@ class Observer:
     def _after_cell(self, result: ExecutionResult | None) -> None:
         # Front ends and magics run code of their own, which they keep out of the history.
         if result and result.info and result.info.store_history:
-            self._record(
-                result.info.raw_cell or "", result.error_before_exec or result.error_in_exec
-            )
+            error = result.error_before_exec or result.error_in_exec
+            self._record(result.execution_count or 0, result.info.raw_cell or "", error)
 
-    def _record(self, source: str, error: BaseException | None) -> None:
+    def _record(self, number: int, source: str, error: BaseException | None) -> None:
         source = "" if _OUR_CELL.match(source) else _OUR_LINE.sub("", source).strip()
         if not source:
             return
@@ -140,7 +140,7 @@ class Observer:
             self._cells.pop()  # run twice in a row, or seen by `start` while it was running
         else:
             self._count += 1
-        self._cells.append(_Cell(self._count, source, _kept(trace)))
+        self._cells.append(_Cell(self._count, number, source, _kept(trace)))
 
 
 def _kept(text: str) -> str:
