@@ -84,8 +84,15 @@ def test_a_large_run_is_a_bounded_table_that_still_lists_its_failures():
     run = Story("run", plan=Plan((Assignment("f"),) * 1200)).ends("failed")
     lines = markdown(saved.outputs(run, children)).splitlines()
     assert lines[0] == "1,200 children: 1,199 completed, 1 failed"
-    assert sum(line.startswith("|") for line in lines) == 1002
+    assert sum(line.startswith("|") for line in lines) == 202
     assert {r"| 1 | f0 | completed | fine \| ok |", "| 1200 | last | failed | It died |"} < {*lines}
+
+
+def test_cancelled_children_do_not_crowd_results_out_of_the_table():
+    children = [Story("child", label="f").ends("cancelled") for _ in range(200)]
+    children.append(Story("child", label="last").says("fine").ends())
+    run = Story("run", plan=Plan((Assignment("f"),) * 201)).ends("cancelled")
+    assert "| 201 | last | completed | fine |" in markdown(saved.outputs(run, children))
 
 
 def test_the_text_views_import_no_widgets_and_plain_text_needs_no_parser():

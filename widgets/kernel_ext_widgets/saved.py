@@ -12,6 +12,8 @@ from kernel_ext.values.work import Note, Step, Work
 from kernel_ext_widgets import wording
 from kernel_ext_widgets.markdown.document import Document
 
+_MOST_CHILDREN = 200
+
 
 def outputs(work: Work, children: Sequence[Work] = (), *, with_error: bool = False) -> list[Json]:
     """Give `display_data` outputs, at least one. The last has the work's figures as metadata."""
@@ -37,12 +39,12 @@ def outputs(work: Work, children: Sequence[Work] = (), *, with_error: bool = Fal
 
 
 def add_children(page: Document, children: Sequence[Work]) -> None:
-    """Add a table of children. Past the limit, those that did not complete are listed first."""
+    """Add a table of children. Past the limit, failures are kept first, and the cancelled last."""
     if not children:
         return
     numbered = list(enumerate(children, 1))
-    urgent = sorted(numbered, key=lambda pair: pair[1].state == "completed")
-    listed = sorted(urgent[: wording.MOST_CHILDREN], key=lambda pair: pair[0])
+    urgent = sorted(numbered, key=lambda pair: {"failed": 0, "cancelled": 2}.get(pair[1].state, 1))
+    listed = sorted(urgent[:_MOST_CHILDREN], key=lambda pair: pair[0])
     page.line(wording.tally(children))
     page.table(
         ("#", "Child", "Status", "Answer"),

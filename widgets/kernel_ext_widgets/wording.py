@@ -11,7 +11,6 @@ from kernel_ext.values.messages import Usage
 from kernel_ext.values.text import count, cut_middle, headline
 from kernel_ext.values.work import Step, Work
 
-MOST_CHILDREN = 1000
 _LONGEST_ERROR = 2000
 _ANSI = re.compile(r"\x1b\[[0-?]*[ -/]*[@-~]")
 _TITLES = {
