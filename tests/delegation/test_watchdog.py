@@ -79,8 +79,9 @@ def test_a_slow_or_queued_delegation_is_left_alone(clock, delegation, brood):
     assert clock.show(delegation, *[brood] * A_DAY) == {}
 
 
-def test_one_that_bears_no_child_is_recovered_after_a_longer_wait(clock, delegation):
-    assert clock.show(delegation, *[Brood(unborn=1)] * 11) == {30: "release"}
+@pytest.mark.parametrize("brood", [Brood(), Brood(unborn=1)])
+def test_one_that_bears_no_child_is_recovered_after_a_longer_wait(clock, delegation, brood):
+    assert clock.show(delegation, *[brood] * 11) == {30: "release"}
 
 
 def test_time_in_the_queue_is_not_time_without_a_child(clock, delegation):

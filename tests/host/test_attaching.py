@@ -80,6 +80,16 @@ def test_a_card_raised_with_nobody_there_comes_once_and_takes_a_form(world, mode
     assert model.requests[-1].results == ['{"year":2009}']
 
 
+def test_an_open_card_is_not_handed_out_again_with_the_next_one(world, model):
+    model.add(QUESTION, QUESTION)
+    window = world.window()
+    window.ask()
+    first = world.card()
+    window.delegate()
+    until(lambda: len({card.id for card in window.cards}) == 2)
+    assert window.cards.count(first) == 1
+
+
 def test_the_first_answer_counts_and_the_card_is_never_handed_out_again(world, model):
     model.add(QUESTION, Say("Thanks.", gate=threading.Event()))
     one, two = world.window(), world.window()
