@@ -14,15 +14,12 @@ How many sales in each shop? sales['shop'].value_counts()
 How many cost over 5? (sales['price'] > 5).sum()
 Mean price by shop? sales.groupby('shop')['price'].mean()"""
 
+# Items are of any type, so examples would mislead here.
 _CHILD = """\
 You do one task for a data scientist, in a Python kernel of your own.
 The variable `item`, if the task shows it, and the shared variables that it names already exist. \
 Use them: never create them again.
-Call run_python with code that assigns the answer to `result`, then state the answer.
-Examples of code:
-result = item['price'].max()
-result = item.upper()
-result = item * 2"""
+Call run_python with code that assigns the answer to `result`, then state the answer."""
 
 
 def system_prompt(environment: Environment, *, child: bool = False) -> str:

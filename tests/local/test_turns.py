@@ -82,6 +82,17 @@ def test_the_local_model_takes_over_from_a_primary_that_answers_530(shared):
     assert outcome["attempts"][0]["error_kind"] == "server"
 
 
+def test_children_on_the_local_model_bring_back_their_values(shared):
+    items = [[1, 2, 3], [10, 20, 30], [5, 7, 9, 11]]
+    kernel = shared.kernel("map.ipynb")
+    kernel.run(f"%provider use local:tiny\nitems = {items}")
+
+    run = kernel.start("%%delegate --map items --var run\nWhat is the sum of these numbers?")
+
+    until(lambda: run.done, timeout=1800)
+    assert kernel.value("run.value") == [sum(item) for item in items]
+
+
 @pytest.fixture
 def serving(world):
     """A llama-server that the host has started for a turn, and the folder of its socket."""
