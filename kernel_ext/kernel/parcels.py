@@ -3,13 +3,15 @@
 import hashlib
 import io
 import reprlib
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence, Set, Sized
+import sys
+from collections.abc import Iterable, Iterator, Mapping, Sequence, Set, Sized
 from contextlib import suppress
-from types import CodeType, FunctionType
-from typing import Any
+from types import FunctionType
 
 import cloudpickle
+from msgspec.structs import replace
 
+from kernel_ext.kernel.pickling import Bounded, TooLarge, fingerprint
 from kernel_ext.settings.delegation import Delegation
 from kernel_ext.values.errors import AgentError
 from kernel_ext.values.runs import Parcel
@@ -32,7 +34,7 @@ def pack_items(iterable: object, settings: Delegation) -> tuple[Parcel, ...]:
             raise _too_many(settings)
         try:
             parcels.append(_pack(item, _label(item), room))
-        except _TooLarge:
+        except TooLarge:
             raise _too_large("The `--map` items", settings) from None
         except Exception as error:
             raise _unpicklable(f"Item {index} of `--map`", item, error) from None
@@ -56,12 +58,15 @@ def pack_shared(values: Mapping[str, object], settings: Delegation) -> Parcel | 
             raise AgentError(f"`{name}` has its own meaning in a child. Share it by another name.")
     label = ", ".join(f"`{name}` ({type(value).__name__})" for name, value in values.items())
     try:
-        return _pack(dict(sorted(values.items())), label, settings.max_bytes)
-    except _TooLarge:
+        parcel = _pack(dict(sorted(values.items())), label, settings.max_bytes)
+    except TooLarge:
         raise _too_large("The `--share` values", settings) from None
     except Exception as error:
         name = next((name for name in values if not _can_pickle(values[name])), next(iter(values)))
         raise _unpicklable(f"`{name}`", values[name], error) from None
+    # A module's function is pickled as its name, which stays the same when it is edited.
+    codes = {value.__code__ for value in values.values() if isinstance(value, FunctionType)}
+    return replace(parcel, fingerprint=fingerprint((parcel.fingerprint, codes), sys.maxsize))
 
 
 def digest(items: Sequence[Parcel] | None, shared: Parcel | None) -> str:
@@ -111,76 +116,19 @@ def _label(item: object) -> str:
 
 def _pack(value: object, label: str, room: int) -> Parcel:
     buffer = io.BytesIO()
-    cloudpickle.dump(value, _Bounded(buffer.write, room))
+    cloudpickle.dump(value, Bounded(buffer.write, room))
     data = buffer.getvalue()
     with suppress(Exception):  # a value that contains itself has only its pickle to go by
-        return Parcel(label, data, _fingerprint(value, room=20 * len(data) + 10_000))
+        return Parcel(label, data, fingerprint(value, room=20 * len(data) + 10_000))
     return Parcel(label, data, hashlib.sha256(data).hexdigest())
 
 
 def _can_pickle(value: object) -> bool:
     try:
-        cloudpickle.dump(value, _Bounded(len, float("inf")))
+        cloudpickle.dump(value, Bounded(len, float("inf")))
     except Exception:
         return False
     return True
-
-
-class _TooLarge(Exception):
-    pass
-
-
-class _Bounded:
-    """A file that stops the pickler at the limit, before the excess is copied."""
-
-    def __init__(self, sink: Callable[[memoryview], object], room: float) -> None:
-        self._sink, self._room = sink, room
-
-    def write(self, data: Any) -> None:
-        view = data.raw() if hasattr(data, "raw") else memoryview(data)
-        self._room -= view.nbytes
-        if self._room < 0:
-            raise _TooLarge
-        self._sink(view)
-
-
-def _fingerprint(value: object, room: int) -> str:
-    hasher = hashlib.sha256()
-    _Canonical(hasher.update, room).dump(value)
-    return hasher.hexdigest()
-
-
-class _Canonical(cloudpickle.Pickler):  # type: ignore[misc]
-    """Pickles without what differs between kernels: identities, set order and cell file names."""
-
-    def __init__(self, sink: Callable[[memoryview], object], room: int) -> None:
-        super().__init__(_Bounded(sink, room))
-        self.fast = True  # no references back, which depend on identity
-        self._room = room
-        self._met: set[object] = set()
-
-    def persistent_id(self, value: object) -> object:
-        kind = type(value)
-        if kind is set or kind is frozenset:
-            assert isinstance(value, Set)
-            return sorted(_fingerprint(member, self._room) for member in value)
-        if kind is CodeType:
-            assert isinstance(value, CodeType)
-            return value.co_code, value.co_consts, value.co_names
-        if (kind is FunctionType or issubclass(kind, type)) and value.__module__ == "__main__":
-            return self._definition(value)
-        return None
-
-    def _definition(self, value: Any) -> object:
-        if value in self._met:
-            return value.__qualname__
-        self._met.add(value)
-        if not isinstance(value, type):
-            return None
-        own = (FunctionType, str, int, float, tuple, list)
-        members = {name: part for name, part in vars(value).items() if isinstance(part, own)}
-        members.pop("__slotnames__", None)  # pickling adds it
-        return value.__qualname__, value.__bases__, members
 
 
 def _too_many(settings: Delegation) -> AgentError:

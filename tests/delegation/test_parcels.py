@@ -5,7 +5,9 @@ import os
 import pickle
 import subprocess
 import sys
+import types
 
+import pandas as pd
 import pytest
 
 from kernel_ext.kernel import parcels
@@ -68,3 +70,28 @@ def test_a_value_that_contains_itself_is_copied():
 def test_items_that_cannot_be_mapped_are_refused_with_the_cause(items, said):
     with pytest.raises(AgentError, match=said):
         parcels.pack_items(items, LIMITS)
+
+
+def digest_of(value):
+    return parcels.digest(None, parcels.pack_shared({"value": value}, Delegation()))
+
+
+@pytest.mark.parametrize("shape", [lambda frame: frame, lambda frame: frame.groupby("site")])
+def test_looking_at_a_frame_does_not_make_it_another_input(shape):
+    def measured(last):
+        days = pd.date_range("2020", periods=3)
+        return shape(pd.DataFrame({"site": list("aab"), "mass": [1.0, 2.0, last]}, index=days))
+
+    used = measured(3.0)
+    repr(used), used.sum(), used.resample("2D").first()
+    assert digest_of(used) == digest_of(measured(3.0)) != digest_of(measured(4.0))
+
+
+def test_editing_a_shared_function_of_a_module_makes_it_another_input(monkeypatch):
+    monkeypatch.setitem(sys.modules, "helpers", module := types.ModuleType("helpers"))
+
+    def loaded(factor):
+        exec(f"def scale(x): return x * {factor}", vars(module))
+        return digest_of(module.scale)
+
+    assert loaded(10) == loaded(10) != loaded(1000)
