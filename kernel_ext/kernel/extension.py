@@ -32,6 +32,7 @@ class Extension:
         self.observer = Observer(shell)
         self.briefed: int | None = None  # the last turn that was told about the notebook
         self.done_early: set[str] = set()  # requests that took effect while they were queued
+        self.replayed: set[int] = set()  # turns that a cell with no id has replayed
         self.undo = ExitStack()
         self._unannounced = False
 

@@ -1,6 +1,7 @@
 """`%%agent --replay`: running a recorded turn's approved code again, with no model."""
 
 import re
+from collections.abc import Sequence
 
 from msgspec.structs import replace
 
@@ -10,13 +11,29 @@ from kernel_ext.kernel.extension import Extension
 from kernel_ext.kernel.following import brief_interrupt
 from kernel_ext.kernel.outcome import Outcome
 from kernel_ext.kernel.screens import Screen
-from kernel_ext.link.reading import gather
+from kernel_ext.link.reading import gather, read
 from kernel_ext.values.errors import AgentError, Failure
+from kernel_ext.values.ledger import Entry
 from kernel_ext.values.messages import Image, Result
 from kernel_ext.values.work import Note, Step, Work
 
 # What differs between two runs of the same code: object addresses, and our own file names.
 _INCIDENTAL = re.compile(r"0x[0-9a-fA-F]{6,}|<agent-\d+>")
+
+
+def choose(extension: Extension, recorded: Sequence[Entry]) -> Work:
+    """Of the turns with this prompt, give this very cell's, or else the newest."""
+    cell = Cell(extension.shell).id
+    entry = next((each for each in recorded if cell and each.origin.cell == cell), recorded[0])
+    if not cell and len(recorded) > 1:
+        if entry.id in extension.replayed:
+            raise AgentError(
+                "Several cells have this prompt, and this runner does not say which one it runs, "
+                "so an earlier one may have replayed the wrong code. Give each its own prompt.",
+                "replay",
+            )
+        extension.replayed.add(entry.id)
+    return read(extension.window, entry.id)
 
 
 def replay(extension: Extension, work: Work) -> Outcome:

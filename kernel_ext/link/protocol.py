@@ -206,8 +206,8 @@ class Fetch(Request[bytes], frozen=True):
     blob: str
 
 
-class Recall(Request[Work | None], frozen=True):
-    """The latest completed turn for this cell source."""
+class Recall(Request[list[Entry]], frozen=True):
+    """Each cell's latest completed turn for this source, the newest first."""
 
     source: str
 

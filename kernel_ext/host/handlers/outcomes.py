@@ -23,12 +23,12 @@ def fetch(request: p.Fetch, window: Window) -> bytes:
 
 
 @serve.register
-def recall(request: p.Recall, window: Window) -> Work | None:
-    conversation = window.conversation
-    for entry in reversed(conversation.ledger.entries.values()):
+def recall(request: p.Recall, window: Window) -> list[Entry]:
+    latest: dict[str, Entry] = {}
+    for entry in reversed(window.conversation.ledger.entries.values()):
         if (entry.kind, entry.status, entry.origin.source) == ("turn", "completed", request.source):
-            return conversation.work(entry.id)
-    return None
+            latest.setdefault(entry.origin.cell, entry)
+    return list(latest.values())
 
 
 @serve.register

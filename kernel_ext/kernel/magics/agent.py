@@ -87,9 +87,9 @@ class AgentMagic(_Starter):
         source = asking.digest(self.name, prompt, flags.provider or "")
         manner = Manner(flags.bg, variable=flags.var)
         if flags.replay and (recorded := self.window.request(p.Recall(source))):
-            from kernel_ext.kernel.replay import replay
+            from kernel_ext.kernel.replay import choose, replay
 
-            outcome = replay(self.extension, recorded)
+            outcome = replay(self.extension, choose(self.extension, recorded))
             if flags.var:
                 self.shell.user_ns[flags.var] = outcome
             asking.raise_unless_completed(outcome)
