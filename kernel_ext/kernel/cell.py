@@ -9,6 +9,7 @@ from kernel_ext.values.base import Json
 from kernel_ext.values.text import printable
 
 _WIDGET_VIEW = "application/vnd.jupyter.widget-view+json"
+_NO_WIDGET = "[A live view of the agent. `%outcome list` has what became of its work.]"
 
 
 class Cell:
@@ -37,7 +38,7 @@ class Cell:
 
     def show_widget(self, model_id: str, display_id: str = "") -> None:
         view = {"version_major": 2, "version_minor": 0, "model_id": model_id}
-        self._send("display_data", {_WIDGET_VIEW: view}, None, display_id)
+        self._send("display_data", {_WIDGET_VIEW: view, "text/plain": _NO_WIDGET}, None, display_id)
 
     def update(self, display_id: str, data: Json, metadata: Json | None = None) -> None:
         self._send("update_display_data", data, metadata, display_id)

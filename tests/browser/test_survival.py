@@ -46,7 +46,7 @@ def card_up(notebook, model, marks):
     return card_up
 
 
-def test_a_saved_card_is_back_in_its_cell_after_a_reload(card_up, marks):
+def test_a_saved_card_is_back_in_its_cell_after_a_reload(card_up, model, marks):
     page = card_up()
     page.save()
     page.reload()
@@ -55,6 +55,13 @@ def test_a_saved_card_is_back_in_its_cell_after_a_reload(card_up, marks):
     expect(page.output(1)).to_contain_text("All done.")
     expect(page.output(1)).to_contain_text("Earlier text.")
     assert (len(marks), page.banner.count()) == (1, 0)
+
+    expect(page.output(1)).to_contain_text("Run the cell again to keep it")
+    page.run(1)
+    expect(page.output(1)).to_contain_text("shown from the journal")
+    expect(page.output(1)).to_contain_text("All done.")
+    assert "All done." in page.save().cells[1].outputs[-1].data["text/markdown"]
+    assert (len(marks), len(model.requests)) == (1, 2)
 
 
 @pytest.mark.parametrize("flags", ["", "--bg"])

@@ -84,6 +84,7 @@ class WorkView:
                 self._column.append(results(children))
             if work.ending and work.ending.error and work.ending.status == "failed":
                 self._column.append(note(work.ending.error.message, "kx-error"))
+            self._column.append(note(_how_to_keep(work)))
             self._footer.value = _footer(work, "")
             self._show_cards(())
             self._root.hold(self._root.children[:3])
@@ -153,6 +154,14 @@ def _board(work: Work) -> Board | None:
         return work.board or Board(len(work.started.plan.assignments))
     board = work.board
     return board if board and (board.active or board.queued) and work.open_step else None
+
+
+def _how_to_keep(work: Work) -> str:
+    """Only widget state reaches a page that was reloaded, and Jupyter does not save that."""
+    cannot = "After a reload, Jupyter cannot save this with the notebook."
+    if work.started.origin.cell:
+        return f"{cannot} Run the cell again to keep it: that makes no new request."
+    return f"{cannot} %outcome {work.id} shows it in a form that is saved."
 
 
 def _activity(work: Work, cards: Sequence[Card]) -> str:
