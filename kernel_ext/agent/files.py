@@ -67,8 +67,8 @@ class _Place:
         home = environment.variables.get("HOME") or environment.variables.get("USERPROFILE")
         parts = Path(typed).parts
         wanted = Path(home, *parts[1:]) if home and parts[:1] == ("~",) else Path(typed)
-        folder = Path(os.path.realpath(environment.folder))
-        path = Path(os.path.realpath(folder / wanted))
+        folder = Path(os.path.realpath(environment.notebook_folder or environment.folder))
+        path = Path(os.path.realpath(environment.folder / wanted))
         if not path.is_relative_to(folder):
             return cls(path, str(path), " (outside the notebook's folder)")
         inside = path.relative_to(folder)
@@ -130,6 +130,8 @@ class _ChangeFile(HostTool, Generic[Change]):
 
     async def review(self, arguments: Json, environment: Environment) -> Review:
         wish = parse(arguments, self.shape)
+        if wish.path.endswith(("/", os.sep)):
+            raise ToolError(f"{wish.path} names a folder. Add the file's name.")
         return await _off_loop(wish.path, lambda: self._draw(wish, environment))
 
     async def run(self, use: Use) -> Result:

@@ -56,14 +56,12 @@ def delegate(
 ) -> Outcome:
     """Hand a task to child agents, as `%%delegate` does, and give the run's outcome.
 
-    `map` makes one child for each element. `share` is values by name, or the names of variables.
-    Failed children raise nothing: look at `.children`. With `bg=True` it returns at once, and
-    `outcome(run.id)` gives the news.
+    `map` makes one child for each element. `share` is values by name, or the names of the
+    notebook's variables. Each call is a new run. Failed children raise nothing: look at
+    `.children`. With `bg=True` it returns at once, and `outcome(run.id)` gives the news.
     """
     extension = current()
-    if isinstance(share, str):
-        share = share.replace(",", " ").split()
-    shared = share if isinstance(share, Mapping) else asking.variables(extension, share)
+    shared = share if isinstance(share, Mapping) else asking.variables(extension, _names(share))
     work = asking.Task(task, map, map is not None, shared, parallel, timeout, kernel, provider)
     return asking.delegate(extension, work, Manner(background=bg))
 
@@ -108,3 +106,13 @@ def answer(
     extension = current()
     card_id = card.id if isinstance(card, Card) else str(card)
     extension.follower.answer(card_id, given, Cell(extension.shell))
+
+
+def _names(share: object) -> list[str]:
+    if isinstance(share, str):
+        return share.replace(",", " ").split()
+    is_table = hasattr(share, "columns")  # which would give its columns' names
+    names: list[Any] = list(share) if isinstance(share, Iterable) and not is_table else [share]
+    if not all(isinstance(name, str) for name in names):
+        raise AgentError('`share` takes values by name, as in `share={"df": df}`.')
+    return names

@@ -1,9 +1,11 @@
 """Turning a prompt or a task into a request, for the magics and the Python functions alike."""
 
 import hashlib
+import math
 import secrets
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
+from numbers import Real
 
 from kernel_ext.kernel.cell import Cell
 from kernel_ext.kernel.extension import Extension
@@ -45,6 +47,7 @@ def digest(*parts: str) -> str:
 
 def ask(extension: Extension, question: Question, manner: Manner) -> Outcome:
     _check_text(question.prompt, "prompt")
+    _check_names(provider=question.provider)
     notebook, briefing = describe_notebook(extension, question.prompt, aside=question.aside)
     origin = _origin(extension, question.source, manner)
 
@@ -65,9 +68,8 @@ def describe_notebook(
     """An aside is told only what it mentions. Its text may be data, so its reach is less too."""
     around = extension.surroundings
     settings = around.settings.context
-    text, images = mentions(
-        prompt, extension.shell.user_ns, around.folder, settings, confined=aside
-    )
+    within = around.notebook_folder if aside else None
+    text, images = mentions(prompt, extension.shell.user_ns, around.folder, settings, within=within)
     if aside:
         return p.Notebook(mentions=text, images=images), None
     briefing = extension.observer.brief(settings)
@@ -78,16 +80,16 @@ def delegate(extension: Extension, task: Task, manner: Manner) -> Outcome:
     from kernel_ext.kernel import parcels
 
     _check_text(task.text, "task")
-    for name, number in (("parallel", task.parallel), ("timeout", task.timeout)):
-        if number is not None and not 0 < number < float("inf"):
-            raise AgentError(f"`{name}` must be a number above 0, not {number}.")
+    _check_names(provider=task.provider, kernel=task.kernel)
+    parallel = None if task.parallel is None else math.ceil(_positive("parallel", task.parallel))
+    timeout = None if task.timeout is None else _positive("timeout", task.timeout)
     limits = extension.surroundings.settings.delegation
     items = parcels.pack_items(task.items, limits) if task.mapped else None
     shared = parcels.pack_shared(task.shared or {}, limits)
     source = task.source and digest(task.source, parcels.digest(items, shared))
     origin = _origin(extension, source, manner)
     request = p.Delegate(
-        task.text, origin, items, shared, task.parallel, task.timeout, task.kernel, task.provider
+        task.text, origin, items, shared, parallel, timeout, task.kernel, task.provider
     )
     return extension.follower.begin(request, manner)
 
@@ -97,6 +99,8 @@ def variables(extension: Extension, names: Iterable[str]) -> dict[str, object]:
     for name in names:
         if name not in namespace:
             hint = suggestion(name, map(str, namespace))
+            if not name.isidentifier():
+                hint = " Assign the expression to a name, and give that."
             raise AgentError(f"There is no variable `{name}`.{hint}", "not_found")
         found[name] = namespace[name]
     return found
@@ -119,12 +123,24 @@ def _check_text(text: str, what: str) -> None:
         raise AgentError(f"The {what} must be a string, not a {type(text).__name__}.")
     if not text.strip():
         magic = "%%agent" if what == "prompt" else "%%delegate"
-        raise AgentError(f"The {what} is empty. Write it on the lines below `{magic}`.")
+        raise AgentError(f"The {what} is empty. With `{magic}`, it goes on the lines below.")
     if len(text) > PROMPT_CHARACTERS:
         raise AgentError(
             f"The {what} has {len(text):,} characters, and the limit is {PROMPT_CHARACTERS:,}. "
             "Keep the data in a variable or a file, and name that."
         )
+
+
+def _check_names(**names: object) -> None:
+    for what, name in names.items():
+        if not isinstance(name, str | None):
+            raise AgentError(f"`{what}` takes a name, and got {type(name).__name__}.")
+
+
+def _positive(what: str, number: object) -> float:
+    if not (isinstance(number, Real) and 0 < float(number) < math.inf):
+        raise AgentError(f"`{what}` must be a number above 0, not {number!r}.")
+    return float(number)
 
 
 def _origin(extension: Extension, source: str, manner: Manner) -> Origin:
@@ -136,4 +152,5 @@ def _origin(extension: Extension, source: str, manner: Manner) -> Origin:
         source,
         unattended=cell.is_batch and not manner.background,
         ticket=secrets.token_hex(8),
+        variable=manner.variable or "",
     )

@@ -141,10 +141,14 @@ class Follower:
         def bind(outcome: Outcome) -> None:
             if manner.variable:
                 self._shell.user_ns[manner.variable] = outcome
+            elif asked_for:  # by a cell that may be another notebook's, so nothing is replaced
+                self._shell.user_ns.setdefault(asked_for, outcome)
 
+        work = self._window.works[begun.work]
+        asked_for = work.started.origin.variable
         screen = self._screen(cell, manner)
         if begun.from_journal:
-            self._window.works[begun.work].items.insert(0, Note(_FROM_JOURNAL, "note", 0))
+            work.items.insert(0, Note(_FROM_JOURNAL, "note", 0))
         if manner.background:
             screen.open()
         return self.stage.add(Showing(begun.work, screen, bind))

@@ -63,15 +63,22 @@ class Surroundings:
         except FileNotFoundError:
             raise AgentError("The working folder no longer exists. `%cd` to another.") from None
 
+    @property
+    def notebook_folder(self) -> Path:
+        """Where the kernel began, so that no `%cd` widens what the model may read unasked."""
+        return Path(self._shell.starting_dir)
+
     def environment(self) -> Environment:
-        settings, folder = self.settings, self.folder
+        settings = self.settings
         return Environment(
-            str(folder),
+            str(self.folder),
             sys.executable,
             dict(os.environ),
             deepcopy(settings.changed()),
             user_tools.declared(),
-            instructions(folder, settings.context),
+            instructions(self.notebook_folder, settings.context),
+            str(self.notebook_folder),
+            tuple(map(str, sys.path)),
         )
 
     def _load(self) -> None:

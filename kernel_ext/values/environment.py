@@ -25,12 +25,14 @@ class UserTool(Value, frozen=True):
 class Environment(Value, frozen=True):
     """It holds keys, so it lives in memory only and is never journalled."""
 
-    folder: str
+    folder: str  # the working folder, where relative paths start
     python: str
     variables: dict[str, str] = {}
     settings: dict[str, Json] = {}  # see `Settings.of`
     tools: tuple[UserTool, ...] = ()
     instructions: str = ""  # from AGENTS.md
+    notebook_folder: str = ""  # what may be read with no card; by default `folder`
+    import_path: tuple[str, ...] = ()
 
     def __repr__(self) -> str:
         return f"Environment(folder={self.folder!r}, python={self.python!r})"

@@ -24,6 +24,7 @@ class Origin(Value, frozen=True):
     source: str = ""  # a digest of the cell's source and mapped inputs
     unattended: bool = False  # nobody can answer a card, so needing one is a failure
     ticket: str = ""  # the same when a request is repeated over a new link
+    variable: str = ""  # the name that its outcome is to have
 
 
 class Event(Value, frozen=True, tag=True):

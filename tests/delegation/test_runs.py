@@ -229,3 +229,15 @@ def test_a_kernelspec_is_found_where_the_notebook_would_find_it(world, kernel, m
     kernel.run(f"%env JUPYTER_PATH={tmp_path / 'extra'}\n%consent mode allow")
     kernel.run("run = kernel_ext.delegate('Go.', kernel='marked')")
     assert kernel.value("run.value") == "yes"
+
+
+def test_children_import_from_where_the_notebook_does(world, kernel, model):
+    (world.work / "src").mkdir()
+    (world.work / "src" / "helpers.py").write_text("def scale(x): return x * 10")
+    model.add(each_runs("result = scale(item)"))
+    kernel.run("%consent mode allow\nimport sys; sys.path.append('src'); from helpers import scale")
+    kernel.run("run = kernel_ext.delegate('Go.', map=[1], share=['scale'])")
+    assert kernel.value("run.value") == [10]
+    child = kernel.value("run.children[0].id")
+    assert f"`%outcome code {child}`" in kernel.run("%outcome code").text
+    assert "scale(item)" in kernel.run(f"%outcome code {child}").text

@@ -48,6 +48,10 @@ def test_prompts_reach_the_model_byte_for_byte(kernel, model):
         assert model.requests[-1].prompt == prompt
 
 
+def test_a_previewed_prompt_is_literal_too(kernel):
+    assert kernel.run("%session context what is {this}?").text.endswith("what is {this}?\n")
+
+
 def test_the_magic_is_left_alone_inside_a_string(kernel):
     kernel.run('text = """\n%agent why?\n"""')
     assert kernel.value("text") == "\n%agent why?\n"
@@ -73,6 +77,11 @@ def test_bad_input_gets_a_short_message_and_costs_nothing(kernel, model):
         "%%agent\n  \n": "prompt is empty",
         "%agent": "prompt is empty",
         "kernel_ext.ask(None)": "must be a string",
+        "kernel_ext.ask('hi', provider=3)": "takes a name",
+        "kernel_ext.delegate('hi', parallel='2')": "must be a number",
+        "kernel_ext.delegate('hi', share=[[1]])": "values by name",
+        "kernel_ext.delegate('hi', share=__import__('pandas').DataFrame({'a': [1]}))": "by name",
+        "%%delegate --map df.site\nhi": "Assign the expression",
         "kernel_ext.ask('x' * 4_000_001)": "the limit is",
         "%provider ues x": "Did you mean `use`",
         "%provider use": "NAME",

@@ -1,10 +1,13 @@
 """Looking back at work: outcomes, exports, replay and typed values."""
 
 import json
+import threading
 
 import nbformat
+import pytest
 
 from kernel_ext.testing import Fail, Say, run_python
+from tests.support.kernels import until
 
 
 def test_an_outcome_tells_the_whole_turn(kernel, model):
@@ -107,3 +110,32 @@ def test_ask_gives_a_checked_value_and_asks_again_on_a_mismatch(kernel, model):
     assert kernel.value("kernel_ext.ask('?', returns=list[int]).value") == [1, 2]
     assert "not of the type" in kernel.fail("kernel_ext.ask('?', returns=int)").text
     assert "JSON has no form" in kernel.fail("kernel_ext.ask('?', returns=complex)").text
+
+
+def test_cells_with_one_prompt_replay_their_own_code_or_fail(world, kernel, model):
+    cell = "%%agent --replay\nNext step."
+    model.add(run_python("n += 1"), "Added.", run_python("n *= 10"), "Scaled.")
+    kernel.run("%session use report\n%consent mode allow\nn = 1")
+    for source in (cell.replace(" --replay", ""), cell):
+        kernel.run("n = 1")
+        kernel.run(source, "first")
+        kernel.run(source, "second")
+        assert kernel.value("n") == 20
+
+    batch = world.kernel(batch=True)
+    batch.run("%session use report\nn = 1")
+    batch.run(cell)
+    assert "Give each its own prompt" in batch.fail(cell).text
+
+
+@pytest.mark.parametrize("taken", [False, True])
+def test_attaching_after_a_restart_binds_the_variable_unless_it_is_taken(kernel, model, taken):
+    gate = threading.Event()
+    model.add(Say("Finished.", gate=gate))
+    kernel.start("%%agent --var o\nGo.", "c")
+    until(lambda: model.requests)
+    kernel.restart(kill=True)
+    gate.set()
+    kernel.run("%load_ext kernel_ext" + "\no = 'mine'" * taken)
+    kernel.run("%session attach")
+    assert kernel.value("getattr(o, 'text', o)") == ("mine" if taken else "Finished.")

@@ -23,7 +23,7 @@ def folder(tmp_path):
 
 
 def added(prompt, folder, confined=False):
-    return mentions(prompt, NAMESPACE, folder, Context(), confined=confined)[0]
+    return mentions(prompt, NAMESPACE, folder, Context(), within=folder if confined else None)[0]
 
 
 @pytest.mark.parametrize("prompt", ["@df", "plot @df.", "(@df), @df?", "@df's mean", "`@df[0]`"])
@@ -65,7 +65,7 @@ def test_a_confined_prompt_reaches_no_hidden_or_outside_file(path, folder):
 
 def test_an_image_is_attached_scaled_down(folder):
     PIL.Image.new("RGB", (1600, 400)).save(folder / "chart.JPG")
-    text, [image] = mentions("@chart.JPG", {}, folder, Context(), confined=True)
+    text, [image] = mentions("@chart.JPG", {}, folder, Context(), within=folder)
     assert (text, image.media_type) == ("@chart.JPG is an image.", "image/jpeg")
     assert PIL.Image.open(io.BytesIO(base64.b64decode(image.data))).size == (800, 200)
 

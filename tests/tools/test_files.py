@@ -285,3 +285,8 @@ async def test_a_call_that_cannot_work_says_why(desk, tool, arguments, message):
     with pytest.raises(ToolError, match=message):
         await desk.use(tool, **arguments)
     assert all((desk.folder / name).read_bytes() == data for name, data in files.items())
+
+
+async def test_a_folders_name_is_not_written_as_a_file(desk):
+    with pytest.raises(ToolError, match="names a folder"):
+        await desk.use(WriteFile, path="out/", content="a")

@@ -150,3 +150,18 @@ def test_the_next_host_clears_up_after_a_killed_one_and_repeats_no_call(world, m
     assert "effect is unknown" in results(cell, model)[0]
     assert all(map(is_gone, processes))
     assert not marker.exists()
+
+
+def test_changing_folder_moves_paths_but_not_what_is_read_unasked(world, model, kernel):
+    (world.work / "AGENTS.md").write_text("Masses are in grams.")
+    (world.work / "own.txt").write_text("own")
+    (world.work.parent / "private.txt").write_text("private words")
+    reads = [call("read_file", path=path) for path in ("work/own.txt", "private.txt")]
+    model.add(*reads, "Done.", "Fine.")
+    kernel.run("%cd ..")
+    cell = kernel.start("%agent read")
+    assert answer(world, "read_file", "deny").arguments["path"] == "private.txt"
+    assert results(cell, model) == ["own", "The user denied this call."]
+    kernel.run("kernel_ext.ask('see @private.txt')")
+    sent = str(model.requests[-1].messages)
+    assert ("in grams" in sent, "private words" in sent) == (True, False)

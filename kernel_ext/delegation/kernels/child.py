@@ -37,12 +37,13 @@ class ChildKernel:
         self._count = 0  # the kernel's execution count
         self.busy = False  # a request has not been answered
 
-    async def prepare(self) -> None:
+    async def prepare(self, import_path: tuple[str, ...]) -> None:
         install = (
             f"import sys, types\nif {_MODULE!r} not in sys.modules:\n"
             f"    module = types.ModuleType({_MODULE!r})\n"
             f"    exec({_source('inside')!r}, vars(module))\n"
-            f"    sys.modules[{_MODULE!r}] = module"
+            f"    sys.modules[{_MODULE!r}] = module\n"
+            f"    sys.path[:] = dict.fromkeys([*{import_path!r}, *sys.path])"
         )
         answer = await self._evaluate(f"exec({install!r}, {{}})")
         if answer.get("status") != "ok":

@@ -26,6 +26,7 @@ class Launcher:
 
     new_wire: Callable[[], Wire]
     settings: Settings
+    import_path: tuple[str, ...] = ()  # the notebook's, if the kernels have its interpreter
 
     @asynccontextmanager
     async def kernel(self) -> AsyncIterator[ChildKernel]:
@@ -43,7 +44,7 @@ class Launcher:
         seconds = self.settings.delegation.start_seconds
         with anyio.move_on_after(seconds):
             await wire.open()
-            await kernel.prepare()
+            await kernel.prepare(self.import_path)
             if self.settings.delegation.server_url:
                 await kernel.start_keeper(self.settings.watchdog.stall_seconds)
             return
@@ -76,7 +77,11 @@ class ChildKernels:
         from kernel_ext.delegation.kernels.local import LocalWire
 
         spec = await find_spec(environment, kernelspec)
-        return Launcher(lambda: LocalWire(spec, environment, leftovers.sockets_folder()), settings)
+        return Launcher(
+            lambda: LocalWire(spec, environment, leftovers.sockets_folder()),
+            settings,
+            () if kernelspec else environment.import_path,
+        )
 
     async def _delete_abandoned(self, environment: Environment) -> None:
         """No token is stored, so a killed host's kernels wait for the next run on their server."""

@@ -22,7 +22,7 @@ class ConsentMagic(Subcommands):
         %consent allow [ID]                 The id may be left out when one card is open.
         %consent always [ID]                Allow that tool from now on, until this kernel ends.
         %consent deny [ID] [--reason TEXT]  The reason goes to the model.
-        %consent answer ID TEXT             Reply to a question.
+        %consent answer [ID] TEXT           Reply to a question.
         %consent mode ask|allow|deny        Answer every card unasked, until this kernel ends.
         %consent rules                      The mode, and the tools that are always allowed.
         %consent revoke [TOOL]              Take back "always" for one tool, or for all.
@@ -69,7 +69,7 @@ class ConsentMagic(Subcommands):
         if len(cards) == 1 and not re.fullmatch(r"[0-9a-f]{8}", card):
             card, text = cards[0].id, rest
         if not text.strip():
-            raise AgentError("The answer is missing.\nUsage: %consent answer ID TEXT")
+            raise AgentError("The answer is missing.\nUsage: %consent answer [ID] TEXT")
         self._answer(card, Answer("answer", _unquoted(text)), "Answered.")
 
     def do_mode(self, rest: str) -> None:

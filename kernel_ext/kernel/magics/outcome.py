@@ -78,7 +78,8 @@ class OutcomeMagic(Subcommands):
             if call.name == "run_python" and call.result is not None and not call.is_error
         ]
         if not ran:
-            self.say("That turn ran no code without an error.")
+            elsewhere = found.children and f"`%outcome code {found.children[0].id}` has a child's."
+            self.say(f"It ran no code here without an error. {elsewhere or ''}".rstrip())
             return
         code = "\n\n".join(ran)
         self.shell.set_next_input(code)

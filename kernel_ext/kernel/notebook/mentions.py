@@ -30,14 +30,14 @@ def mentions(
     folder: Path,
     settings: Context,
     *,
-    confined: bool,
+    within: Path | None,
 ) -> tuple[str, tuple[Image, ...]]:
     """Give the text and the images that a prompt's mentions add to it.
 
-    `confined` is for a prompt that a program may have put together from data: it reaches only
-    the files that the model could read without a card.
+    `within` is for a prompt that a program may have put together from data: it reaches only
+    the files of that folder that the model could read without a card.
     """
-    found = dict(_targets(prompt, namespace, folder, confined))
+    found = dict(_targets(prompt, namespace, folder, within))
     shown = list(found.items())[:_MOST_MENTIONS]
     room = settings.mention_characters // max(1, len(shown))
     parts, images = [], []
@@ -71,7 +71,7 @@ def instructions(folder: Path, settings: Context) -> str:
 
 
 def _targets(
-    prompt: str, namespace: Mapping[str, object], folder: Path, confined: bool
+    prompt: str, namespace: Mapping[str, object], folder: Path, within: Path | None
 ) -> Iterator[tuple[str, Path | None]]:
     """Give each mention that names something, with its path unless it is a variable."""
     matches = _MENTION.finditer(_DECORATORS.sub("", prompt))
@@ -80,7 +80,7 @@ def _targets(
         if bare.isidentifier() and bare in namespace:
             yield bare, None
         elif file := _find(typed, folder):
-            if not confined or _is_open_to_model(file[1], folder):
+            if not within or _is_open_to_model(file[1], within):
                 yield file
         elif (name := _NAME.match(typed)) and name[1].isidentifier() and name[1] in namespace:
             yield name[1], None
