@@ -12,6 +12,7 @@ from types import CodeType
 
 from IPython.core.interactiveshell import InteractiveShell
 
+from kernel_ext.kernel import interrupts
 from kernel_ext.kernel.notebook.describe import glance, is_table
 from kernel_ext.kernel.redirect import Redirect, wait_for
 from kernel_ext.values.base import Json
@@ -50,14 +51,17 @@ def _run(
     transcript: Transcript,
     on_output: Callable[[], None],
 ) -> None:
-    with Redirect(shell, transcript, on_output) as redirect:
+    def as_a_cell() -> None:
+        shell.events.trigger("pre_execute")
         try:
-            shell.events.trigger("pre_execute")
-            try:
-                if value := action():
-                    redirect.emit("execute_result", value)
-            finally:
-                shell.events.trigger("post_execute")  # matplotlib shows its figures now
+            if value := action():
+                redirect.emit("execute_result", value)
+        finally:
+            shell.events.trigger("post_execute")  # matplotlib shows its figures now
+
+    with interrupts.held(), Redirect(shell, transcript, on_output) as redirect:
+        try:
+            interrupts.allowing(as_a_cell)
             if redirect.interrupted:
                 raise KeyboardInterrupt
         except BaseException as error:

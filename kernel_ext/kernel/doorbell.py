@@ -6,7 +6,7 @@ those that `await`, and can be interrupted like any of them.
 
 import threading
 from collections.abc import Callable
-from contextlib import suppress
+from contextlib import AbstractContextManager, suppress
 from queue import Empty
 
 _CODE = "__import__('kernel_ext.kernel.extension', fromlist=['_']).current().answer_doorbell()"
@@ -16,7 +16,7 @@ _PATIENCE_SECONDS = 0.5
 class Doorbell:
     """`is_needed` is called with `lock` held, and so must `ring` be."""
 
-    def __init__(self, is_needed: Callable[[], bool], lock: threading.Condition) -> None:
+    def __init__(self, is_needed: Callable[[], bool], lock: AbstractContextManager[object]) -> None:
         self._is_needed = is_needed
         self._lock = lock
         self._thread: threading.Thread | None = None

@@ -9,7 +9,7 @@ from contextlib import suppress
 from IPython.core.interactiveshell import InteractiveShell
 from msgspec.structs import replace
 
-from kernel_ext.kernel import user_tools
+from kernel_ext.kernel import interrupts, user_tools
 from kernel_ext.kernel.capture import run_code, run_function
 from kernel_ext.kernel.notebook import inspect_name, notebook_mask
 from kernel_ext.kernel.surroundings import Surroundings
@@ -50,7 +50,7 @@ class Executor:
 
     def offer(self) -> tuple[Work, Step] | None:
         """A call that waits for this kernel to run it, or to hand in its result."""
-        with self._window.changed:
+        with self._window.lock:
             for work in self._window.open_works():
                 step = work.open_step
                 if step and step.offered and work.kernel == self._surroundings.identity.process:
@@ -67,6 +67,7 @@ class Executor:
     def run_offers(self, cancels: Callable[[int], bool]) -> None:
         """Run all that is on offer. `cancels` says whether an interrupt ends a given turn."""
         while offer := self.offer():
+            interrupts.check()
             work, step = offer
             try:
                 if step.call.id in _BEGUN:
@@ -84,7 +85,7 @@ class Executor:
             if name == "run_python":
                 run_code(shell, arguments["code"], transcript, touch)
             elif name == "inspect":
-                text = inspect_name(shell.user_ns, arguments["name"])
+                text = interrupts.allowing(lambda: inspect_name(shell.user_ns, arguments["name"]))
                 transcript.add("stream", {"name": "stdout", "text": text})
             else:
                 run_function(shell, user_tools.bind(name, arguments), transcript, touch)
@@ -106,6 +107,7 @@ class Executor:
                 self.perform(step, transcript)
             finally:
                 self._allow_interrupt(None)
+            interrupts.check()
         except KeyboardInterrupt as error:
             interrupt = None if self._is_cancelled(work) else error
         finally:
@@ -128,7 +130,7 @@ class Executor:
         del _BEGUN[call]
 
     def _allow_interrupt(self, work: int | None) -> None:
-        with self._window.changed:
+        with self._window.lock:
             on_main = threading.current_thread() is threading.main_thread()
             self._interruptible = work if on_main else None
             self._interrupt_if_cancelled()

@@ -7,6 +7,7 @@ from contextlib import ExitStack, suppress
 from IPython.core.getipython import get_ipython
 from IPython.core.interactiveshell import InteractiveShell
 
+from kernel_ext.kernel import interrupts
 from kernel_ext.kernel.cell import Cell
 from kernel_ext.kernel.following import Follower
 from kernel_ext.kernel.internals import watch_pages
@@ -45,7 +46,7 @@ class Extension:
         self.observer.start()
         undo.callback(self.observer.stop)
         kernel = getattr(shell, "kernel", None)
-        undo.enter_context(watch_pages(kernel, self.follower.notice_page, self.window.changed))
+        undo.enter_context(watch_pages(kernel, self.follower.notice_page, self.window.lock))
         shell.events.register("pre_run_cell", self._on_cell)
         undo.callback(shell.events.unregister, "pre_run_cell", self._on_cell)
 
@@ -61,7 +62,7 @@ class Extension:
                 return
 
     def answer_doorbell(self) -> None:
-        with suppress(KeyboardInterrupt):
+        with suppress(KeyboardInterrupt), interrupts.held():
             self.follower.executor.run_offers(lambda work: True)
 
     def _preload(self) -> None:

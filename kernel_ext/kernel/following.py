@@ -8,6 +8,7 @@ from pathlib import PurePath
 
 from IPython.core.interactiveshell import InteractiveShell
 
+from kernel_ext.kernel import interrupts
 from kernel_ext.kernel.cell import Cell
 from kernel_ext.kernel.doorbell import Doorbell
 from kernel_ext.kernel.executor import Executor, is_restarting
@@ -52,7 +53,7 @@ class Follower:
         self._window = window
         self._surroundings = surroundings
         self._holds = 0
-        self._doorbell = Doorbell(self._needs_main_thread, window.changed)
+        self._doorbell = Doorbell(self._needs_main_thread, window.lock)
         window.listeners.append(self._doorbell.ring)
 
     def close(self) -> None:
@@ -80,7 +81,7 @@ class Follower:
             except KeyboardInterrupt:
                 self._cancel(request.origin.ticket, shown)
                 self.stage.finish_ended(blocking=shown)
-                raise brief_interrupt("Interrupted.") from None
+                raise interrupts.brief_interrupt() from None
         if shown[0].outcome is None:
             raise AgentError("It waits on a card. `%consent` shows it.", "consent")
         return shown[0].outcome
@@ -98,7 +99,7 @@ class Follower:
                 hold.wait(shown, cancels=False)
             except KeyboardInterrupt:
                 said = "No longer waiting. The work goes on, and `%session cancel` ends it."
-                raise brief_interrupt(said) from None
+                raise interrupts.brief_interrupt(said) from None
         return [showing.outcome for showing in shown if showing.outcome]
 
     def answer(self, card: str, answer: Answer, cell: Cell) -> Card:
@@ -119,7 +120,7 @@ class Follower:
 
     def notice_page(self, page: str, cell: Cell | None = None) -> None:
         """A page has attached, or is running `cell`. It may not have the open cards."""
-        with self._window.changed:
+        with self._window.lock:
             for showing in self.stage.showings:
                 has_cards = self._window.cards_of(showing.work)
                 showing.screen.notice_page(page, cell if has_cards else None)
@@ -127,13 +128,13 @@ class Follower:
     def _start(
         self, request: p.Request[p.Begun], cell: Cell, manner: Manner, on_begun: OnBegun
     ) -> Showing:
-        with self.stage.keeping():
+        with interrupts.held(), self.stage.keeping():
             begun = self._window.request(request)
             on_begun(begun)
             return self._show(begun, cell, manner)
 
     def _follow(self, work: int, cell: Cell, manner: Manner) -> Showing:
-        with self.stage.keeping():
+        with interrupts.held(), self.stage.keeping():
             self._window.request(p.Follow(work))
             return self._show(p.Begun(work), cell, manner)
 
@@ -165,17 +166,18 @@ class Follower:
 
     @contextmanager
     def _holding(self, cell: Cell, shown: list[Showing]) -> Iterator[Hold]:
-        self._holds += 1
-        try:
-            with Hold(cell, self._window, self.stage, self.executor, self.on_queued) as hold:
+        hold = Hold(cell, self._window, self.stage, self.executor, self.on_queued)
+        with interrupts.held(hold.ring), hold:
+            self._holds += 1
+            try:
                 yield hold
-        finally:
-            self._holds -= 1
-            self.stage.finish_ended(blocking=shown)
-            for showing in shown:
-                self.stage.to_background(showing)
-            with self._window.changed:
-                self._doorbell.ring()
+            finally:
+                self._holds -= 1
+                self.stage.finish_ended(blocking=shown)
+                for showing in shown:
+                    self.stage.to_background(showing)
+                with self._window.lock:
+                    self._doorbell.ring()
 
     def _cancel(self, ticket: str, shown: Sequence[Showing]) -> None:
         """Cancel what a request began, even if the interrupt came before its response did."""
@@ -199,10 +201,3 @@ class Follower:
         # Other front ends, such as VS Code, would offer to download anywidget.
         wanted = "JPY_SESSION_NAME" in os.environ and banner.available()
         return banner.Banner(self.actions(cell), notebook) if wanted else None
-
-
-def brief_interrupt(message: str) -> KeyboardInterrupt:
-    """An interrupt that IPython shows as one line."""
-    interrupt = KeyboardInterrupt(message)
-    interrupt._render_traceback_ = lambda: [message]  # type: ignore[attr-defined]
-    return interrupt

@@ -1,12 +1,12 @@
 """A cell that blocks until work ends, and meanwhile serves clicks and runs approved code."""
 
 import select
-import signal
 import socket
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager, suppress
+from collections.abc import Callable, Sequence
+from contextlib import suppress
 from typing import Self
 
+from kernel_ext.kernel import interrupts
 from kernel_ext.kernel.cell import Cell
 from kernel_ext.kernel.executor import Executor
 from kernel_ext.kernel.internals import Pump
@@ -19,7 +19,10 @@ _WAIT_SECONDS = 0.5
 
 
 class Hold:
-    """`on_queued` is shown the cells that the user runs meanwhile, but not those of Run All."""
+    """To be used with interrupts held.
+
+    `on_queued` is shown the cells that the user runs meanwhile, but not those of Run All.
+    """
 
     def __init__(
         self,
@@ -35,17 +38,17 @@ class Hold:
         self._on_queued = on_queued
         self._begun = False
         self._pump = Pump.create(cell.kernel, self._queued)
-
-    def __enter__(self) -> Self:
         self._bell, self._ringer = socket.socketpair()
         self._bell.setblocking(False)
         self._ringer.setblocking(False)
-        self._window.listeners.append(self._ring)
+
+    def __enter__(self) -> Self:
+        self._window.listeners.append(self.ring)
         return self
 
     def __exit__(self, *exception: object) -> None:
-        with self._window.changed:
-            self._window.listeners.remove(self._ring)
+        with self._window.lock:
+            self._window.listeners.remove(self.ring)
         self._bell.close()
         self._ringer.close()
 
@@ -71,34 +74,19 @@ class Hold:
                         showing.screen.attend(cards)
             self._idle(_WAIT_SECONDS)
 
+    def ring(self) -> None:
+        """End the present wait."""
+        with suppress(OSError):  # the bell is full, or closed
+            self._ringer.send(b"!")
+
     def _idle(self, seconds: float) -> None:
         if self._pump:
-            with self._interrupts_held():
-                self._pump.serve(self._bell.fileno(), seconds)
+            self._pump.serve(self._bell.fileno(), seconds)
         else:
             select.select([self._bell], [], [], seconds)
         with suppress(BlockingIOError):
             self._bell.recv(65536)
-
-    @contextmanager
-    def _interrupts_held(self) -> Iterator[None]:
-        interrupts: list[int] = []
-
-        def note(number: int, frame: object) -> None:
-            interrupts.append(number)
-            self._ring()
-
-        previous = signal.signal(signal.SIGINT, note)
-        try:
-            yield
-        finally:
-            signal.signal(signal.SIGINT, previous)
-        if interrupts:
-            raise KeyboardInterrupt
-
-    def _ring(self) -> None:
-        with suppress(BlockingIOError):
-            self._ringer.send(b"!")
+        interrupts.check()
 
     def _queued(self, request: Json) -> None:
         if self._begun:

@@ -8,7 +8,7 @@ from msgspec.structs import replace
 from kernel_ext.kernel import user_tools
 from kernel_ext.kernel.cell import Cell
 from kernel_ext.kernel.extension import Extension
-from kernel_ext.kernel.following import brief_interrupt
+from kernel_ext.kernel.interrupts import brief_interrupt
 from kernel_ext.kernel.outcome import Outcome
 from kernel_ext.kernel.screens import Screen
 from kernel_ext.link.reading import gather, read
@@ -70,7 +70,7 @@ def _run_again(extension: Extension, step: Step) -> Result:
     try:
         executor.perform(step, transcript)
     except KeyboardInterrupt:
-        raise brief_interrupt("Interrupted.") from None
+        raise brief_interrupt() from None
     return replace(transcript.result(), call=step.call.id)
 
 

@@ -9,6 +9,7 @@ from contextvars import copy_context
 from dataclasses import dataclass, field
 from typing import Protocol
 
+from kernel_ext.kernel import interrupts
 from kernel_ext.kernel.outcome import Outcome
 from kernel_ext.kernel.screens import Screen
 from kernel_ext.kernel.window import Window
@@ -59,7 +60,7 @@ class Stage:
         self._thread: threading.Thread | None = None
 
     def add(self, showing: Showing) -> Showing:
-        with self._window.changed:
+        with self._window.lock:
             cell = showing.screen.cell
             for other in self.showings.copy():
                 if other.work == showing.work and cell.id and other.screen.cell.id == cell.id:
@@ -70,12 +71,12 @@ class Stage:
 
     def add_tray(self, tray: Tray) -> None:
         """Keep it up to date, and close it when no card is left."""
-        with self._window.changed:
+        with self._window.lock:
             self._trays.append(tray)
             self._wake()
 
     def drop(self, showing: Showing) -> None:
-        with self._window.changed:
+        with self._window.lock:
             if showing in self.showings:
                 self.showings.remove(showing)
                 showing.screen.close()
@@ -83,7 +84,7 @@ class Stage:
 
     def to_background(self, showing: Showing) -> None:
         """Go on drawing work whose cell has stopped waiting for it."""
-        with self._window.changed:
+        with self._window.lock:
             if showing in self.showings:
                 showing.screen.release()
                 self._window.changed.notify_all()
@@ -93,7 +94,7 @@ class Stage:
         return self._finishing
 
     def paint_now(self, showing: Showing) -> None:
-        with self._window.changed:
+        with self._window.lock:
             self._paint(showing)
 
     def finish_ended(self, *, blocking: Sequence[Showing] = ()) -> None:
@@ -102,13 +103,13 @@ class Stage:
             ended = self._take_ended(blocking)
             for showing in ended:
                 self._finish(showing)
-            with self._window.changed:
+            with self._window.lock:
                 shown = {showing.work for showing in self.showings}
                 for work in {showing.work for showing in ended} - shown:
                     self._window.forget(work)
 
     def close(self) -> None:
-        with self._window.changed:
+        with self._window.lock:
             for showing in self.showings.copy():
                 self.drop(showing)
             self._show_cards(())
@@ -116,6 +117,7 @@ class Stage:
         if thread := self._thread:
             thread.join(5)
 
+    @interrupts.held()
     def _wake(self) -> None:
         self._window.changed.notify_all()
         if self._thread is None:
@@ -129,7 +131,7 @@ class Stage:
 
     def _run(self) -> None:
         while True:
-            with self._window.changed:
+            with self._window.lock:
                 self._paint_cards()
                 if not self.showings and not self._trays:
                     self._thread = None
@@ -196,7 +198,7 @@ class Stage:
         ]
 
     def _take_ended(self, blocking: Sequence[Showing]) -> list[Showing]:
-        with self._window.changed:
+        with self._window.lock:
             ended = self._ended(blocking)
             self.showings = [showing for showing in self.showings if showing not in ended]
             self._window.changed.notify_all()

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 
+from kernel_ext.kernel import interrupts
 from kernel_ext.kernel.cell import Cell
 from kernel_ext.kernel.screens import Screen
 from kernel_ext.values.base import Json
@@ -44,7 +45,7 @@ class TerminalScreen(Screen):
         card = cards[0]
         print(terminal.card(card))
         try:
-            self._actions.answer(card.id, _ask(card))
+            self._actions.answer(card.id, interrupts.allowing(lambda: _ask(card)))
         except EOFError:
             self._actions.cancel(card.root)
             raise AgentError(

@@ -34,7 +34,9 @@ _STOPPED = Failure(
 
 class Window:
     def __init__(self, surroundings: Surroundings) -> None:
-        self.changed = threading.Condition()  # guards all that follows
+        # Guards all that follows. An interrupt in `with self.changed` could leave it locked.
+        self.lock = threading.RLock()
+        self.changed = threading.Condition(self.lock)
         self.works: dict[int, Work] = {}
         self.cards: dict[str, Card] = {}
         self.abandoned: set[int] = set()  # ended here only: the journal still has them open
@@ -72,21 +74,21 @@ class Window:
                 self._link(refresh=True)
 
     def open_works(self) -> list[Work]:
-        with self.changed:
+        with self.lock:
             return [work for work in self.works.values() if not work.ending]
 
     def cards_of(self, work: int) -> list[Card]:
-        with self.changed:
+        with self.lock:
             return [card for card in self.cards.values() if card.root == work]
 
     def touch(self) -> None:
         """Let the painter know that something is streaming."""
-        with self.changed:
+        with self.lock:
             self.deltas += 1
             self.changed.notify_all()
 
     def abandon(self, work: int, why: Failure) -> None:
-        with self.changed:
+        with self.lock:
             if (found := self.works.get(work)) and not found.ending:
                 found.ending = Ended(work, "failed", why, "".join(found.draft.text))
                 self.abandoned.add(work)
@@ -94,7 +96,7 @@ class Window:
 
     def forget(self, work: int) -> None:
         """Drop work that has ended, unless it has been taken up again meanwhile."""
-        with self.changed:
+        with self.lock:
             if self.works[work].ending:
                 del self.works[work]
                 self.abandoned.discard(work)
@@ -161,7 +163,7 @@ class Window:
             time.sleep(0.02)
 
     def _take(self, news: p.News) -> None:
-        with self.changed:
+        with self.lock:
             match news:
                 case Delta(work=0):
                     self.on_status(news.status or "")

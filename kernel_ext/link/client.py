@@ -6,7 +6,6 @@ import os
 import socket
 import threading
 from collections.abc import Callable
-from concurrent.futures import Future
 from contextlib import suppress
 from queue import SimpleQueue
 from typing import TypeVar
@@ -26,6 +25,9 @@ R = TypeVar("R")
 
 _DECODER: msgspec.json.Decoder[p.FromHost] = msgspec.json.Decoder(p.FromHost)
 
+# Gets the response, or None if the link is cut. An interrupt could leave a `Future` locked.
+Mailbox = SimpleQueue[p.Response | None]
+
 
 class Client:
     """Raises `OSError` when no host answers, and `AgentError` when the host refuses."""
@@ -34,7 +36,7 @@ class Client:
         self._socket = system.dial(address.endpoint, seconds)
         self._stream: io.BufferedReader = self._socket.makefile("rb")
         self._ids = itertools.count(1)
-        self._pending: dict[int, Future[p.Response]] = {}
+        self._pending: dict[int, Mailbox] = {}
         self._outbox: SimpleQueue[bytes | None] = SimpleQueue()
         self._threads: list[threading.Thread] = []
         self._lock = threading.Lock()
@@ -63,19 +65,20 @@ class Client:
             thread.daemon = True
             thread.start()
 
-    def send(self, request: p.Request[R]) -> Future[p.Response]:
+    def send(self, request: p.Request[R]) -> Mailbox:
         """Send without waiting. The host takes a link's requests in order."""
         number = next(self._ids)
         frame = frames.pack(p.Envelope(number, msgspec.Raw(encode(request))))
         with self._lock:
             if self.is_cut:
                 raise Cut("the host has gone")
-            future = self._pending[number] = Future()
+            mailbox = self._pending[number] = Mailbox()
         self._outbox.put(frame)
-        return future
+        return mailbox
 
     def request(self, request: p.Request[R]) -> R:
-        response = self.send(request).result()
+        if (response := self.send(request).get()) is None:
+            raise Cut("the host has gone")
         if response.error:
             raise AgentError(response.error.message, response.error.kind)
         value: R = msgspec.json.decode(response.value, type=request.response_type())
@@ -119,7 +122,7 @@ class Client:
             with suppress(OSError):
                 while not isinstance(frame := self._receive(), p.Refused):
                     if isinstance(frame, p.Response):
-                        self._pending.pop(frame.id).set_result(frame)
+                        self._pending.pop(frame.id).put(frame)
                     else:
                         on_news(frame)
         finally:
@@ -127,8 +130,8 @@ class Client:
                 self.is_cut = True
             self._outbox.put(None)
             self._release()
-            for future in self._pending.values():
-                future.set_exception(Cut("the host has gone"))
+            for mailbox in self._pending.values():
+                mailbox.put(None)
             on_cut()
 
     def _write(self) -> None:
