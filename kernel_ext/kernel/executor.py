@@ -1,7 +1,6 @@
 """Running the calls that the host offers to this kernel, each at most once."""
 
 import secrets
-import threading
 import time
 from collections.abc import Callable
 from contextlib import suppress
@@ -131,8 +130,7 @@ class Executor:
 
     def _allow_interrupt(self, work: int | None) -> None:
         with self._window.lock:
-            on_main = threading.current_thread() is threading.main_thread()
-            self._interruptible = work if on_main else None
+            self._interruptible = work if interrupts.on_main_thread() else None
             self._interrupt_if_cancelled()
 
     def _interrupt_if_cancelled(self) -> None:

@@ -5,12 +5,12 @@ it. Subshells and `await` both fail on some versions, which is why the cell read
 """
 
 import inspect
-import threading
 import time
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
 from typing import Any
 
+from kernel_ext.kernel.interrupts import on_main_thread
 from kernel_ext.values.base import Json
 
 _SERVED = {"comm_open", "comm_msg", "comm_close", "comm_info_request", "kernel_info_request"}
@@ -39,7 +39,7 @@ class Pump:
 
     @classmethod
     def create(cls, kernel: Any, on_queued: Callable[[Json], None]) -> "Pump | None":
-        if threading.current_thread() is threading.main_thread():
+        if on_main_thread():
             with suppress(AttributeError):  # no kernel, or one that is built otherwise
                 return cls(kernel, on_queued)
         return None

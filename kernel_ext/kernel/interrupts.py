@@ -50,7 +50,7 @@ def held(wake: Callable[[], None] = lambda: None) -> Iterator[None]:
     """Keep an interrupt for `check`, `allowing` or the end. `wake` is told when one comes."""
     global _gate
     outer, handler = _gate, signal.getsignal(signal.SIGINT)
-    if not _on_main_thread() or not callable(handler) or (outer and not outer.is_open):
+    if not on_main_thread() or not callable(handler) or (outer and not outer.is_open):
         yield
         return
     gate = _Gate(handler, wake)
@@ -66,13 +66,13 @@ def held(wake: Callable[[], None] = lambda: None) -> Iterator[None]:
 
 def check() -> None:
     """Raise the interrupt that is being kept, if there is one."""
-    if _gate and _on_main_thread():
+    if _gate and on_main_thread():
         _gate.check()
 
 
 def allowing(action: Callable[[], R]) -> R:
     """Run `action` with interrupts let in. A context manager's exit could itself be interrupted."""
-    if not (gate := _gate) or not _on_main_thread():
+    if not (gate := _gate) or not on_main_thread():
         return action()
     was_open, gate.is_open = gate.is_open, True
     try:
@@ -89,5 +89,5 @@ def brief_interrupt(message: str = "Interrupted.") -> KeyboardInterrupt:
     return interrupt
 
 
-def _on_main_thread() -> bool:
+def on_main_thread() -> bool:
     return threading.current_thread() is threading.main_thread()

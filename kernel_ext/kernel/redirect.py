@@ -53,7 +53,7 @@ class Redirect(ExitStack):
             self._refuse_input()
             self._refuse_exit()
             self._notice_interrupts()
-        except BaseException:  # or a fault here would leave the notebook without its output
+        except BaseException:  # a fault here would leave the notebook without its output
             self.close()
             raise
         return self
