@@ -6,12 +6,12 @@ from typing import Protocol
 from kernel_ext.agent.consent import Rules
 from kernel_ext.agent.tool import Executor, Tool
 from kernel_ext.providers.provider import Provider
+from kernel_ext.redaction import Mask
 from kernel_ext.settings import Settings
 from kernel_ext.values.environment import Environment
 from kernel_ext.values.events import AnyEvent
 from kernel_ext.values.ledger import Entry
 from kernel_ext.values.messages import Message, Usage
-from kernel_ext.values.secrets import Mask
 from kernel_ext.values.work import Delta, Work
 
 

@@ -13,10 +13,10 @@ from kernel_ext.delegation.family import Family
 from kernel_ext.delegation.kernels.child import ChildKernel
 from kernel_ext.delegation.kernels.service import Launcher
 from kernel_ext.delegation.watchdog import ChildSighting, ChildWatch, Stopwatch
+from kernel_ext.outputs.transcript import Transcript
 from kernel_ext.values.errors import AgentError, Failure
 from kernel_ext.values.events import Claimed, Returned
 from kernel_ext.values.messages import Result
-from kernel_ext.values.outputs import Transcript
 from kernel_ext.values.runs import Assignment, ChildRow, Plan
 from kernel_ext.values.text import headline
 

@@ -12,13 +12,13 @@ from kernel_ext.link import protocol as p
 from kernel_ext.link import system
 from kernel_ext.link.home import Home
 from kernel_ext.providers.roster import Roster
+from kernel_ext.redaction import Mask
 from kernel_ext.values import dialogue
 from kernel_ext.values import events as e
 from kernel_ext.values.environment import Environment, Process
 from kernel_ext.values.errors import Failure
 from kernel_ext.values.ledger import Ledger
 from kernel_ext.values.messages import Usage
-from kernel_ext.values.secrets import Mask
 from kernel_ext.values.sessions import State, Summary
 from kernel_ext.values.work import Delta, Work
 

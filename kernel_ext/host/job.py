@@ -16,6 +16,7 @@ from kernel_ext.host.toolset import gather_tools
 from kernel_ext.link.protocol import Stuck
 from kernel_ext.providers.provider import Provider
 from kernel_ext.providers.roster import key_variables
+from kernel_ext.redaction import Mask
 from kernel_ext.settings import Settings
 from kernel_ext.values import events as e
 from kernel_ext.values.choice import Choice
@@ -23,7 +24,6 @@ from kernel_ext.values.environment import Environment
 from kernel_ext.values.errors import AgentError, Failure
 from kernel_ext.values.ledger import Entry
 from kernel_ext.values.messages import Message, Result, Usage
-from kernel_ext.values.secrets import Mask
 from kernel_ext.values.work import Delta, Work
 
 log = logging.getLogger(__name__)

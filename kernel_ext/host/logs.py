@@ -5,7 +5,7 @@ from logging.handlers import RotatingFileHandler
 from pathlib import Path
 from weakref import WeakSet
 
-from kernel_ext.values.secrets import Mask
+from kernel_ext.redaction import Mask
 
 masks: WeakSet[Mask] = WeakSet()
 

@@ -15,8 +15,8 @@ from IPython.core.interactiveshell import InteractiveShell
 from kernel_ext.kernel import interrupts
 from kernel_ext.kernel.notebook.describe import glance, is_table
 from kernel_ext.kernel.redirect import Redirect, wait_for
+from kernel_ext.outputs.transcript import Transcript
 from kernel_ext.values.base import Json
-from kernel_ext.values.outputs import Transcript
 
 _numbers = itertools.count(1)
 

@@ -15,10 +15,10 @@ from kernel_ext.kernel.surroundings import Surroundings
 from kernel_ext.kernel.window import Window
 from kernel_ext.link import protocol as p
 from kernel_ext.link import system
+from kernel_ext.outputs.transcript import Transcript
 from kernel_ext.values.base import Json
 from kernel_ext.values.errors import AgentError
 from kernel_ext.values.messages import Result
-from kernel_ext.values.outputs import Transcript
 from kernel_ext.values.work import Step, Work
 
 # Both outlive `%reload_ext`. A claim with this ticket, of a call that is not in `_BEGUN`, is one

@@ -22,8 +22,8 @@ from typing import Any, NoReturn
 from IPython.core.interactiveshell import InteractiveShell
 
 from kernel_ext.kernel.tracebacks import short_traceback
+from kernel_ext.outputs.transcript import Transcript
 from kernel_ext.values.base import Json
-from kernel_ext.values.outputs import Transcript
 
 
 class Redirect(ExitStack):

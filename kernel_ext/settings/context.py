@@ -2,8 +2,8 @@
 
 from traitlets import Bool, Int
 
+from kernel_ext.outputs.images import PIXELS
 from kernel_ext.settings.base import Section
-from kernel_ext.values.images import PIXELS
 
 
 class Context(Section):

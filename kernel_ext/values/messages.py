@@ -60,6 +60,7 @@ class Result(Value, frozen=True, tag=True):
     images: tuple[Image, ...] = ()
     outputs: tuple[Json, ...] = ()  # as in an .ipynb file
     call: str = ""  # the id of the call; the turn fills it in
+    statements: int | None = None  # of code that raised: how many top-level ones ran to their end
 
 
 Message = Prompt | Reply | Result

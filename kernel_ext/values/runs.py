@@ -10,6 +10,7 @@ class Parcel(Value, frozen=True):
     label: str  # how the child's prompt shows it
     data: bytes
     fingerprint: str = ""  # the same for equal values, which their pickles are not
+    exact: bool = False  # another fingerprint is sure to mean another value
 
 
 class Assignment(Value, frozen=True):

@@ -1,7 +1,7 @@
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from kernel_ext.values.secrets import Mask
+from kernel_ext.redaction import Mask
 
 SECRET = "abab-secret-abab"
 

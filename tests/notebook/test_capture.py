@@ -11,8 +11,8 @@ from jupyter_client.manager import start_new_kernel
 SETUP = """
 import json as _json, pathlib as _pathlib, msgspec as _msgspec
 from kernel_ext.kernel.capture import run_code as _run_code, run_function as _run_function
-from kernel_ext.values.outputs import Transcript as _Transcript
-from kernel_ext.values.secrets import Mask as _Mask
+from kernel_ext.outputs.transcript import Transcript as _Transcript
+from kernel_ext.redaction import Mask as _Mask
 
 def _agent(what, on_output=lambda: None):
     transcript = _Transcript(2000, _Mask({}))

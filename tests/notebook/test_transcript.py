@@ -11,8 +11,8 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from kernel_ext.values.outputs import Transcript
-from kernel_ext.values.secrets import Mask
+from kernel_ext.outputs.transcript import Transcript
+from kernel_ext.redaction import Mask
 
 SECRET = "sk-0123456789abcdefghij"
 

@@ -9,10 +9,10 @@ from importlib.resources import files
 from typing import Any
 
 from kernel_ext.delegation.kernels.wire import Gap, Message, Pulse, Wire, died
+from kernel_ext.outputs.transcript import Transcript
 from kernel_ext.values.base import Json
 from kernel_ext.values.errors import AgentError
 from kernel_ext.values.messages import Result
-from kernel_ext.values.outputs import Transcript
 from kernel_ext.values.text import headline
 
 _MODULE = "_kernel_ext_child"

@@ -13,10 +13,10 @@ import msgspec
 
 from kernel_ext.providers.definition import Definition
 from kernel_ext.providers.route import Route, route_to
+from kernel_ext.redaction import Mask
 from kernel_ext.values.base import Json, Value
 from kernel_ext.values.environment import OWNER_VARIABLE, Environment
 from kernel_ext.values.errors import AgentError
-from kernel_ext.values.secrets import Mask
 
 _REFERENCE = re.compile(r"\$\{(?:env:)?(?P<name>[^{}]+?)(?::-(?P<default>[^{}]*))?\}")
 # A server gets none of the kernel's keys unless its `env` asks for them.

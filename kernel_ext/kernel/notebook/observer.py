@@ -15,9 +15,9 @@ from kernel_ext.kernel.notebook.preview import Preview, fitted
 from kernel_ext.kernel.notebook.secrets import hide_literals, notebook_mask
 from kernel_ext.kernel.notebook.variables import foremost, user_variables
 from kernel_ext.kernel.tracebacks import failing_line, short_traceback
+from kernel_ext.redaction import Mask
 from kernel_ext.settings.context import Context
 from kernel_ext.values.errors import AgentError
-from kernel_ext.values.secrets import Mask
 from kernel_ext.values.text import count, cut_middle
 
 _MOST_CELLS = 20

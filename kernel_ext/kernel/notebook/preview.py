@@ -6,7 +6,7 @@ from typing import Any
 
 from kernel_ext.kernel.notebook.kinds import kind_of, library, type_name
 from kernel_ext.kernel.notebook.secrets import HIDDEN, LONGEST_SECRET, hide_literals, is_secret
-from kernel_ext.values.secrets import Mask
+from kernel_ext.redaction import Mask
 
 _DEEPEST = 4
 _BRACKETS = {"list": "[]", "tuple": "()", "set": "{}", "frozenset": "{}"}

@@ -4,7 +4,7 @@ import os
 import re
 from collections.abc import Mapping
 
-from kernel_ext.values.secrets import Mask
+from kernel_ext.redaction import Mask
 
 HIDDEN = "[masked]"
 LONGEST_SECRET = 8192  # so much is masked beyond a cut, lest the cut halve a secret

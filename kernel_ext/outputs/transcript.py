@@ -8,10 +8,10 @@ from typing import Any
 
 import msgspec
 
+from kernel_ext.outputs.images import PIXELS, shrink
+from kernel_ext.redaction import Mask
 from kernel_ext.values.base import Json, encode
-from kernel_ext.values.images import PIXELS, shrink
 from kernel_ext.values.messages import Image, Result
-from kernel_ext.values.secrets import Mask
 from kernel_ext.values.text import count, cut_middle
 
 _MOST_OUTPUTS = 100

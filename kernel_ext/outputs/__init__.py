@@ -1,0 +1,1 @@
+"""Collecting what code puts out, and keeping outputs and images within bounds."""
