@@ -21,8 +21,8 @@ from typing import Any, NoReturn
 
 from IPython.core.interactiveshell import InteractiveShell
 
-from kernel_ext.kernel.tracebacks import short_traceback
 from kernel_ext.outputs.transcript import Transcript
+from kernel_ext.running.tracebacks import short_traceback
 from kernel_ext.values.base import Json
 
 

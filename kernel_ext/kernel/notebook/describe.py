@@ -5,10 +5,11 @@ from collections.abc import Mapping
 from typing import Any
 
 from kernel_ext.kernel.notebook import tables
-from kernel_ext.kernel.notebook.kinds import attributes, kind_of, learn, library, type_name
-from kernel_ext.kernel.notebook.preview import Preview, fitted
+from kernel_ext.kernel.notebook.preview import Preview
 from kernel_ext.kernel.notebook.secrets import notebook_mask
 from kernel_ext.redaction import Mask
+from kernel_ext.running.kinds import attributes, kind_of, learn, library, type_name
+from kernel_ext.running.preview import fitted
 from kernel_ext.values.errors import AgentError, suggestion
 from kernel_ext.values.text import count, headline
 

@@ -6,10 +6,10 @@ from collections.abc import Iterator, Mapping
 from pathlib import Path
 
 from kernel_ext.kernel.notebook.describe import inspect_name
-from kernel_ext.kernel.notebook.preview import fitted
 from kernel_ext.kernel.notebook.secrets import LONGEST_SECRET, hide_literals
 from kernel_ext.outputs.images import shrink
 from kernel_ext.redaction import Mask
+from kernel_ext.running.preview import fitted
 from kernel_ext.settings.context import Context
 from kernel_ext.values.messages import Image
 

@@ -10,12 +10,13 @@ from dataclasses import dataclass, field
 from IPython.core.interactiveshell import ExecutionResult, InteractiveShell
 
 from kernel_ext.kernel.notebook.describe import summary
-from kernel_ext.kernel.notebook.kinds import learn
-from kernel_ext.kernel.notebook.preview import Preview, fitted
+from kernel_ext.kernel.notebook.preview import Preview
 from kernel_ext.kernel.notebook.secrets import hide_literals, notebook_mask
 from kernel_ext.kernel.notebook.variables import foremost, user_variables
-from kernel_ext.kernel.tracebacks import failing_line, short_traceback
 from kernel_ext.redaction import Mask
+from kernel_ext.running.kinds import learn
+from kernel_ext.running.preview import fitted
+from kernel_ext.running.tracebacks import failing_line, short_traceback
 from kernel_ext.settings.context import Context
 from kernel_ext.values.errors import AgentError
 from kernel_ext.values.text import count, cut_middle

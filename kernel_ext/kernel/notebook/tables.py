@@ -5,9 +5,10 @@ from collections import Counter
 from collections.abc import Iterator
 from typing import Any
 
-from kernel_ext.kernel.notebook.kinds import kind_of, library, type_name
-from kernel_ext.kernel.notebook.preview import Preview, fitted
+from kernel_ext.kernel.notebook.preview import Preview
 from kernel_ext.kernel.notebook.secrets import HIDDEN
+from kernel_ext.running.kinds import kind_of, library, type_name
+from kernel_ext.running.preview import fitted
 from kernel_ext.values.text import count
 
 _SAMPLE = 10_000

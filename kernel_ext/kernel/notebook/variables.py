@@ -6,7 +6,7 @@ from types import ModuleType
 
 from IPython.core.interactiveshell import InteractiveShell
 
-from kernel_ext.kernel.notebook.kinds import attributes, kind_of
+from kernel_ext.running.kinds import attributes, kind_of
 
 _MISSING = object()
 

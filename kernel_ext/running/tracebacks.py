@@ -1,5 +1,7 @@
 """Tracebacks that show the notebook's own lines, and nothing of the libraries below them."""
 
+from __future__ import annotations
+
 import linecache
 import traceback
 from collections.abc import Iterator

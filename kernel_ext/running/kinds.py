@@ -4,6 +4,8 @@
 them with a query. So types are known by identity, and only among the modules already loaded.
 """
 
+from __future__ import annotations
+
 import sys
 from collections.abc import Mapping
 from types import GetSetDescriptorType, MemberDescriptorType
