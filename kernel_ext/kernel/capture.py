@@ -1,31 +1,35 @@
-"""Running the agent's code in the user's namespace, with its output going to a transcript.
+"""Running the agent's code in the notebook's kernel, with its output going to a transcript.
 
-`shell.run_cell` will not do: nested in a cell it cannot await, and its errors become that cell's.
+`kernel_ext.running` does the work. It is imported with the first step, to keep `%load_ext` quick.
 """
 
 import ast
-import inspect
-import itertools
-import linecache
 from collections.abc import Callable
-from types import CodeType
+from typing import TYPE_CHECKING
 
 from IPython.core.interactiveshell import InteractiveShell
 
 from kernel_ext.kernel import interrupts
-from kernel_ext.kernel.notebook.describe import glance, is_table
-from kernel_ext.kernel.redirect import Redirect, wait_for
+from kernel_ext.kernel.notebook.describe import glance
 from kernel_ext.outputs.transcript import Transcript
 from kernel_ext.values.base import Json
 
-_numbers = itertools.count(1)
+if TYPE_CHECKING:
+    from kernel_ext.running.step import Step
 
 
 def run_code(
-    shell: InteractiveShell, code: str, transcript: Transcript, on_output: Callable[[], None]
+    shell: InteractiveShell,
+    code: str,
+    transcript: Transcript,
+    on_output: Callable[[], None],
+    statements: int | None = None,
 ) -> None:
-    """Run IPython code. Only an interrupt is raised; `on_output` is called often, so be quick."""
-    _run(shell, lambda: _execute(shell, code), transcript, on_output)
+    """Run IPython code as a cell, or only its first so many top-level `statements`.
+
+    Only an interrupt is raised. `on_output` is called often, from any thread, and must be quick.
+    """
+    _run(shell, lambda step: step.run_code(code, statements), transcript, on_output)
 
 
 def run_function(
@@ -35,92 +39,33 @@ def run_function(
     on_output: Callable[[], None],
 ) -> None:
     """Call a function as `run_code` runs code. What it returns is its last output."""
+    _run(shell, lambda step: step.run_function(function), transcript, on_output)
 
-    def call() -> Json | None:
-        value = function()
-        if inspect.isawaitable(value):
-            value = wait_for(value)
-        return _text(value) if isinstance(value, str) else _formatted(shell, value)
 
-    _run(shell, call, transcript, on_output)
+def top_level_statements(shell: InteractiveShell, code: str) -> list[ast.stmt]:
+    """Give the statements that `run_code` counts, or none if the code cannot be parsed.
+
+    Magics have become calls, and line numbers are those of `shell.transform_cell(code)`.
+    """
+    try:
+        return list(shell.transform_ast(shell.compile.ast_parse(shell.transform_cell(code))).body)
+    except Exception:  # a transformer may reject code with any error
+        return []
 
 
 def _run(
     shell: InteractiveShell,
-    action: Callable[[], Json | None],
+    action: "Callable[[Step], None]",
     transcript: Transcript,
     on_output: Callable[[], None],
 ) -> None:
-    def as_a_cell() -> None:
-        shell.events.trigger("pre_execute")
-        try:
-            if value := action():
-                redirect.emit("execute_result", value)
-        finally:
-            shell.events.trigger("post_execute")  # matplotlib shows its figures now
+    with interrupts.held():
+        from kernel_ext.running.authors import as_user
+        from kernel_ext.running.step import Step
 
-    with interrupts.held(), Redirect(shell, transcript, on_output) as redirect:
-        try:
-            interrupts.allowing(as_a_cell)
-            if redirect.interrupted:
-                raise KeyboardInterrupt
-        except BaseException as error:
-            redirect.emit_error(error)
-            if redirect.interrupted or isinstance(error, KeyboardInterrupt):
-                raise KeyboardInterrupt from None
+        def emit(msg_type: str, content: Json) -> None:
+            transcript.add(msg_type, content)
+            as_user(on_output)
 
-
-def _execute(shell: InteractiveShell, code: str) -> Json | None:
-    source, file = shell.transform_cell(code), f"<agent-{next(_numbers)}>"
-    linecache.cache[file] = (len(source), None, source.splitlines(keepends=True), file)
-    tree = ast.parse(source, file)
-    last = tree.body[-1] if tree.body and not source.rstrip().endswith(";") else None
-    if not isinstance(last, ast.Expr):
-        _evaluate(shell, _compile(tree, file))
-        return _assigned(shell, last)
-    tree.body.pop()
-    # Both are compiled first, so that a syntax error means that nothing ran.
-    statements, expression = _compile(tree, file), _compile(ast.Expression(last.value), file)
-    _evaluate(shell, statements)
-    return _formatted(shell, _evaluate(shell, expression))
-
-
-def _compile(tree: ast.Module | ast.Expression, file: str) -> CodeType:
-    mode = "exec" if isinstance(tree, ast.Module) else "eval"
-    compiled: CodeType = compile(tree, file, mode, ast.PyCF_ALLOW_TOP_LEVEL_AWAIT)
-    return compiled
-
-
-def _evaluate(shell: InteractiveShell, code: CodeType) -> object:
-    value = eval(code, shell.user_global_ns, shell.user_ns)
-    return wait_for(value) if code.co_flags & inspect.CO_COROUTINE else value
-
-
-def _assigned(shell: InteractiveShell, statement: ast.stmt | None) -> Json | None:
-    """Small models end on `answer = …`, and make a figure up if they are shown none."""
-    match statement:
-        case ast.Assign(targets=[ast.Tuple(elts=targets), *_]):
-            pass
-        case (
-            ast.Assign([target, *_]) | ast.AugAssign(target) | ast.AnnAssign(target, _, ast.expr())
-        ):
-            targets = [target]
-        case _:
-            return None
-    names = [target.id for target in targets if isinstance(target, ast.Name)]
-    values = {name: shell.user_ns.get(name) for name in names}
-    if len(names) == 1 and is_table(values[names[0]]):  # its library abridges it
-        return _formatted(shell, values[names[0]])
-    return _text("\n".join(f"{name} = {glance(name, value)}" for name, value in values.items()))
-
-
-def _formatted(shell: InteractiveShell, value: object) -> Json | None:
-    if value is None:
-        return None
-    assert shell.display_formatter
-    data, metadata = shell.display_formatter.format(value)
-    return {"data": data, "metadata": metadata} if data else None
-
-
-def _text(text: str) -> Json | None:
-    return {"data": {"text/plain": text}} if text else None
+        with Step(shell, emit, glance) as step:
+            interrupts.allowing(lambda: action(step))

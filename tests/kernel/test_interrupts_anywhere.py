@@ -17,7 +17,8 @@ import kernel_ext.kernel.executor
 
 kernel_ext.kernel.executor._RESTART_SECONDS = 0  # no restart is coming
 tried, hit = set(), None
-ours = {"following", "hold", "stage", "window", "executor", "redirect", "client", "interrupts"}
+ours = {"following", "hold", "stage", "window", "executor", "client", "interrupts"}
+ours |= {"capture", "step", "patches", "redirect", "streams", "relay", "authors"}
 
 def watch(frame, event, function):
     global hit

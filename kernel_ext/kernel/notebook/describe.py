@@ -13,7 +13,6 @@ from kernel_ext.running.preview import fitted
 from kernel_ext.values.errors import AgentError, suggestion
 from kernel_ext.values.text import count, headline
 
-_TABLES = ("frame", "series", "index", "array")
 _LONGEST_LISTED_TEXT = 80
 
 
@@ -54,11 +53,6 @@ def glance(name: str, value: object) -> str:
     """Give a short `repr` of what was just assigned to a name."""
     learn()
     return Preview(Mask(os.environ))(value, 2000, name=name)
-
-
-def is_table(value: object) -> bool:
-    learn()
-    return kind_of(value) in _TABLES
 
 
 def _shape(name: str, value: Any, preview: Preview, room: int) -> str:
