@@ -17,8 +17,8 @@ from kernel_ext.values.ledger import Entry
 from kernel_ext.values.messages import Image, Result
 from kernel_ext.values.work import Note, Step, Work
 
-# What differs between two runs of the same code: object addresses, and our own file names.
-_INCIDENTAL = re.compile(r"0x[0-9a-fA-F]{6,}|<agent-\d+>")
+# What differs between two runs of the same code: object addresses, and the names of cells' files.
+_INCIDENTAL = re.compile(r"0x[0-9a-fA-F]{6,}|ipykernel_\d+|<ipython-input-\d+")
 
 
 def choose(extension: Extension, recorded: Sequence[Entry]) -> Work:
