@@ -3,7 +3,6 @@
 import base64
 import json
 import secrets
-from collections.abc import Callable
 from functools import cache
 from importlib.resources import files
 from typing import Any
@@ -15,9 +14,9 @@ from kernel_ext.values.errors import AgentError
 from kernel_ext.values.messages import Result
 from kernel_ext.values.text import headline
 
-_MODULE = "_kernel_ext_child"
+_PACKAGE = "_kernel_ext_child"  # the name there of `kernel_ext.running`, with `inside` added to it
+_ANSWER = "application/x-kernel-ext-answer"
 _PIECE_BYTES = 3 * 2**20  # a server takes websocket messages of up to 10 MiB
-_MAYBE_INCOMPLETE = "[The connection to the kernel dropped. Some output may be missing.]\n"
 
 
 class _Refused(Exception):
@@ -29,27 +28,38 @@ def _source(name: str) -> str:
     return files("kernel_ext.delegation.kernels").joinpath(f"{name}.py").read_text("utf-8")
 
 
+@cache
+def _modules() -> dict[str, str]:
+    """The sources for a child's kernel. Any kernel_ext that it has may be another release."""
+    running = (file for file in files("kernel_ext.running").iterdir() if file.name.endswith(".py"))
+    sources = {file.name.removesuffix(".py"): file.read_text("utf-8") for file in running}
+    sources["inside"] = _source("inside")
+    return {name: text.replace("kernel_ext.running", _PACKAGE) for name, text in sources.items()}
+
+
 class ChildKernel:
     """It serves one caller at a time. Any method may raise that the kernel died."""
 
     def __init__(self, wire: Wire) -> None:
         self._wire = wire
-        self._count = 0  # the kernel's execution count
+        self._steps = 0
+        self._printed: list[Json] = []  # what the kernel has published of the present step
         self.busy = False  # a request has not been answered
 
     async def prepare(self, import_path: tuple[str, ...]) -> None:
-        install = (
-            f"import sys, types\nif {_MODULE!r} not in sys.modules:\n"
-            f"    module = types.ModuleType({_MODULE!r})\n"
-            f"    exec({_source('inside')!r}, vars(module))\n"
-            f"    sys.modules[{_MODULE!r}] = module\n"
-            f"    sys.path[:] = dict.fromkeys([*{import_path!r}, *sys.path])"
-        )
+        arguments = (_PACKAGE, _modules(), import_path)
+        install = f"{_source('installer')}\ninstall{arguments!r}"
         answer = await self._evaluate(f"exec({install!r}, {{}})")
         if answer.get("status") != "ok":
-            raise AgentError(
-                "Children need an IPython kernel. Choose another kernelspec.", "kernel"
+            said = (
+                f" This one said: {headline(answer['evalue'], 300)}" if "evalue" in answer else ""
             )
+            raise AgentError(
+                "Children need an IPython kernel, on Python 3.8 or later. "
+                f"Choose another kernelspec.{said}",
+                "kernel",
+            )
+        await self._call("silence")
 
     async def start_keeper(self, stall_seconds: float) -> None:
         from kernel_ext.delegation.kernels.keeper import MARK
@@ -76,11 +86,25 @@ class ChildKernel:
             ) from None
 
     async def run(self, code: str, transcript: Transcript) -> Result:
-        """Run code at most once, also over a connection that drops."""
-        before = self._count
-        while not await self._request(code, transcript.add):
-            if self._count != before:
-                break
+        """Run code at most once, also over a connection that drops.
+
+        The kernel keeps the outputs within bounds, and gives them when the code has ended. If it
+        never does, the transcript is left with the start of what was printed.
+        """
+        self._steps += 1
+        self._printed.clear()
+        try:
+            packed = await self._fetch(await self._call("run", self._steps, code, transcript.room))
+        except _Refused as error:
+            raise AgentError(
+                f"The child's kernel could not run a step. {error}", "kernel"
+            ) from None
+        except BaseException:
+            for content in self._printed:
+                transcript.add("stream", content)
+            raise
+        for msg_type, content in json.loads(packed):
+            transcript.add(msg_type, content)
         return transcript.result()
 
     async def inspect(self, name: str) -> Result:
@@ -108,37 +132,13 @@ class ChildKernel:
                 "Ask it to save a file, or raise `Delegation.max_bytes`.",
                 "result",
             )
+        return await self._fetch(size)
+
+    async def _fetch(self, size: int) -> bytes:
+        """Give what the last call has packed."""
         offsets = range(0, size, _PIECE_BYTES)
         pieces = [base64.b64decode(await self._call("send", at, _PIECE_BYTES)) for at in offsets]
         return b"".join(pieces)
-
-    async def _request(self, code: str, emit: Callable[[str, Json], None]) -> bool:
-        """Send code and pass on its output. False means that its end was not seen.
-
-        After a gap a probe is sent. The kernel serves requests in order, so by the probe's
-        answer the code has ended or never arrived, and the execution count tells which.
-        """
-        before, self.busy = self._count, True
-        request = await self._wire.execute(_content(code))
-        probe, awaited = None, {"execute_reply", "idle"}
-        while awaited:
-            match await self._wire.receive():
-                case Gap():
-                    probe = await self._wire.execute(_content(expression=_calling("ping")))
-                case Message("execute_reply", parent, content) if parent == probe:
-                    self._settle(content)
-                    _unwrap(_answer(content))
-                    if self._count != before:
-                        emit("stream", {"name": "stderr", "text": _MAYBE_INCOMPLETE})
-                    return False
-                case Message(kind, parent, content) if parent == request:
-                    awaited -= {kind, content.get("execution_state")}
-                    if kind == "execute_reply":
-                        self._settle(content)
-                    emit(kind, content)
-        if probe:
-            emit("stream", {"name": "stderr", "text": _MAYBE_INCOMPLETE})
-        return True
 
     async def _call(self, function: str, *arguments: object) -> Any:
         return _unwrap(await self._evaluate(_calling(function, *arguments)))
@@ -146,25 +146,25 @@ class ChildKernel:
     async def _evaluate(self, expression: str) -> Json:
         """The answer comes in the shell's reply, which no rate limit of a server applies to."""
         self.busy = True
-        request = await self._wire.execute(_content(expression=expression))
+        requests = [await self._wire.execute(_content(expression))]
         while True:
             match await self._wire.receive():
                 case Gap():
-                    request = await self._wire.execute(_content(expression=expression))
-                case Message("execute_reply", parent, content) if parent == request:
-                    self._settle(content)
-                    return _answer(content)
+                    requests.append(await self._wire.execute(_content(expression)))
+                case Message("execute_reply", parent, content) if parent == requests[-1]:
+                    self.busy = False
+                    answer: Json = content.get("user_expressions", {}).get("answer", {})
+                    return answer
+                case Message("stream", parent, content) if parent in requests:
+                    self._printed.append(content)
 
-    def _settle(self, reply: Json) -> None:
-        self._count, self.busy = reply.get("execution_count", self._count), False
 
-
-def _content(code: str = "", *, expression: str = "") -> Json:
+def _content(expression: str) -> Json:
     return {
-        "code": code,
-        "silent": bool(expression),
-        "store_history": not expression,
-        "user_expressions": {"answer": expression} if expression else {},
+        "code": "",
+        "silent": True,
+        "store_history": False,
+        "user_expressions": {"answer": expression},
         "allow_stdin": False,
         "stop_on_error": False,
     }
@@ -172,18 +172,13 @@ def _content(code: str = "", *, expression: str = "") -> Json:
 
 def _calling(function: str, *arguments: object) -> str:
     request = base64.b64encode(json.dumps([function, *arguments]).encode()).decode()
-    return f"__import__('{_MODULE}').call('{request}')"
-
-
-def _answer(reply: Json) -> Json:
-    answer: Json = reply.get("user_expressions", {}).get("answer", {})
-    return answer
+    return f"__import__('{_PACKAGE}.inside').inside.call('{_ANSWER}', '{request}')"
 
 
 def _unwrap(answer: Json) -> Any:
     if answer.get("status") != "ok":  # our module is gone, so this is another process
         raise died(" and was restarted")
-    reply = json.loads(base64.b64decode(answer["data"]["text/plain"].strip("'")))
+    reply = json.loads(answer["data"][_ANSWER])
     if "error" in reply:
         raise _Refused(headline(reply["error"], 300))
     return reply["value"]

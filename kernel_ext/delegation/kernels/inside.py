@@ -1,7 +1,7 @@
 """What the host calls inside a child's kernel.
 
-Its source is sent there, since that Python may be older and need not have kernel_ext. After a
-dropped connection a call is sent again, so repeating one does no harm.
+Its source is sent there with that of `kernel_ext.running`, since that Python may be older and need
+not have kernel_ext. After a dropped connection a call is sent again, so repeating one does no harm.
 """
 
 from __future__ import annotations
@@ -14,30 +14,87 @@ import pickle
 import reprlib
 import subprocess
 import sys
+from contextlib import suppress
 from typing import Any
 
 from IPython.core.getipython import get_ipython
 
-shell: Any = get_ipython()
-shell.ast_node_interactivity = "last_expr_or_assign"  # or a model invents what it assigned
+from kernel_ext.running.bundles import WIDGET_VIEW, Json
+from kernel_ext.running.record import Record
+from kernel_ext.running.step import Step
+from kernel_ext.running.text import MARGIN, NoMask
 
+_ECHOED_CHARACTERS = 2**18
+_NOT_SENT = ("comm_open", "comm_msg", "comm_close", "display_data", "update_display_data")
+
+shell: Any = get_ipython()
+
+_to_host = {"stdout": sys.stdout.write, "stderr": sys.stderr.write}
+_steps: set[int] = set()  # those that have begun
 _incoming: dict[int, bytes] = {}
 _outgoing = bytearray()
 _keepers: list[subprocess.Popen[bytes]] = []
 
 
-def call(request: str) -> str:
-    """Base64 both ways, which passes through a Python expression and a `repr` unchanged."""
+class _Answer:
+    """A value in a MIME type of its own, which no formatter that a step installs will rewrite."""
+
+    def __init__(self, mime_type: str, reply: Json) -> None:
+        self._bundle = {mime_type: json.dumps(reply)}
+
+    def _repr_mimebundle_(self, **_: object) -> Json:
+        return self._bundle
+
+
+def call(mime_type: str, request: str) -> _Answer:
+    """The request is in base64, which passes through a Python expression unchanged."""
     name, *arguments = json.loads(base64.b64decode(request))
     try:
         reply = {"value": globals()[name](*arguments)}
     except Exception as error:
         reply = {"error": f"{type(error).__name__}: {error}"}
-    return base64.b64encode(json.dumps(reply).encode()).decode()
+    return _Answer(mime_type, reply)
 
 
-def ping() -> None:
-    pass
+def silence() -> None:
+    """Publish nothing that `run` does not, such as a widget's state or a stray thread's prints."""
+    for stream in (sys.stdout, sys.stderr):
+        stream.write = len  # type: ignore[method-assign]
+    if session := getattr(getattr(shell, "kernel", None), "session", None):
+        publish = session.send
+
+        def send_unless_output(stream: Any, message: Any, *args: Any, **options: Any) -> Any:
+            kind = message["header"]["msg_type"] if isinstance(message, dict) else message
+            return None if kind in _NOT_SENT else publish(stream, message, *args, **options)
+
+        session.send = send_unless_output
+
+
+def run(number: int, code: str, room: int) -> int:
+    """Run the step with this number unless it has run, and give the size of its packed outputs.
+
+    The start of what it prints is also published at once, in case the step never ends.
+    """
+    if number in _steps:
+        return len(_outgoing)
+    _steps.add(number)
+    record, printed = Record(room + 2 * MARGIN, NoMask()), 0
+
+    def emit(msg_type: str, content: Json) -> None:
+        nonlocal printed
+        if WIDGET_VIEW in content.get("data", ()):  # no page will ever reach this kernel
+            data = {kind: part for kind, part in content["data"].items() if kind != WIDGET_VIEW}
+            content = {**content, "data": data}
+        record.add(msg_type, content)
+        if msg_type == "stream":
+            printed += len(content["text"])
+            if printed <= _ECHOED_CHARACTERS:
+                _to_host[content["name"]](content["text"])
+
+    with suppress(KeyboardInterrupt), Step(shell, emit) as step:
+        step.run_code(code)
+    _outgoing[:] = json.dumps(record.messages()).encode()
+    return len(_outgoing)
 
 
 def start_keeper(source: str, variable: str, mark: str, stall_seconds: float) -> None:
