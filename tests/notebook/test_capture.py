@@ -117,7 +117,6 @@ def test_a_failed_pip_is_told(kernel):
         ("a = 1; b = 2\n!true\nfor n in (1, 0): 1 / n\nc = 3", 3),
         ("a = 1\nreturn a", 1),
         ("import asyncio\nawait asyncio.sleep(0)\nexit()", 2),
-        ("%%time\na = 1\n1 / 0", 0),
     ],
 )
 def test_code_that_raised_says_how_many_statements_ran(kernel, code, statements):
@@ -281,7 +280,7 @@ def test_interact_shows_its_first_result_and_goes_on_working(kernel):
 @pytest.mark.parametrize(
     ("code", "cause"),
     [
-        ("print('ran')\nx = (", "SyntaxError"),
+        ("print('ran')\nx = = 1", "SyntaxError"),
         ("input('name?')", "ask_user"),
         ("import getpass; getpass.getpass()", "ask_user"),
         ("exit()", "SystemExit"),

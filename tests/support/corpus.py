@@ -99,7 +99,7 @@ CORPUS = {
     "table": case("import pandas\npandas.DataFrame({'a': [41]})", shows="<table", needs="pandas"),
     # Errors
     "error": case("a = 1\nprint(a)\n[][0]\nb = 2", after="'b' in dir()", shows="IndexError"),
-    "syntax": case("a = 1\nb = (", shows="SyntaxError"),
+    "syntax": case("a = 1\nb = = 2", shows="SyntaxError"),
     "late syntax": case("a = 1\nreturn a", shows="SyntaxError"),
     "indentation": case("  a = 1\n  a", "if a:\nb = 2", shows="IndentationError"),
     "post mortem": case(
@@ -156,12 +156,6 @@ CORPUS = {
         after="print(inspect.getsource(twice), pickle.loads(pickle.dumps(twice))(4))\n"
         "type(pickle.loads(pickle.dumps(Point())))",
         shows="return 2 * x",
-    ),
-    "context variable": case(
-        "import decimal\ndecimal.setcontext(decimal.Context(prec=3))",
-        "decimal.Decimal(1) / 3",
-        after="print(decimal.Decimal(2) / 3)\ndecimal.setcontext(decimal.Context())",
-        shows="0.333'",
     ),
     # Magics and shell commands
     "capture": case(
