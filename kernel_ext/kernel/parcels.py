@@ -2,27 +2,17 @@
 
 import hashlib
 import io
-import reprlib
-import sys
 from collections.abc import Iterable, Iterator, Mapping, Sequence, Set, Sized
-from contextlib import suppress
-from types import FunctionType
 
 import cloudpickle
-from msgspec.structs import replace
 
-from kernel_ext.kernel.pickling import Bounded, TooLarge, fingerprint
+from kernel_ext.kernel.fingerprints import fingerprint
+from kernel_ext.kernel.labels import label_of
+from kernel_ext.kernel.pickling import Bounded, TooLarge
 from kernel_ext.settings.delegation import Delegation
 from kernel_ext.values.errors import AgentError
 from kernel_ext.values.runs import Parcel
 from kernel_ext.values.text import headline
-
-_LONGEST_LABEL = 500
-
-_brief = reprlib.Repr()
-_brief.maxstring = _brief.maxother = _LONGEST_LABEL
-_brief.maxdict = _brief.maxlist = _brief.maxtuple = 20
-_brief.maxlevel = 3
 
 
 def pack_items(iterable: object, settings: Delegation) -> tuple[Parcel, ...]:
@@ -33,7 +23,7 @@ def pack_items(iterable: object, settings: Delegation) -> tuple[Parcel, ...]:
         if index == settings.max_items:
             raise _too_many(settings)
         try:
-            parcels.append(_pack(item, _label(item), room))
+            parcels.append(_pack(item, label_of(item), room))
         except TooLarge:
             raise _too_large("The `--map` items", settings) from None
         except Exception as error:
@@ -58,15 +48,12 @@ def pack_shared(values: Mapping[str, object], settings: Delegation) -> Parcel | 
             raise AgentError(f"`{name}` has its own meaning in a child. Share it by another name.")
     label = ", ".join(f"`{name}` ({type(value).__name__})" for name, value in values.items())
     try:
-        parcel = _pack(dict(sorted(values.items())), label, settings.max_bytes)
+        return _pack(dict(sorted(values.items())), label, settings.max_bytes)
     except TooLarge:
         raise _too_large("The `--share` values", settings) from None
     except Exception as error:
         name = next((name for name in values if not _can_pickle(values[name])), next(iter(values)))
         raise _unpicklable(f"`{name}`", values[name], error) from None
-    # A module's function is pickled as its name, which stays the same when it is edited.
-    codes = {value.__code__ for value in values.values() if isinstance(value, FunctionType)}
-    return replace(parcel, fingerprint=fingerprint((parcel.fingerprint, codes), sys.maxsize))
 
 
 def digest(items: Sequence[Parcel] | None, shared: Parcel | None) -> str:
@@ -106,21 +93,14 @@ def _length(collection: Sized) -> float:
         return float("inf")
 
 
-def _label(item: object) -> str:
-    try:
-        text = _brief.repr(item)
-    except Exception:
-        return f"<{type(item).__name__}>"
-    return text if len(text) <= _LONGEST_LABEL else text[: _LONGEST_LABEL - 1] + "…"
-
-
 def _pack(value: object, label: str, room: int) -> Parcel:
     buffer = io.BytesIO()
     cloudpickle.dump(value, Bounded(buffer.write, room))
     data = buffer.getvalue()
-    with suppress(Exception):  # a value that contains itself has only its pickle to go by
-        return Parcel(label, data, fingerprint(value, room=20 * len(data) + 10_000))
-    return Parcel(label, data, hashlib.sha256(data).hexdigest())
+    try:
+        return Parcel(label, data, *fingerprint(value))
+    except Exception:  # An object that pickles but cannot be described must still be delegated.
+        return Parcel(label, data, hashlib.sha256(data).hexdigest(), exact=False)
 
 
 def _can_pickle(value: object) -> bool:
