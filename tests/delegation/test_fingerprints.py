@@ -51,6 +51,7 @@ PLAIN = [
     "row = [1]; value = [row, «row¦[1]»]",
     "value = [WORDS, {frozenset(WORDS), frozenset({(«1¦2», 'a'), 'b'})}]",
     "value = {word: len(word) + «0¦1» for word in WORDS}",
+    "value = dict.fromkeys([*WORDS, «1¦2»]).keys()",
     "value = {(word, 1): [«word¦1»] for word in WORDS}",
     "value = «{'a': 1, 'b': 2}¦{'a': 2, 'b': 1}»",
     "value = collections.Counter([*WORDS, «'ash'¦'elm'»])",
@@ -73,6 +74,7 @@ PLAIN = [
     "value = types.SimpleNamespace(words=WORDS, n=«1¦2»)",
     "T = typing.TypeVar('T', bound=«int¦str»)\n@dataclass\nclass Box(typing.Generic[T]):\n"
     " a: typing.Optional[T]\n b: list[int] | None = None\nvalue = Box(1)",
+    "class Row(typing.TypedDict):\n a: «int¦str»\nvalue = Row",
     "class Kind(enum.Enum):\n A = 1\n B = «2¦3»\nvalue = {Kind.A}",
     "value = enum.Enum('Kind', «dict(A=1, B=2)¦dict(B=2, A=1)»).A",
     "class Base(abc.ABC):\n @abc.abstractmethod\n def f(self): ...\n"

@@ -4,7 +4,9 @@ cloudpickle decides which of them are copied and what goes with them, so this mo
 the only one that knows how cloudpickle lays out their state.
 """
 
+import inspect
 import io
+from contextlib import suppress
 from enum import EnumType
 from types import CodeType, FunctionType
 from typing import Any, TypeVar
@@ -45,8 +47,8 @@ def of_class(cls: type) -> Shape:
     if (state := _copied_state(cls)) is None:
         return Shape("imported class", name)
     members = {key: member for key, member in state[0].items() if key not in _INCIDENTAL}
-    if not members.get("__annotations__"):  # Reading this attribute creates it.
-        members.pop("__annotations__", None)
+    with suppress(NameError):  # Annotations may be stored, or even evaluated, only on first use.
+        members["__annotations__"] = inspect.get_annotations(cls)
     if "__dataclass_fields__" in members and str(cls.__doc__).startswith(f"{cls.__name__}("):
         members.pop("__doc__", None)  # A generated one shows the defaults, with their addresses.
     if "_abc_impl" in members:

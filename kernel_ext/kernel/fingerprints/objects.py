@@ -20,6 +20,7 @@ _PLAIN_PACKAGES = frozenset({
     "typing", "zoneinfo",
 })  # fmt: skip
 _PICKLING_HOOKS = ("__reduce_ex__", "__reduce__", "__getstate__")
+_SETS: tuple[type, ...] = (set, frozenset, type({}.keys()))
 
 # Protocol 5 would hand out buffers, which cannot be reduced any further.
 _PROTOCOL = 4
@@ -33,7 +34,7 @@ def describe(value: Any) -> Shape:
         return Shape(kind.__name__, value, mutable=kind is list)
     if kind is dict:
         return of_mapping(value, mutable=True)
-    if kind is set or kind is frozenset:
+    if kind in _SETS:
         return Shape(kind.__name__, value, ordered=False, mutable=kind is set)
     if kind is str:
         return of_bytes("str", value.encode(errors="surrogatepass"))
