@@ -1,5 +1,6 @@
 import pytest
 
+from tests.support.kernels import Gate
 from tests.support.world import World
 
 
@@ -27,3 +28,8 @@ def model(world):
 @pytest.fixture
 def kernel(world):
     return world.kernel()
+
+
+@pytest.fixture
+def gate(world):
+    return Gate(world.work)

@@ -2,9 +2,10 @@
 
 from msgspec import Struct
 
-from kernel_ext.agent.tool import KernelTool, Review, Tool, describe, parse
+from kernel_ext.agent.tool import HostTool, KernelTool, Review, Tool, Use, describe, parse
 from kernel_ext.values.base import Json
 from kernel_ext.values.environment import Environment, UserTool
+from kernel_ext.values.messages import Result
 
 
 class Code(Struct):
@@ -45,6 +46,28 @@ class AskUser(Tool):
     async def review(self, arguments: Json, environment: Environment) -> Review:
         parse(arguments, Question)
         return Review("question", "The agent asks")
+
+
+class Reason(Struct):
+    reason: str
+
+
+class GiveUp(HostTool):
+    """A child's way to fail. The turn loop ends once this has returned."""
+
+    spec = describe(
+        "give_up",
+        "Report that the task cannot be done, and why. Any other ending counts as a success.",
+        Reason,
+    )
+    nature = "quick"
+    repeatable = True
+
+    async def review(self, arguments: Json, environment: Environment) -> None:
+        parse(arguments, Reason)
+
+    async def run(self, use: Use) -> Result:
+        return Result(parse(use.arguments, Reason).reason)
 
 
 class FromKernel(KernelTool):

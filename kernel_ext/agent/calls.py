@@ -11,7 +11,9 @@ from msgspec.structs import replace
 
 from kernel_ext.agent.consent import new_card_id
 from kernel_ext.agent.desk import Desk
+from kernel_ext.agent.room import keep
 from kernel_ext.agent.tool import HostTool, Tool, ToolError, Use
+from kernel_ext.redaction import find_marker
 from kernel_ext.values.base import encode
 from kernel_ext.values.cards import Answer, Card
 from kernel_ext.values.errors import AgentError, suggestion
@@ -30,22 +32,24 @@ EFFECT_UNKNOWN = (
 
 async def advance(desk: Desk, step: Step) -> None:
     """Move a call on by one stage: to a decision, or from there to a result."""
+    result = None
     async with anyio.create_task_group() as timers:
         try:
             result = await _next_stage(desk, step, timers)
         except ToolError as error:
             result = Result(str(error), is_error=True)
-        if result and not step.result:
-            # Kernels bound their own output, with notes that this must leave alone.
-            limit = 2 * desk.settings.context.output_characters
-            text = cut_middle(desk.mask.text(result.text), limit)
-            desk.record(Returned(desk.work.id, replace(result, text=text, call=step.call.id)))
         timers.cancel_scope.cancel()
+    if result and not step.result:
+        # Kernels bound their own output, with notes that this must leave alone.
+        limit = 2 * desk.settings.context.output_characters
+        text = cut_middle(desk.mask.text(result.text), limit)
+        returned = Returned(desk.work.id, replace(result, text=text, call=step.call.id))
+        await keep(desk, lambda: desk.record(returned))
 
 
 async def _next_stage(desk: Desk, step: Step, timers: TaskGroup) -> Result | None:
     if step.card:
-        await _await_answer(desk, step, step.card)
+        await _await_answer(desk, step)
         return None
     match step.answer:
         case Answer(decision="deny", text=reason):
@@ -53,6 +57,8 @@ async def _next_stage(desk: Desk, step: Step, timers: TaskGroup) -> Result | Non
         case Answer(decision="answer", text=text, arguments=form):
             return Result(text if form is None else f"{text}\n{encode(form).decode()}".strip())
     tool = _find(await desk.tools(), step)
+    if tool.nature != "person" and not step.claim:
+        _refuse_if_masked(step)
     if tool.nature == "quick":
         timers.start_soon(_unwedge, desk, step, tool, timers.cancel_scope)
     if step.answer:
@@ -69,6 +75,17 @@ def _find(tools: Mapping[str, Tool], step: Step) -> Tool:
     if call.arguments is None:
         raise ToolError(_malformed(call))
     return tools[call.name]
+
+
+def _refuse_if_masked(step: Step) -> None:
+    """The model wrote a secret, or copied its mask. Either way this is not the text it meant."""
+    if mask := find_marker(encode(step.arguments).decode()):
+        raise ToolError(
+            f"Nothing ran: the call holds {mask}, which stands in for a secret and is not its "
+            "value. Have the code read the secret from `os.environ` or from its variable, and "
+            "leave a file's masked lines as they are. If you mean these very characters, join "
+            "them from two strings in code."
+        )
 
 
 def _malformed(call: Call) -> str:
@@ -99,8 +116,8 @@ async def _review(desk: Desk, step: Step, tool: Tool) -> None:
         desk.record(Raised(work.id, card))
 
 
-async def _await_answer(desk: Desk, step: Step, card: Card) -> None:
-    while step.card and not _apply_rules(desk, card):
+async def _await_answer(desk: Desk, step: Step) -> None:
+    while step.card and not _apply_rules(desk, step.card):
         await desk.changed()
 
 

@@ -22,6 +22,8 @@ class Rules:
                 return Answer("deny", "Nobody is there to answer. Use your own judgement."), "mode"
         elif self.mode == "deny":
             return Answer("deny", "Consent mode is `deny`. Answer without this tool."), "mode"
+        elif card.edit is not None:  # the user is at work on it, and only the page has their text
+            return None
         elif self.mode == "allow":
             return Answer("allow"), "mode"
         elif card.tool in self.always and not card.guarded:
@@ -47,3 +49,10 @@ def check_answer(card: Card, answer: Answer) -> None:
         raise AgentError(f"This card asks for consent. Use `allow {card.id}`, or deny it.")
     if card.guarded and answer.decision == "always":
         raise AgentError(f'"Always" never covers a hidden or outside path. Use `allow {card.id}`.')
+    if card.edit is not None and answer.decision != "deny" and answer.arguments is None:
+        raise AgentError(
+            f"Card {card.id} has been edited, and this answer does not say which text it approves. "
+            "Click Allow on the card (`%consent` shows it), "
+            f"or run `jupyter agent allow {card.id}`.",
+            "card_edited",
+        )

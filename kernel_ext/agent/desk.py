@@ -9,6 +9,7 @@ from kernel_ext.providers.provider import Provider
 from kernel_ext.redaction import Mask
 from kernel_ext.settings import Settings
 from kernel_ext.values.environment import Environment
+from kernel_ext.values.errors import Failure
 from kernel_ext.values.events import AnyEvent
 from kernel_ext.values.ledger import Entry
 from kernel_ext.values.messages import Message, Usage
@@ -30,6 +31,12 @@ class Desk(Protocol):
 
     async def changed(self) -> None:
         """Wait until something has happened in the conversation."""
+
+    async def stall(self, why: Failure) -> None:
+        """Say that the journal cannot be written, and wait until it is worth trying again."""
+
+    async def judged(self) -> None:
+        """Wait until the kernel that asked has judged the answer."""
 
     def rules(self) -> Rules: ...
 

@@ -27,7 +27,6 @@ T = TypeVar("T")
 
 _BLOCK = 2**16
 _FOOTER = 90  # room for the line that says how to read on
-_MASKED = "[masked: "
 # Children write side by side. Several locks, so that one stuck disk does not stop every write.
 _LOCKS = [threading.Lock() for _ in range(64)]
 
@@ -169,10 +168,7 @@ class _ChangeFile(HostTool, Generic[Change]):
         return f"Wrote {place.name} ({count(len(data), 'byte')})."
 
     def _changed(self, wish: Change, before: TextFile, environment: Environment) -> TextFile:
-        text = self.rewrite(wish, before)
-        if before.data and _MASKED in text and _MASKED not in before.text:
-            raise ToolError("That would replace a secret with its mask. Edit other lines only.")
-        data = before.encode(text)
+        data = before.encode(self.rewrite(wish, before))
         _require_small(wish.path, len(data), environment)
         return TextFile(before.path, data)
 

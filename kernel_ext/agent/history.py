@@ -67,7 +67,8 @@ def _digest(dropped: Sequence[Entry], room: int) -> str:
     room -= len(heading) + 2
     lines: list[str] = []
     for entry in reversed(dropped):
-        line = f"- User: {entry.prompt}\n  You: {entry.answer or '(no answer)'}"
+        answer = "(The user stopped this.)" if entry.status == "cancelled" else entry.answer
+        line = f"- User: {entry.prompt}\n  You: {answer or '(no answer)'}"
         if (room := room - len(line.encode()) - 1) < 0:
             break
         lines.append(line)

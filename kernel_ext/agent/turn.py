@@ -7,21 +7,25 @@ picking one up after a crash, are the same call.
 from collections.abc import Callable, Iterable, Sequence
 
 from anyio.lowlevel import checkpoint_if_cancelled
+from msgspec.structs import replace
 
 from kernel_ext.agent import history
+from kernel_ext.agent.builtin import GiveUp
 from kernel_ext.agent.calls import advance
 from kernel_ext.agent.desk import Desk
 from kernel_ext.agent.instructions import system_prompt
+from kernel_ext.agent.reporter import Reporter
+from kernel_ext.agent.room import keep, with_room
 from kernel_ext.agent.tool import Tool
 from kernel_ext.settings import Settings
 from kernel_ext.settings.core import Agent
 from kernel_ext.values.base import encode
 from kernel_ext.values.environment import Environment
 from kernel_ext.values.errors import AgentError
-from kernel_ext.values.events import Attempted, Noted, Replied, Told
+from kernel_ext.values.events import Replied, Told
 from kernel_ext.values.ledger import Entry
-from kernel_ext.values.messages import Attempt, Message, Request, Usage
-from kernel_ext.values.work import Delta, Work
+from kernel_ext.values.messages import Message, Request, Usage
+from kernel_ext.values.work import Work
 
 KERNEL_IS_NEW = "[The kernel was restarted. Earlier variables and imports are gone.]"
 
@@ -29,29 +33,37 @@ KERNEL_IS_NEW = "[The kernel was restarted. Earlier variables and imports are go
 async def run_turn(desk: Desk) -> None:
     """Return when the model has answered. Raise `AgentError` when the turn fails."""
     work = desk.work
-    while not _is_answered(work):
+    while not work.has_answer or work.awaits_judgement:
         await checkpoint_if_cancelled()  # an ending wakes a waiting stage before it cancels it
-        if step := work.open_step:
-            await advance(desk, step)
-        else:
-            _check_limits(work, desk.settings)
-            check_budget(desk.spent(), desk.settings.agent)
-            await _ask_model(desk)
+        await with_room(desk, lambda: _next_stage(desk))
 
 
-def _is_answered(work: Work) -> bool:
-    if not (replies := work.replies):
-        return False
-    match replies[-1].stop:
-        case "length":
+async def _next_stage(desk: Desk) -> None:
+    work = desk.work
+    _check_last_words(work)
+    if step := work.open_step:
+        await advance(desk, step)
+    elif work.awaits_judgement:
+        await desk.judged()
+    else:
+        _check_limits(work, desk.settings)
+        check_budget(desk.spent(), desk.settings.agent)
+        await _ask_model(desk)
+
+
+def _check_last_words(work: Work) -> None:
+    match [reply.stop for reply in work.replies[-1:]]:
+        case ["length"]:
             raise AgentError(
                 "The answer was cut off at the model's output limit. "
                 "Ask it to go on, or ask for less.",
                 "length",
             )
-        case "refusal":
+        case ["refusal"]:
             raise AgentError("The model declined to answer. Try other words.", "refusal")
-    return not replies[-1].calls
+    for step in work.steps if work.started.kind == "child" else ():
+        if step.call.name == GiveUp.spec.name and step.result and not step.result.is_error:
+            raise AgentError(f"It gave up: {step.result.text}", "gave_up")
 
 
 def _check_limits(work: Work, settings: Settings) -> None:
@@ -84,10 +96,17 @@ async def _ask_model(desk: Desk) -> None:
         desk.record(Told(work.id, KERNEL_IS_NEW, about_move=True))
 
     def within(tokens: int) -> Request:
-        return compose(work, desk.past(), desk.retell, tools.values(), desk.environment, tokens)
+        request = compose(work, desk.past(), desk.retell, tools.values(), desk.environment, tokens)
+        # The messages come from the journal, and were masked on their way there.
+        return replace(desk.mask.value(replace(request, messages=())), messages=request.messages)
 
-    reply = await desk.provider().complete(within, _Reporter(desk))
-    desk.record(Replied(work.id, reply))
+    reporter = Reporter(desk)
+    try:
+        reply = await desk.provider().complete(within, reporter)
+    except AgentError:
+        await keep(desk, reporter.record)
+        raise
+    await keep(desk, lambda: reporter.record(Replied(work.id, reply)))
 
 
 def compose(
@@ -104,28 +123,3 @@ def compose(
     room = tokens * history.CHARACTERS_PER_TOKEN - len(system) - len(encode(specs))
     most = Settings.of(environment).context.max_exchanges
     return Request(system, history.fit(work, past, retell, max(room, 0), most), specs)
-
-
-class _Reporter:
-    """Passes on what a provider is doing, holding back text that may turn out to be a secret."""
-
-    def __init__(self, desk: Desk) -> None:
-        self._desk, self._work = desk, desk.work.id
-        self._text = self._reasoning = ""
-
-    def streamed(self, text: str = "", reasoning: str = "") -> None:
-        text, self._text = self._desk.mask.split(self._text + text)
-        reasoning, self._reasoning = self._desk.mask.split(self._reasoning + reasoning)
-        if text or reasoning:
-            self._desk.stream(Delta(self._work, text, reasoning))
-
-    def attempted(self, attempt: Attempt) -> None:
-        self._text = self._reasoning = ""
-        self._desk.record(Attempted(self._work, attempt))
-
-    def waiting(self, status: str) -> None:
-        self._desk.stream(Delta(self._work, status=self._desk.mask.text(status)))
-
-    def noted(self, text: str) -> None:
-        if all(note.text != text for note in self._desk.work.notes):
-            self._desk.record(Noted(self._work, text, "fallback"))

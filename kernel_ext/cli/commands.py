@@ -14,7 +14,7 @@ from kernel_ext.link.reading import gather, read, work_id
 from kernel_ext.settings import Settings
 from kernel_ext.settings.files import load_settings
 from kernel_ext.values.base import encode
-from kernel_ext.values.cards import Answer, Card
+from kernel_ext.values.cards import Answer, Card, arguments_from
 from kernel_ext.values.environment import Environment
 from kernel_ext.values.errors import AgentError
 from kernel_ext.values.text import headline, printable
@@ -105,12 +105,14 @@ def _list_work(client: Client, name: str, only: set[int] | None = None) -> None:
 def allow(id: str, always: bool, yes: bool) -> int:
     """Show a card, and allow it."""
     with host() as client:
+        shown = None
         if card := _card(client, id):
             print(terminal.card(card))
+            shown = arguments_from(card, card.edit)
             if sys.stdin.isatty() and not yes and not _confirmed():
                 print("Left open.")
                 return 1
-        _respond(client, id, Answer("always" if always else "allow"), "Allowed.")
+        _respond(client, id, Answer("always" if always else "allow", "", shown), "Allowed.")
     return 0
 
 

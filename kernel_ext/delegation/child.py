@@ -2,23 +2,29 @@
 
 import time
 from contextlib import suppress
+from typing import cast
 
 import anyio
 from msgspec.structs import replace
 
+from kernel_ext.agent.calls import EFFECT_UNKNOWN
 from kernel_ext.agent.desk import Desk
+from kernel_ext.agent.room import keep
 from kernel_ext.agent.tool import Use
 from kernel_ext.agent.turn import run_turn
 from kernel_ext.delegation.family import Family
 from kernel_ext.delegation.kernels.child import ChildKernel
 from kernel_ext.delegation.kernels.service import Launcher
+from kernel_ext.delegation.verdict import missing_result, step_failure
 from kernel_ext.delegation.watchdog import ChildSighting, ChildWatch, Stopwatch
 from kernel_ext.outputs.transcript import Transcript
-from kernel_ext.values.errors import AgentError, Failure
+from kernel_ext.values.errors import AgentError, Failure, NoRoom, innermost
 from kernel_ext.values.events import Claimed, Returned
 from kernel_ext.values.messages import Result
 from kernel_ext.values.runs import Assignment, ChildRow, Plan
 from kernel_ext.values.text import headline
+
+_NO_VALUE = ("step", "denied", "gave_up")
 
 
 class Child:
@@ -32,19 +38,19 @@ class Child:
         """It ends only once its kernel has, so a run that has ended has left no process."""
         async with launcher.kernel() as self._kernel:
             failure = await self._watched(self._kernel)
-            if failure and not self._kernel.busy:  # keep what it had
+            # One that was cut short keeps what it had. What a failed step left is no result.
+            if failure and failure.kind not in _NO_VALUE and not self._kernel.busy:
                 with anyio.move_on_after(launcher.settings.delegation.stop_seconds):
                     with suppress(AgentError):
                         await self._collect(self._kernel)
-        self._family.end(self._desk.work, failure, self._value)
+        await keep(self._desk, lambda: self._family.end(self._desk.work, failure, self._value))
 
-    def row(self) -> ChildRow:
+    def row(self, label: str) -> ChildRow:
         work = self._desk.work
         last = work.steps[-1] if work.steps else None
         doing = last and str(last.arguments.get("code") or last.call.name)
         state = work.state if self._kernel else "starting"
         seconds = round(time.time() - work.began_at)
-        label = work.started.label
         return ChildRow(work.id, label, state, headline(doing or ""), seconds, work.usage.tokens)
 
     async def _watched(self, kernel: ChildKernel) -> Failure | None:
@@ -55,9 +61,7 @@ class Child:
                 await self._work(kernel)
                 tasks.cancel_scope.cancel()
         except* AgentError as errors:
-            failure = _first(errors).failure
-        if failure and failure.kind == "journal":
-            raise AgentError(failure.message, failure.kind)
+            failure = cast(AgentError, innermost(errors)).failure
         return failure
 
     async def _work(self, kernel: ChildKernel) -> None:
@@ -67,7 +71,10 @@ class Child:
             await kernel.bind(self._family.blob(self._assignment.item), "item")
         self._desk.executor = _InKernel(self._desk, kernel)
         await run_turn(self._desk)
+        _raise(step_failure(self._desk.work))
         await self._collect(kernel)
+        if self._value is None:
+            _raise(missing_result(self._desk.work))
 
     async def _collect(self, kernel: ChildKernel) -> None:
         value = await kernel.collect(self._desk.settings.delegation.max_bytes)
@@ -82,8 +89,7 @@ class Child:
         watch = ChildWatch(settings, self._plan.timeout, Stopwatch(time.monotonic, interval))
         while True:
             await anyio.sleep(interval)
-            if failure := watch.check(await self._sight(kernel)):
-                raise AgentError(failure.message, failure.kind)
+            _raise(watch.check(await self._sight(kernel)))
 
     async def _sight(self, kernel: ChildKernel) -> ChildSighting:
         pulse, work = await kernel.pulse(), self._desk.work
@@ -91,7 +97,7 @@ class Child:
         progress = len(work.items), len(work.attempts), len(draft.text), len(draft.reasoning)
         if step and step.card:
             return ChildSighting("person", progress, pulse)
-        if draft.status:  # a download, a back-off, or no network
+        if draft.status or work.paused:  # a download, a back-off, no network, or a full disk
             return ChildSighting("queue", progress, pulse)
         if kernel.busy:
             return ChildSighting("kernel", progress, pulse)
@@ -106,6 +112,8 @@ class _InKernel:
 
     async def execute(self, tool: str, use: Use) -> Result:
         desk, limits = self._desk, self._desk.settings.context
+        if desk.work.step(use.call).claim:
+            return Result(EFFECT_UNKNOWN, is_error=True)
         desk.record(Claimed(use.work, use.call))
         if tool == "inspect":
             return await self._kernel.inspect(use.arguments["name"])
@@ -114,12 +122,11 @@ class _InKernel:
             return await self._kernel.run(use.arguments["code"], transcript)
         except BaseException:
             so_far = replace(transcript.result(), is_error=True, call=use.call)
-            desk.record(Returned(use.work, replace(so_far, text=f"{so_far.text}\n[Cut off.]")))
+            with suppress(NoRoom):  # the child is ending either way
+                desk.record(Returned(use.work, replace(so_far, text=f"{so_far.text}\n[Cut off.]")))
             raise
 
 
-def _first(error: BaseException) -> AgentError:
-    while isinstance(error, BaseExceptionGroup):
-        error = error.exceptions[0]
-    assert isinstance(error, AgentError)
-    return error
+def _raise(failure: Failure | None) -> None:
+    if failure:
+        raise AgentError(failure.message, failure.kind)

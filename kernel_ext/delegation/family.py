@@ -5,6 +5,7 @@ from typing import Protocol
 
 from kernel_ext.agent.desk import Desk
 from kernel_ext.values.errors import Failure
+from kernel_ext.values.messages import Answerer
 from kernel_ext.values.runs import Plan
 from kernel_ext.values.work import Work
 
@@ -18,6 +19,9 @@ class Family(Protocol):
         """Open work as it stands, and ended work from the journal."""
 
     def is_open(self, work: int) -> bool: ...
+
+    def answerers(self) -> tuple[Answerer, ...]:
+        """Who has answered this run's children so far."""
 
     def blob(self, key: str) -> bytes: ...
 

@@ -96,7 +96,8 @@ class Recovery:
                     )
 
     def _brood(self, family: Family, run: Work | None) -> Brood:
-        return brood(family, run, queued=run is not None and self._queue.holds(run.id))
+        queued = run is not None and self._queue.holds(run.id)
+        return brood(family, run, queued=queued or family.desk.root.paused)  # or the disk is full
 
 
 def _watch(family: Family, recoveries: int) -> DelegationWatch:

@@ -7,16 +7,20 @@ from contextlib import asynccontextmanager, contextmanager
 import anyio
 from anyio.abc import TaskStatus
 
+from kernel_ext.agent.room import keep
 from kernel_ext.agent.turn import check_budget
 from kernel_ext.delegation.child import Child
 from kernel_ext.delegation.family import Family
 from kernel_ext.delegation.kernels.service import ChildKernels, Launcher
+from kernel_ext.delegation.labels import short_labels
 from kernel_ext.delegation.tally import plan_of, verdict
 from kernel_ext.values.errors import AgentError
-from kernel_ext.values.runs import Assignment, Board, Plan
-from kernel_ext.values.work import Delta
+from kernel_ext.values.runs import Assignment, Board, FailedRow, Plan
+from kernel_ext.values.text import headline
+from kernel_ext.values.work import Delta, Work
 
 _BOARD_SECONDS = 0.5
+_MOST_FAILURES = 10
 
 
 class Queue:
@@ -57,8 +61,12 @@ class Run:
         work = family.desk.work
         self._plan = plan_of(work)
         self._left = deque(sorted(set(range(len(self._plan.assignments))) - set(work.children)))
-        self._ended = Counter(family.read(child).state for child in work.children.values())
-        self._active: dict[int, Child] = {}
+        self._labels = short_labels([part.label for part in self._plan.assignments])
+        self._ended: Counter[str] = Counter()
+        self._failures: deque[FailedRow] = deque(maxlen=_MOST_FAILURES)
+        for index, child in work.children.items():
+            self._count(index, family.read(child))
+        self._active: dict[int, Child] = {}  # by index
         self._over_budget: AgentError | None = None
 
     async def go(self) -> None:
@@ -75,7 +83,8 @@ class Run:
         self._show_board()
         if self._over_budget:
             raise self._over_budget
-        self._family.end(desk.work, verdict(self._family, desk.work))
+        failure = verdict(self._family, desk.work)
+        await keep(desk, lambda: self._family.end(desk.work, failure))
 
     async def _admit_next(
         self, lanes: anyio.Semaphore, launcher: Launcher, *, task_status: TaskStatus[None]
@@ -99,17 +108,21 @@ class Run:
     async def _raise_child(self, index: int, launcher: Launcher) -> None:
         assignment = self._plan.assignments[index]
         task = assignment.task or self._desk.work.started.prompt
-        family = self._family.bear(index, assignment.label, _briefing(self._plan, assignment), task)
-        work = family.desk.work
-        child = self._active[work.id] = Child(family, self._plan, assignment)
+        briefing = _briefing(self._plan, assignment)
+        family = await keep(
+            self._desk, lambda: self._family.bear(index, assignment.label, briefing, task)
+        )
+        child = self._active[index] = Child(family, self._plan, assignment)
         try:
             await family.drive(lambda: child.live(launcher))
         finally:
-            del self._active[work.id]
-        if work.ending:
-            self._ended[work.state] += 1
-        else:  # the journal could not take its ending, and will not take the next child either
-            raise AgentError("The journal cannot be written. Check its disk.", "journal")
+            del self._active[index]
+        self._count(index, family.desk.work)
+
+    def _count(self, index: int, child: Work) -> None:
+        self._ended[child.state] += 1
+        if child.ending and (error := child.ending.error):
+            self._failures.append(FailedRow(self._labels[index], headline(error.message, 200)))
 
     async def _keep_board(self) -> None:
         while True:
@@ -123,8 +136,10 @@ class Run:
             ended["completed"],
             ended["failed"],
             ended["cancelled"],
-            tuple(child.row() for child in self._active.values()),
+            tuple(child.row(self._labels[index]) for index, child in self._active.items()),
             self._desk.spent(),
+            tuple(self._failures),
+            self._family.answerers(),
         )
         if board != root.board:
             self._desk.stream(Delta(root.id, board=board))

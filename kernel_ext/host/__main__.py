@@ -26,10 +26,11 @@ def main() -> None:
     settings = Settings(Config(msgspec.json.decode(sys.stdin.buffer.read())))
     try:
         home.create()
+        crashed_by = tenancy.lease_end(home)
         with tenancy.occupy(home, settings.host.start_seconds) as ours:
             if ours:
                 logs.start(home.log, settings.host.log_bytes)
-                anyio.run(_serve, home, settings)
+                anyio.run(_serve, home, settings, crashed_by)
     except OSError as error:
         print(f"It cannot use {home.path}: {error.strerror or error}. See KERNEL_EXT_HOME.")
     except Exception as error:
@@ -38,8 +39,8 @@ def main() -> None:
     os._exit(0)  # a thread that hangs in a tool must not keep the process
 
 
-async def _serve(home: Home, settings: Settings) -> None:
-    await Host(home, settings).run(_report_ready)
+async def _serve(home: Home, settings: Settings, crashed_by: float) -> None:
+    await Host(home, settings, crashed_by).run(_report_ready)
 
 
 def _report_ready() -> None:

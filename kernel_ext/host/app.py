@@ -1,5 +1,6 @@
 """Wiring the host together, and running it until it is told to leave."""
 
+import math
 from collections.abc import Callable
 
 import anyio
@@ -31,14 +32,14 @@ _VITAL = ("service jobs", "service socket")
 
 
 class Host:
-    def __init__(self, home: Home, settings: Settings) -> None:
+    def __init__(self, home: Home, settings: Settings, crashed_by: float = math.inf) -> None:
         self._leaving = anyio.Event()
         self._database = Database(home.journal)
         registry = Registry(home.path)
         self._pool, self._local = HttpPool(), LocalModels(home.path)
         backends = Backends(self._pool, registry.dialects, self._local)
         conversations = Conversations(Journal(self._database), home, lambda: Roster(backends))
-        jobs = Jobs(conversations, registry)
+        jobs = Jobs(conversations, registry, crashed_by)
         self.parts = Parts(
             conversations,
             jobs,

@@ -24,6 +24,7 @@ from kernel_ext.values.work import Delta, Work
 
 # No portable call waits for a process that is not our child, so a detached one is looked at.
 _LOOK_SECONDS = 0.2
+_STOPPED = Failure("cancelled", "It was stopped.")
 
 
 class Watcher(Protocol):
@@ -71,8 +72,8 @@ class Conversation:
             self.ledger.apply(record)
             self.tell(record.event.work, record)
         cards = self.ledger.cards
-        if cards.keys() != before.keys():
-            opened = tuple(card for key, card in cards.items() if key not in before)
+        if cards != before:
+            opened = tuple(card for key, card in cards.items() if card != before.get(key))
             news = p.CardsChanged(opened, tuple(before.keys() - cards.keys()))
             for window in self.windows:
                 window.push(news)
@@ -90,9 +91,18 @@ class Conversation:
                 window.push(news)
 
     def end(
-        self, work: Work, status: e.Status, error: Failure | None = None, value: bytes | None = None
+        self,
+        work: Work,
+        status: e.Status,
+        error: Failure | None = None,
+        value: bytes | None = None,
+        *,
+        at: float | None = None,
     ) -> None:
-        """Give work its one ending, after that of everything under it, and stop what drives it."""
+        """Give work its one ending, after that of everything under it, and stop what drives it.
+
+        `at` is when it really stopped, if that was before now.
+        """
         if work.ending:
             return
         for other in list(self.ledger.open.values()):
@@ -100,12 +110,19 @@ class Conversation:
                 self.end(other, "cancelled")
         key = self.journal.blob_key(self.id, value) if value else None
         delegated = self.ledger.delegated.get(work.id, Usage())
-        ended = e.Ended(work.id, status, error, "".join(work.draft.text), key, delegated)
-        self.record(ended, blobs={key: value} if key and value else {})
+        answerers = self.ledger.answerers_of(work) if work.started.plan else ()
+        ended = e.Ended(work.id, status, error, "".join(work.draft.text), key, delegated, answerers)
+        cut = work.cut_off(error or _STOPPED, at or time.time())
+        self.record(*cut, ended, blobs={key: value} if key and value else {})
         for window in self.windows:
             window.following.discard(work.id)
         if job := self.jobs.get(work.id):
             job.scope.cancel()
+
+    def reconsider(self) -> None:
+        """Take back the approvals that a change of mode or rules has left with no ground."""
+        if lapsed := self.ledger.lapsed():
+            self.record(*lapsed)
 
     def cancel_all(self) -> list[int]:
         roots = self.ledger.roots

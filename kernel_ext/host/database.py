@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from kernel_ext.host.schema import APPLICATION_ID, MIGRATIONS
-from kernel_ext.values.errors import AgentError
+from kernel_ext.values.errors import AgentError, NoRoom
 
 
 class Database:
@@ -95,8 +95,7 @@ class Database:
             code = getattr(error, "sqlite_errorname", "")
             if code.startswith(("SQLITE_CORRUPT", "SQLITE_NOTADB")):
                 raise self.damaged(error) from error
-            raise AgentError(
+            raise NoRoom(
                 f"The journal {self.path} cannot be written ({error}). Nothing in it is lost. "
-                "Check whether its disk is full, then try again.",
-                "journal",
+                "Check whether its disk is full, then try again."
             ) from error

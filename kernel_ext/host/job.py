@@ -5,9 +5,11 @@ from collections.abc import Awaitable, Callable, Mapping, Sequence
 from functools import lru_cache
 
 import anyio
+from anyio.lowlevel import checkpoint_if_cancelled
 
 from kernel_ext.agent.calls import EFFECT_UNKNOWN
 from kernel_ext.agent.consent import Rules
+from kernel_ext.agent.room import keep
 from kernel_ext.agent.tool import Executor, Tool, Use
 from kernel_ext.host import logs
 from kernel_ext.host.conversation import Conversation
@@ -21,12 +23,14 @@ from kernel_ext.settings import Settings
 from kernel_ext.values import events as e
 from kernel_ext.values.choice import Choice
 from kernel_ext.values.environment import Environment
-from kernel_ext.values.errors import AgentError, Failure
+from kernel_ext.values.errors import AgentError, Failure, innermost
 from kernel_ext.values.ledger import Entry
 from kernel_ext.values.messages import Message, Result, Usage
 from kernel_ext.values.work import Delta, Work
 
 log = logging.getLogger(__name__)
+
+_STALL_SECONDS = 1
 
 
 class Job:
@@ -52,15 +56,12 @@ class Job:
         """Run `body`, and end the work by how it went unless it has been ended meanwhile."""
         try:
             with self.scope:
-                failure = await self._outcome_of(body)
-                if failure and failure.kind == "journal":
-                    raise AgentError(failure.message, failure.kind)
+                failure = self.mask.value(await self._outcome_of(body))
                 status: e.Status = "failed" if failure else "completed"
-                self.conversation.end(self.work, status, self.mask.value(failure))
+                await keep(self, lambda: self.conversation.end(self.work, status, failure))
         except AgentError as error:
-            # Not even a failure can be recorded, so the work stays open for the next attach.
-            self.work.paused = True
-            self.conversation.tell(self.root.id, Stuck(self.root.id, error.failure))
+            # The journal is damaged, so not even a failure can be recorded.
+            self._pause(error.failure)
         finally:
             del self.conversation.jobs[self.work.id]
             self.conversation.wake()
@@ -81,6 +82,26 @@ class Job:
 
     async def changed(self) -> None:
         await self.conversation.changed()
+
+    async def stall(self, why: Failure) -> None:
+        self._pause(why)
+        with anyio.move_on_after(_STALL_SECONDS):
+            await self.changed()
+        await checkpoint_if_cancelled()
+        self.work.paused = self.root.paused = False
+
+    def _pause(self, why: Failure) -> None:
+        """This is in memory only: there is nowhere to write it."""
+        self.work.paused = self.root.paused = True
+        self.conversation.tell(self.root.id, Stuck(self.root.id, why))
+
+    async def judged(self) -> None:
+        asker = self.work.started.origin.kernel
+        while self.work.awaits_judgement:
+            if not self.conversation.is_alive(asker):
+                message = "The kernel that asked is gone, and only it could check the answer."
+                raise AgentError(message, "invalid_value")
+            await self.conversation.changed_or_died(asker)
 
     def rules(self) -> Rules:
         root, origin = self.root, self.root.started.origin
@@ -154,8 +175,7 @@ def _mask(variables: tuple[tuple[str, str], ...], keys: frozenset[str]) -> Mask:
 
 def failure_of(error: BaseException) -> Failure:
     """Describe an exception for the user. One that nobody expected also goes into the log."""
-    while isinstance(error, BaseExceptionGroup):
-        error = error.exceptions[0]
+    error = innermost(error)
     if isinstance(error, AgentError):
         return error.failure
     log.error("Unexpected error", exc_info=error)

@@ -1,5 +1,7 @@
 """Driving open work: launching it, pausing it with the host, and picking it up afterwards."""
 
+import math
+import time
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
 
@@ -19,12 +21,17 @@ from kernel_ext.values.work import Work
 Driver = Callable[[Job], Awaitable[None]]
 
 INTERRUPTED = Failure("interrupted", "The host ended while this child was at work.")
+_CUT = Failure("interrupted", "The host ended during this request.")
 
 
 class Jobs:
     """A service. Work stays in the journal when it stops, and is paused until a kernel follows."""
 
-    def __init__(self, conversations: Conversations, registry: Registry) -> None:
+    def __init__(
+        self, conversations: Conversations, registry: Registry, crashed_by: float = math.inf
+    ) -> None:
+        """`crashed_by` is the latest time at which a host that was killed can have lived."""
+        self._crashed_by = crashed_by
         self.drivers: dict[e.Kind, Driver] = {"turn": run_turn}
         self._conversations = conversations
         self._registry = registry
@@ -65,7 +72,10 @@ class Jobs:
             if job := conversation.jobs.get(work.id):
                 job.use(environment)
         if work.id in conversation.jobs:
+            if work.paused:  # for want of room, and this raises if there is still none
+                conversation.record(e.Resumed(work.id))
             return
+        self._pause(conversation, crashed=True, root=work)  # if the disk was full at our start
         if work.crashes >= settings.host.max_crashes:
             message = (
                 f"The host crashed {work.crashes} times on this step. Its host.log may say why."
@@ -84,14 +94,22 @@ class Jobs:
             if work.id in conversation.jobs
         )
 
-    def _pause(self, conversation: Conversation, *, crashed: bool) -> None:
-        for work in list(conversation.ledger.open.values()):
+    def _pause(
+        self, conversation: Conversation, *, crashed: bool, root: Work | None = None
+    ) -> None:
+        """Account for the open work, all or that under `root`, when nothing drives it any more."""
+        ledger = conversation.ledger
+        until = min(time.time(), self._crashed_by) if crashed else time.time()
+        for work in list(ledger.open.values()):
+            if root and ledger.root_of(work) is not root:
+                continue
             if work.started.kind == "child":
-                conversation.end(work, "failed", INTERRUPTED)
+                conversation.end(work, "failed", INTERRUPTED, at=until)
             elif not work.paused:
                 # Work that only waits for a person or a kernel cannot have been the cause.
                 waits = (step := work.open_step) is not None and bool(step.card or step.offered)
-                conversation.record(e.Paused(work.id, crashed and not waits))
+                paused = e.Paused(work.id, crashed and not waits)
+                conversation.record(*work.cut_off(_CUT, until), paused)
 
     def _tie_to_kernel(self, conversation: Conversation) -> None:
         if not conversation.persistent:

@@ -8,6 +8,7 @@ from typing import NamedTuple
 import msgspec
 
 from kernel_ext.host.database import Database
+from kernel_ext.host.mending import mended
 from kernel_ext.values import events as e
 from kernel_ext.values.base import encode
 from kernel_ext.values.errors import AgentError
@@ -16,7 +17,7 @@ from kernel_ext.values.work import Work
 
 _DECODER = msgspec.json.Decoder(e.Record)
 # Forgetting one of these could make something run twice, or run against the user's word.
-_DURABLE = (e.Claimed, e.Returned, e.Decided, e.Revoked)
+_DURABLE = (e.Claimed, e.Returned, e.Decided, e.Revoked, e.Lapsed)
 
 
 class Row(NamedTuple):
@@ -140,6 +141,13 @@ class Journal:
         sql = f"SELECT record FROM events WHERE {column} = ? ORDER BY number"
         try:
             for (text,) in self._db.rows(sql, value):
-                yield _DECODER.decode(text)
+                yield _decode(text)
         except msgspec.DecodeError as error:
             raise self._db.damaged(error) from error
+
+
+def _decode(text: str) -> e.Record:
+    try:
+        return _DECODER.decode(text)
+    except msgspec.ValidationError:
+        return _DECODER.decode(mended(text))

@@ -5,23 +5,34 @@ from anyio.abc import ByteSendStream
 
 
 class Outbox:
-    """Adding never waits, so a slow window holds up no turn. Too slow, and it is cut."""
+    """Adding never waits, so a slow window holds up no turn. Too far behind, and it is cut.
+
+    What the window asked for does not count toward that, since one answer can be larger than the
+    limit. Its next request waits for `room` instead.
+    """
 
     def __init__(self, limit: int, link: anyio.CancelScope) -> None:
         self._limit = limit
         self._link = link
         self._frames: list[bytes] = []
-        self._size = 0
+        self._size = self._unasked = 0
         self._closed = False
         self._filled = anyio.Event()
+        self._taken = anyio.Event()
 
-    def add(self, frame: bytes) -> None:
-        if self._size > self._limit:
+    def add(self, frame: bytes, *, asked: bool) -> None:
+        if self._unasked > self._limit:
             self._link.cancel()
             return
         self._frames.append(frame)
         self._size += len(frame)
+        self._unasked += 0 if asked else len(frame)
         self._filled.set()
+
+    async def room(self) -> None:
+        while self._size > self._limit:
+            self._taken = anyio.Event()
+            await self._taken.wait()
 
     def close(self) -> None:
         """Hang up, once everything so far has been sent."""
@@ -31,7 +42,9 @@ class Outbox:
     async def drain(self, stream: ByteSendStream) -> None:
         while self._frames or not self._closed:
             await self._filled.wait()
-            batch, self._frames, self._size = b"".join(self._frames), [], 0
+            batch, self._frames = b"".join(self._frames), []
+            self._size = self._unasked = 0
+            self._taken.set()
             await stream.send(batch)
             if not self._frames and not self._closed:
                 self._filled = anyio.Event()

@@ -1,6 +1,6 @@
 """Wiring delegation into the host."""
 
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Mapping
 
 from msgspec.structs import replace
 
@@ -18,8 +18,9 @@ from kernel_ext.link import protocol as p
 from kernel_ext.values import events as e
 from kernel_ext.values.environment import Environment
 from kernel_ext.values.errors import Failure
+from kernel_ext.values.messages import Answerer
 from kernel_ext.values.runs import Assignment, Parcel, Plan
-from kernel_ext.values.text import count, headline
+from kernel_ext.values.text import headline
 from kernel_ext.values.work import Work
 
 
@@ -37,37 +38,41 @@ class Runs:
         door.add_service("child kernels", self._kernels)
         door.add_tool(self._tool)
 
-    def begin(
-        self,
+    @staticmethod
+    def plan(
         conversation: Conversation,
-        started: e.Started,
         request: p.Delegate,
         environment: Environment,
-        earlier: Work | None,
-    ) -> Work:
-        """Journal a run, with its plan. `earlier` is the run that the same cell last made."""
+        done: Mapping[int, int],
+    ) -> tuple[Plan, dict[str, bytes]]:
+        """Give a run's plan, and the blobs that it names. `done` has the children that it keeps."""
         mask, blobs = mask_for(conversation.ledger.choice, environment), {}
 
-        def keep(parcel: Parcel) -> str:
+        def store(parcel: Parcel) -> str:
             mask.refuse(parcel.data, "A value for the children")
             blobs[key := conversation.journal.blob_key(conversation.id, parcel.data)] = parcel.data
             return key
 
-        parts = [Assignment(mask.text(item.label), item=keep(item)) for item in request.items or ()]
-        parts = parts or [Assignment(headline(started.prompt, 60))]
-        done = _completed(conversation, earlier)
+        parts = [
+            Assignment(item.label, "", store(item), done.get(index), item.fingerprint, item.exact)
+            for index, item in enumerate(request.items or ())
+        ]
+        only = Assignment(headline(mask.text(request.task), 60), done_by=done.get(0))
         plan = Plan(
-            tuple(replace(part, done_by=done.get(index)) for index, part in enumerate(parts)),
-            keep(request.shared) if request.shared else None,
-            request.parallel,
-            request.timeout,
-            request.kernelspec,
-            request.shared.label if request.shared else "",
+            tuple(parts or [only]),
+            parallel=request.parallel,
+            timeout=request.timeout,
+            kernelspec=request.kernelspec,
         )
-        kept = f"Kept {count(len(done), 'child', 'children')} that completed in the last run."
-        notes = [e.Noted(started.work, kept)] if done else []
-        conversation.record(replace(started, plan=plan), *notes, blobs=blobs)
-        return conversation.ledger.open[started.work]
+        if shared := request.shared:
+            plan = replace(
+                plan,
+                shared=store(shared),
+                shared_label=shared.label,
+                shared_fingerprint=shared.fingerprint,
+                shared_exact=shared.exact,
+            )
+        return plan, blobs
 
     async def _drive_turn(self, job: Job) -> None:
         await self._recovery.watch_turn(_Family(job, self._jobs))
@@ -82,14 +87,6 @@ class Runs:
         return _Family(job, self._jobs)
 
 
-def _completed(conversation: Conversation, earlier: Work | None) -> dict[int, int]:
-    """The children that need not be redone. After a run that completed, all are."""
-    if earlier is None or earlier.state == "completed":
-        return {}
-    children = earlier.children.items()
-    return {at: child for at, child in children if conversation.work(child).state == "completed"}
-
-
 class _Family:
     def __init__(self, job: Job, jobs: Jobs) -> None:
         self.desk: Desk = job
@@ -100,6 +97,9 @@ class _Family:
 
     def is_open(self, work: int) -> bool:
         return work in self._conversation.ledger.open
+
+    def answerers(self) -> tuple[Answerer, ...]:
+        return self._conversation.ledger.answerers_of(self._job.work)
 
     def blob(self, key: str) -> bytes:
         return self._conversation.journal.blob(key)

@@ -39,4 +39,5 @@ MIGRATIONS = (
         data BLOB NOT NULL
     );
     """,
+    "",  # The tables are the same. There are new kinds of event.
 )

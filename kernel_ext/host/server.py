@@ -155,6 +155,7 @@ class Server:
                 window.greet()
                 tasks.start_soon(outbox.drain, stream)
                 while True:
+                    await outbox.room()
                     envelope = _ENVELOPES.decode(await _read_frame(incoming, frames.FRAME_BYTES))
                     if not self._accepting.cancel_called:
                         _answer(window, envelope, tasks)

@@ -1,5 +1,6 @@
 """Being the only host in a folder, and telling windows where to find it."""
 
+import math
 import os
 import secrets
 import socket
@@ -56,6 +57,13 @@ def renew(home: Home, address: Address) -> bool:
     with suppress(OSError):
         os.utime(home.address_file)
     return True
+
+
+def lease_end(home: Home) -> float:
+    """Give the time by which the last host had died, since it would else have renewed its lease."""
+    with suppress(OSError):
+        return home.address_file.stat().st_mtime + LEASE_SECONDS
+    return math.inf
 
 
 def has_lost_socket(address: Address) -> bool:

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 
-from kernel_ext.agent.builtin import FromKernel
+from kernel_ext.agent.builtin import FromKernel, GiveUp
 from kernel_ext.agent.tool import Tool
 from kernel_ext.host.plugins import Registry
 from kernel_ext.values.environment import Environment
@@ -17,6 +17,8 @@ async def gather_tools(
 ) -> dict[str, Tool]:
     """A child cannot delegate, and needs no notebook, so it gets none of the user's functions."""
     offered = [tool for tool in registry.tools if not (child and tool.nature == "delegation")]
+    if child:
+        offered.append(GiveUp())
     for toolbox in registry.toolboxes:
         offered += await toolbox(environment, note)
     if not child:

@@ -73,7 +73,8 @@ class Window:
         return mask_for(choice, self.environment).value(value)
 
     def push(self, news: p.News | p.Response) -> None:
-        self.outbox.add(frames.pack(news))
+        asked = isinstance(news, p.Response | p.Snapshot)
+        self.outbox.add(frames.pack(news, frames.HOST_FRAME_BYTES), asked=asked)
 
     def greet(self) -> None:
         if self.identity:

@@ -3,9 +3,13 @@
 import hashlib
 import math
 import secrets
-from collections.abc import Iterable, Mapping
+import sys
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
+from functools import lru_cache
 from numbers import Real
+
+from msgspec.structs import replace
 
 from kernel_ext.kernel.cell import Cell
 from kernel_ext.kernel.extension import Extension
@@ -15,6 +19,8 @@ from kernel_ext.kernel.outcome import Outcome
 from kernel_ext.link import protocol as p
 from kernel_ext.values.errors import AgentError, suggestion
 from kernel_ext.values.events import Origin
+from kernel_ext.values.text import printable
+from kernel_ext.values.work import Work
 
 PROMPT_CHARACTERS = 4_000_000
 
@@ -25,7 +31,8 @@ class Question:
     provider: str | None = None
     source: str = ""  # a digest of the cell, if it is one that can be run again
     aside: bool = False
-    after: int | None = None
+    tries: int = 0
+    judge: Callable[[Work], p.Judge] | None = None  # of each of those tries
 
 
 @dataclass(frozen=True)
@@ -56,10 +63,26 @@ def ask(extension: Extension, question: Question, manner: Manner) -> Outcome:
             extension.observer.commit(briefing)
             extension.briefed = begun.work
 
+    follower, cell = extension.follower, Cell(extension.shell)
+    # Python that calls `ask` is run again from its top, so it is asked again too.
+    joins = () if manner.quiet else follower.joins(cell)
+    for problem in notebook.problems if manner.quiet else ():
+        _warn_once(cell.request_id, problem)
     request = p.Ask(
-        question.prompt, origin, notebook, question.provider, question.aside, question.after
+        question.prompt, origin, notebook, question.provider, question.aside, question.tries, joins
     )
-    return extension.follower.begin(request, manner, on_begun)
+    if question.judge:
+        follower.executor.judges[origin.ticket] = question.judge
+    outcome = follower.begin(request, manner, on_begun)
+    if outcome.status != "paused":
+        follower.executor.judges.pop(origin.ticket, None)
+    return outcome
+
+
+@lru_cache(maxsize=64)
+def _warn_once(cell_request: str, problem: str) -> None:
+    """A quiet question draws no notes, and a loop of them should not say this for each."""
+    print(printable(problem), file=sys.stderr)
 
 
 def describe_notebook(
@@ -69,11 +92,14 @@ def describe_notebook(
     around = extension.surroundings
     settings = around.settings.context
     within = around.notebook_folder if aside else None
-    text, images = mentions(prompt, extension.shell.user_ns, around.folder, settings, within=within)
+    added = mentions(prompt, extension.shell.user_ns, around.folder, settings, within=within)
+    problems = (*around.instructions().problems, *added.problems)
+    notebook = p.Notebook(mentions=added.text, images=added.images, problems=problems)
     if aside:
-        return p.Notebook(mentions=text, images=images), None
+        return notebook, None
     briefing = extension.observer.brief(settings)
-    return p.Notebook(briefing.changes, extension.briefed, briefing.whole, text, images), briefing
+    since = extension.briefed
+    return replace(notebook, changes=briefing.changes, since=since, whole=briefing.whole), briefing
 
 
 def delegate(extension: Extension, task: Task, manner: Manner) -> Outcome:
@@ -86,10 +112,17 @@ def delegate(extension: Extension, task: Task, manner: Manner) -> Outcome:
     limits = extension.surroundings.settings.delegation
     items = parcels.pack_items(task.items, limits) if task.mapped else None
     shared = parcels.pack_shared(task.shared or {}, limits)
-    source = task.source and digest(task.source, parcels.digest(items, shared))
-    origin = _origin(extension, source, manner)
     request = p.Delegate(
-        task.text, origin, items, shared, parallel, timeout, task.kernel, task.provider
+        task.text,
+        _origin(extension, task.source, manner),
+        items,
+        shared,
+        parallel,
+        timeout,
+        task.kernel,
+        task.provider,
+        extension.surroundings.instructions().problems,
+        extension.follower.joins(Cell(extension.shell)),
     )
     return extension.follower.begin(request, manner)
 
@@ -153,4 +186,5 @@ def _origin(extension: Extension, source: str, manner: Manner) -> Origin:
         unattended=cell.is_batch and not manner.background,
         ticket=secrets.token_hex(8),
         variable=manner.variable or "",
+        background=manner.background,
     )

@@ -1,7 +1,7 @@
-"""The cell that is running now, kept so that any thread can still write under it later."""
+"""One execution of a cell, kept so that any thread can write under it at any time."""
 
 import sys
-from typing import Any
+from typing import Any, Literal
 
 from IPython.core.interactiveshell import InteractiveShell
 
@@ -13,10 +13,11 @@ _NO_WIDGET = "[A live view of the agent. `%outcome list` has what became of its 
 
 
 class Cell:
-    def __init__(self, shell: InteractiveShell) -> None:
+    def __init__(self, shell: InteractiveShell, request: Json | None = None) -> None:
+        """With no `execute_request`, it is the cell that is running now."""
         self.shell = shell
         self.kernel: Any = getattr(shell, "kernel", None)
-        self._request: Json = self.kernel.get_parent("shell") if self.kernel else {}
+        self._request: Json = request or (self.kernel.get_parent("shell") if self.kernel else {})
         header = self._request.get("header", {})
         self.id: str = self._request.get("metadata", {}).get("cellId") or ""
         self.page: str = header.get("session", "")
@@ -35,6 +36,19 @@ class Cell:
             self._send("display_data", data, metadata, display_id)
         elif "text/plain" in data:
             print(printable(data["text/plain"]))
+
+    def say(self, text: str, stream: Literal["stdout", "stderr"] = "stdout") -> None:
+        if self.kernel:
+            self._publish("stream", {"name": stream, "text": f"{printable(text)}\n"})
+        else:
+            print(printable(text), file=getattr(sys, stream))
+
+    def put(self, output: Json) -> None:
+        """Add a display or a stream, given as in an .ipynb file."""
+        if "data" in output:
+            self.show(output["data"], output["metadata"])
+        else:
+            self.say(output["text"].removesuffix("\n"), output["name"])
 
     def show_widget(self, model_id: str, display_id: str = "") -> None:
         view = {"version_major": 2, "version_minor": 0, "model_id": model_id}

@@ -9,7 +9,10 @@ from collections.abc import Callable
 from contextlib import AbstractContextManager, suppress
 from queue import Empty
 
-_CODE = "__import__('kernel_ext.kernel.extension', fromlist=['_']).current().answer_doorbell()"
+_CODE = (
+    "__import__('kernel_ext.kernel.extension', fromlist=['_'])"
+    ".current().follower.serve_background()"
+)
 _PATIENCE_SECONDS = 0.5
 
 

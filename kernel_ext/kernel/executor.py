@@ -2,22 +2,23 @@
 
 import secrets
 import time
-from collections.abc import Callable
-from contextlib import suppress
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 
 from IPython.core.interactiveshell import InteractiveShell
 from msgspec.structs import replace
 
 from kernel_ext.kernel import interrupts, user_tools
 from kernel_ext.kernel.capture import run_code, run_function
-from kernel_ext.kernel.notebook import inspect_name, notebook_mask
+from kernel_ext.kernel.notebook import inspect_name
 from kernel_ext.kernel.surroundings import Surroundings
 from kernel_ext.kernel.window import Window
 from kernel_ext.link import protocol as p
 from kernel_ext.link import system
 from kernel_ext.outputs.transcript import Transcript
+from kernel_ext.redaction import Mask
 from kernel_ext.values.base import Json
-from kernel_ext.values.errors import AgentError
+from kernel_ext.values.errors import AgentError, Failure
 from kernel_ext.values.messages import Result
 from kernel_ext.values.work import Step, Work
 
@@ -28,6 +29,7 @@ _BEGUN: dict[str, Result | None] = {}  # None while it runs; gone once the host 
 
 # Jupyter interrupts a kernel before it restarts it. The order to shut down follows within this.
 _RESTART_SECONDS = 0.4
+_NO_JUDGE = Failure("invalid_value", "The call that wanted a value from this turn has gone.")
 
 
 def is_restarting(shell: InteractiveShell) -> bool:
@@ -43,11 +45,24 @@ class Executor:
         self._shell = shell
         self._window = window
         self._surroundings = surroundings
+        self.judges: dict[str, Callable[[Work], p.Judge]] = {}  # by the ticket of their turn
         self._running: dict[int, Transcript] = {}
         self._interruptible: int | None = None
         window.listeners.append(self._interrupt_if_cancelled)
 
-    def offer(self) -> tuple[Work, Step] | None:
+    @property
+    def is_needed(self) -> bool:
+        return bool(self._offer() or self._unjudged())
+
+    def _unjudged(self) -> Work | None:
+        """A turn whose answer waits for this kernel to check its type."""
+        with self._window.lock:
+            for work in self._window.open_works():
+                if work.awaits_judgement and work.kernel == self._surroundings.identity.process:
+                    return work
+        return None
+
+    def _offer(self) -> tuple[Work, Step] | None:
         """A call that waits for this kernel to run it, or to hand in its result."""
         with self._window.lock:
             for work in self._window.open_works():
@@ -63,18 +78,32 @@ class Executor:
         transcript = self._running.get(work)
         return transcript.outputs if transcript else ()
 
-    def run_offers(self, cancels: Callable[[int], bool]) -> None:
-        """Run all that is on offer. `cancels` says whether an interrupt ends a given turn."""
-        while offer := self.offer():
+    def run_offers(self, cancels: Callable[[int], bool], listen: Callable[[], None]) -> None:
+        """Run all that is on offer. `cancels` says whether an interrupt ends a given turn.
+
+        `listen` comes before each claim and each result, so that a stop or a revoke is heard first.
+        """
+        while offer := self._offer():
             interrupts.check()
+            listen()
             work, step = offer
-            try:
+            with self._abandoning(work):
                 if step.call.id in _BEGUN:
                     self._hand_in(work.id, step.call.id)
-                elif self._window.request(p.Claim(work.id, step.call.id, _TICKET)):
+                elif self._claim(work.id, step.call.id):
                     self._run(work.id, step, cancels)
-            except AgentError as error:
-                self._window.abandon(work.id, error.failure)
+                    listen()
+                    self._hand_in(work.id, step.call.id)
+        while unjudged := self._unjudged():
+            with self._abandoning(unjudged):
+                self._judge(unjudged)
+
+    @contextmanager
+    def _abandoning(self, work: Work) -> Iterator[None]:
+        try:
+            yield
+        except AgentError as error:
+            self._window.abandon(work.id, error.failure)
 
     def perform(self, step: Step, transcript: Transcript) -> None:
         """Run a call. Whatever goes wrong, short of an interrupt, ends up in the transcript."""
@@ -93,8 +122,22 @@ class Executor:
 
     def transcript(self) -> Transcript:
         limits = self._surroundings.settings.context
-        mask = notebook_mask(self._shell.user_ns)
+        mask = Mask.of_kernel(self._shell.user_ns)
         return Transcript(limits.output_characters, mask, limits.image_pixels)
+
+    def _judge(self, work: Work) -> None:
+        judge = self.judges.get(work.started.origin.ticket)
+        verdict = judge(work) if judge else p.Judge(work.id, len(work.replies), error=_NO_JUDGE)
+        self._window.request(verdict)
+
+    def _claim(self, work: int, call: str) -> bool:
+        self._tell_changes()
+        return self._window.request(p.Claim(work, call, _TICKET))
+
+    def _tell_changes(self) -> None:
+        """Code may have changed the folder or the consent mode, or have defined a tool."""
+        with suppress(AgentError):
+            self._window.refresh()
 
     def _run(self, work: int, step: Step, cancels: Callable[[int], bool]) -> None:
         call, transcript = step.call.id, self.transcript()
@@ -113,7 +156,6 @@ class Executor:
             _BEGUN[call] = replace(transcript.result(), call=call)
             self._running.pop(work, None)
         if interrupt is None:
-            self._hand_in(work, call)
             return
         # With a restart on its way the host sees the process die, and tells the model so.
         if not is_restarting(self._shell):
@@ -121,12 +163,11 @@ class Executor:
         raise interrupt
 
     def _hand_in(self, work: int, call: str, *, cancel: bool = False) -> None:
-        result = _BEGUN[call]
-        assert result
-        with suppress(AgentError):
-            self._window.refresh()  # the code may have changed folder, or defined a tool
+        if not (result := _BEGUN.get(call)):  # another thread that waits has handed it in
+            return
+        self._tell_changes()
         self._window.request(p.HandIn(work, result, cancel))
-        del _BEGUN[call]
+        _BEGUN.pop(call, None)
 
     def _allow_interrupt(self, work: int | None) -> None:
         with self._window.lock:

@@ -20,12 +20,21 @@ def export(path: Path, name: str, exchanges: Exchanges) -> None:
         raise AgentError(f"The file's suffix picks the format: {', '.join(_FORMATS)}.")
     text = write(name, exchanges)
     try:
-        with path.open("x", encoding="utf-8", errors="replace") as file:
-            file.write(text)
+        _create(path, text)
     except FileExistsError:
         raise AgentError(f"{path} exists already. Remove it, or pick another name.") from None
     except OSError as error:
         raise AgentError(f"Cannot write {path}: {error.strerror}.") from None
+
+
+def _create(path: Path, text: str) -> None:
+    """Half a file would pass for an export, and stand in the way of the next try."""
+    path.touch(exist_ok=False)
+    try:
+        path.write_text(text, encoding="utf-8", errors="replace")
+    except BaseException:
+        path.unlink(missing_ok=True)
+        raise
 
 
 def _as_json(name: str, exchanges: Exchanges) -> str:
@@ -57,7 +66,8 @@ def _as_markdown(name: str, exchanges: Exchanges) -> str:
         asked.quote(work.started.prompt)
         parts += [f"## {work.started.kind.title()} {work.id}", _markdown(asked.bundle())]
         parts += [
-            _markdown(each["data"]) for each in saved.outputs(work, children, with_error=True)
+            _markdown(each.get("data") or {"text/plain": each["text"]})
+            for each in saved.outputs(work, children, with_error=True)
         ]
     return "\n\n".join(parts) + "\n"
 

@@ -2,8 +2,9 @@
 
 import os
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
+from functools import partial
 from pathlib import PurePath
 
 from IPython.core.interactiveshell import InteractiveShell
@@ -13,9 +14,10 @@ from kernel_ext.kernel.cell import Cell
 from kernel_ext.kernel.doorbell import Doorbell
 from kernel_ext.kernel.executor import Executor, is_restarting
 from kernel_ext.kernel.hold import Hold
+from kernel_ext.kernel.internals import hears_while_busy
 from kernel_ext.kernel.outcome import Outcome, read_outcome
 from kernel_ext.kernel.rebinds import rebinds
-from kernel_ext.kernel.screens import Screen, WidgetScreen
+from kernel_ext.kernel.screens import PlainScreen, Screen, WidgetScreen
 from kernel_ext.kernel.stage import Showing, Stage, Tray
 from kernel_ext.kernel.surroundings import Surroundings
 from kernel_ext.kernel.window import Window
@@ -28,10 +30,8 @@ from kernel_ext_widgets.actions import Actions
 
 OnBegun = Callable[[p.Begun], None]
 
-_FROM_JOURNAL = (
-    "This ended while you were away, and is shown from the journal. "
-    "Run the cell once more to ask anew."
-)
+_CANCEL_SECONDS = 2  # how long an interrupted cell waits for the host to confirm
+_NO_ANSWER = "Interrupted. The host does not answer. This is cancelled as soon as it does."
 
 
 @dataclass(frozen=True)
@@ -45,20 +45,30 @@ class Manner:
 
 class Follower:
     def __init__(self, shell: InteractiveShell, window: Window, surroundings: Surroundings) -> None:
+        self.shell = shell
         self.executor = Executor(shell, window, surroundings)
         self.stage = Stage(window, self.executor.outputs)
         self.stage.banner = self._banner
-        self.on_queued: Callable[[Json], None] = lambda request: None
-        self._shell = shell
+        self.catch_up: Callable[[], None] = lambda: None
         self._window = window
         self._surroundings = surroundings
-        self._holds = 0
+        self._holds: list[Hold] = []
+        self._joins: dict[str, tuple[int, ...]] = {}  # the work that a queued rerun attaches to
+        self._variables: dict[str, int] = {}  # the work that each `--var` was last given to
         self._doorbell = Doorbell(self._needs_main_thread, window.lock)
         window.listeners.append(self._doorbell.ring)
+
+    @property
+    def is_active(self) -> bool:
+        return bool(self._holds or self._window.open_works())
 
     def close(self) -> None:
         self._doorbell.close()
         self.stage.close()
+
+    def joins(self, cell: Cell) -> tuple[int, ...]:
+        """The work that was blocking this cell when the user ran it again."""
+        return self._joins.get(cell.request_id, ())
 
     def begin(
         self,
@@ -67,40 +77,42 @@ class Follower:
         on_begun: OnBegun = lambda begun: None,
     ) -> Outcome:
         """Send the request, and follow its work. An interrupt cancels that."""
-        cell = Cell(self._shell)
+        cell = Cell(self.shell)
         cell.flush()
         if manner.background:
-            work = self._start(request, cell, manner, on_begun).work
-            return read_outcome(self._window, work)
-        shown: list[Showing] = []
-        with self._holding(cell, shown) as hold:
             try:
-                hold.begin()
-                shown.append(self._start(request, cell, manner, on_begun))
-                hold.wait(shown, cancels=True)
+                work = self._start(request, cell, manner, on_begun).work
             except KeyboardInterrupt:
-                self._cancel(request.origin.ticket, shown)
-                self.stage.finish_ended(blocking=shown)
-                raise interrupts.brief_interrupt() from None
-        if shown[0].outcome is None:
+                raise self._cancel(request.origin.ticket, ()) from None
+            return read_outcome(self._window, work)
+        with self._holding(cell) as hold:
+            try:
+                self._start(request, cell, manner, on_begun, hold)
+                hold.wait(cancels=True)
+            except KeyboardInterrupt:
+                raise self._cancel(request.origin.ticket, hold.showings) from None
+        if hold.showings[0].outcome is None:
             raise AgentError("It waits on a card. `%consent` shows it.", "consent")
-        return shown[0].outcome
+        return hold.showings[0].outcome
 
     def attach(self, works: Sequence[int]) -> list[Outcome]:
         """Follow work that is there already. An interrupt only ends the waiting."""
-        cell = Cell(self._shell)
+        cell = Cell(self.shell)
         cell.flush()
-        shown: list[Showing] = []
-        with self._holding(cell, shown) as hold:
+        with self._holding(cell) as hold:
             try:
-                hold.begin()
                 for work in works:
-                    shown.append(self._follow(work, cell, Manner()))
-                hold.wait(shown, cancels=False)
+                    self._follow(work, cell, Manner(), hold)
+                hold.wait(cancels=False)
             except KeyboardInterrupt:
                 said = "No longer waiting. The work goes on, and `%session cancel` ends it."
                 raise interrupts.brief_interrupt(said) from None
-        return [showing.outcome for showing in shown if showing.outcome]
+        return [showing.outcome for showing in hold.showings if showing.outcome]
+
+    def serve_background(self) -> None:
+        """Run what background work has on offer. The doorbell has got us the main thread."""
+        with suppress(KeyboardInterrupt), self._holding(Cell(self.shell)) as hold:
+            hold.run_offers(lambda work: True)
 
     def answer(self, card: str, answer: Answer, cell: Cell) -> Card:
         """Answer a card. If nothing here shows its work, that goes on under `cell`."""
@@ -113,10 +125,19 @@ class Follower:
         def answer(card: str, given: Answer) -> None:
             self.answer(card, given, cell)
 
+        def edit(card: str, text: str | None) -> None:
+            self._window.request(p.Edit(card, text))
+
         def cancel(work: int) -> None:
             self._window.request(p.Cancel(work))
 
-        return Actions(answer, cancel, lambda code: rebinds(self._shell, code))
+        names = partial(rebinds, self.shell)
+        return Actions(answer, cancel, names, edit, hears_while_busy(cell.kernel))
+
+    def stopped_by(self, message: Json) -> int | None:
+        """The work whose Stop button this comm message presses, if any."""
+        showings = self.stage.showings.copy()
+        return next((each.work for each in showings if each.screen.is_stopped_by(message)), None)
 
     def notice_page(self, page: str, cell: Cell | None = None) -> None:
         """A page has attached, or is running `cell`. It may not have the open cards."""
@@ -125,73 +146,113 @@ class Follower:
                 has_cards = self._window.cards_of(showing.work)
                 showing.screen.notice_page(page, cell if has_cards else None)
 
+    def notice_queued(self, cell: Cell) -> None:
+        """A cell waits for the kernel. It may be the very one that keeps the kernel busy."""
+        if not (cell.id and cell.has_widgets):
+            return
+        with self._window.lock:
+            for hold in self._holds[:1]:
+                if hold.cell.id == cell.id:
+                    hold.reruns.append(cell)
+                    for showing in hold.showings:
+                        showing.screen.notice_rerun(cell)
+            self.notice_page(cell.page, cell)
+
     def _start(
-        self, request: p.Request[p.Begun], cell: Cell, manner: Manner, on_begun: OnBegun
+        self,
+        request: p.Ask | p.Delegate,
+        cell: Cell,
+        manner: Manner,
+        on_begun: OnBegun,
+        hold: Hold | None = None,
     ) -> Showing:
         with interrupts.held(), self.stage.keeping():
             begun = self._window.request(request)
             on_begun(begun)
-            return self._show(begun, cell, manner)
+            if begun.work in request.joins:
+                cell.clear()  # the first run of the cell has left this there already
+            return self._show(begun, cell, manner, hold)
 
-    def _follow(self, work: int, cell: Cell, manner: Manner) -> Showing:
+    def _follow(self, work: int, cell: Cell, manner: Manner, hold: Hold | None = None) -> None:
         with interrupts.held(), self.stage.keeping():
             self._window.request(p.Follow(work))
-            return self._show(p.Begun(work), cell, manner)
+            self._show(p.Begun(work), cell, manner, hold)
 
-    def _show(self, begun: p.Begun, cell: Cell, manner: Manner) -> Showing:
-        def bind(outcome: Outcome) -> None:
-            if manner.variable:
-                self._shell.user_ns[manner.variable] = outcome
-            elif asked_for:  # by a cell that may be another notebook's, so nothing is replaced
-                self._shell.user_ns.setdefault(asked_for, outcome)
-
+    def _show(self, begun: p.Begun, cell: Cell, manner: Manner, hold: Hold | None) -> Showing:
         work = self._window.works[begun.work]
-        asked_for = work.started.origin.variable
-        screen = self._screen(cell, manner)
-        if begun.from_journal:
-            work.items.insert(0, Note(_FROM_JOURNAL, "note", 0))
-        if manner.background:
-            screen.open()
-        return self.stage.add(Showing(begun.work, screen, bind))
+        bind = partial(self._bind, manner.variable, work.started.origin.variable)
+        screen = self._screen(cell, manner, hold.deaf_because if hold else "")
+        showing = Showing(begun.work, screen, bind, from_journal=begun.from_journal)
+        if manner.variable:
+            self._variables[manner.variable] = begun.work
+            if isinstance(self.shell.user_ns.get(manner.variable), Outcome):  # an earlier one
+                self.shell.user_ns[manner.variable] = read_outcome(self._window, begun.work)
+        with self._window.lock:
+            if begun.note:
+                work.items.insert(0, Note(begun.note, "note", 0))
+            if hold:
+                hold.showings.append(showing)
+                screen.reruns += hold.reruns
+            else:
+                showing.draw(lambda screen: screen.open())
+            return self.stage.add(showing)
 
-    def _screen(self, cell: Cell, manner: Manner) -> Screen:
-        blocking = not manner.background
+    def _bind(self, variable: str | None, asked_for: str, outcome: Outcome) -> None:
+        if variable and self._variables[variable] == outcome.id:
+            self.shell.user_ns[variable] = outcome
+        elif asked_for and not variable:
+            # The cell that asked may be another notebook's, so nothing else is replaced.
+            held = self.shell.user_ns.get(asked_for, outcome)
+            if isinstance(held, Outcome) and held.id == outcome.id:
+                self.shell.user_ns[asked_for] = outcome
+
+    def _screen(self, cell: Cell, manner: Manner, deaf_because: str) -> Screen:
+        blocking, quiet = not manner.background, manner.quiet
+        if cell.has_widgets and deaf_because:
+            why = (
+                "Buttons cannot work while a cell waits in this version of ipykernel "
+                f"({deaf_because}), so cards are text prompts. Interrupt the kernel to stop."
+            )
+            return PlainScreen(cell, why, self.actions(cell), blocking=True, quiet=quiet)
         if cell.has_widgets:
-            return WidgetScreen(cell, self.actions(cell), blocking=blocking, quiet=manner.quiet)
+            return WidgetScreen(cell, self.actions(cell), blocking=blocking, quiet=quiet)
         if blocking and not cell.kernel:
             from kernel_ext.kernel.terminal import TerminalScreen
 
-            return TerminalScreen(cell, self.actions(cell), quiet=manner.quiet)
-        return Screen(cell, blocking=blocking, quiet=manner.quiet)
+            return TerminalScreen(cell, self.actions(cell), quiet=quiet)
+        return Screen(cell, blocking=blocking, quiet=quiet)
 
     @contextmanager
-    def _holding(self, cell: Cell, shown: list[Showing]) -> Iterator[Hold]:
-        hold = Hold(cell, self._window, self.stage, self.executor, self.on_queued)
+    def _holding(self, cell: Cell) -> Iterator[Hold]:
+        hold = Hold(cell, self._window, self.stage, self.executor, self.catch_up)
         with interrupts.held(hold.ring), hold:
-            self._holds += 1
+            self._holds.append(hold)
             try:
                 yield hold
             finally:
-                self._holds -= 1
-                self.stage.finish_ended(blocking=shown)
-                for showing in shown:
+                self._holds.remove(hold)
+                works = tuple(showing.work for showing in hold.showings)
+                for rerun in hold.reruns:
+                    if rerun.source == cell.source:
+                        self._joins[rerun.request_id] = self.joins(rerun) + works
+                self.stage.finish_ended(blocking=hold.showings)
+                for showing in hold.showings:
                     self.stage.to_background(showing)
                 with self._window.lock:
                     self._doorbell.ring()
 
-    def _cancel(self, ticket: str, shown: Sequence[Showing]) -> None:
-        """Cancel what a request began, even if the interrupt came before its response did."""
-        if not shown and self._window.is_linked:
-            self._window.request(p.Describe())  # its news has come by then
-        ids = {showing.work for showing in shown}
-        for work in self._window.open_works():
-            ours = work.id in ids or work.started.origin.ticket == ticket
-            if ours and not is_restarting(self._shell):
-                self._window.request(p.Cancel(work.id))
+    def _cancel(self, ticket: str, shown: Sequence[Showing]) -> KeyboardInterrupt:
+        """Cancel what a request began, even with no response yet. Give the interrupt to raise."""
+        if not self._window.was_linked or is_restarting(self.shell):
+            return interrupts.brief_interrupt()
+        request = p.Cancel(shown[0].work) if shown else p.Withdraw(ticket)
+        if self._window.insist(request, _CANCEL_SECONDS):
+            return interrupts.brief_interrupt()
+        return interrupts.brief_interrupt(_NO_ANSWER)
 
     def _needs_main_thread(self) -> bool:
-        has_kernel = hasattr(self._shell, "kernel") and not self._shell.exit_now
-        return has_kernel and not self._holds and self.executor.offer() is not None
+        has_kernel = hasattr(self.shell, "kernel") and not self.shell.exit_now
+        return has_kernel and not self._holds and self.executor.is_needed
 
     def _banner(self) -> Tray | None:
         from kernel_ext_widgets import banner

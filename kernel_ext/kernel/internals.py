@@ -10,7 +10,6 @@ from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
 from typing import Any
 
-from kernel_ext.kernel.interrupts import on_main_thread
 from kernel_ext.values.base import Json
 
 _SERVED = {"comm_open", "comm_msg", "comm_close", "comm_info_request", "kernel_info_request"}
@@ -20,29 +19,28 @@ _BUSY_SECONDS = 2
 
 
 class Pump:
-    """Serves widgets while a cell blocks. All else goes unopened to the kernel, which queues it.
+    """Serves widgets while it is entered. All else goes unopened to the kernel, which queues it.
 
-    `on_queued` is shown each cell that joins the queue, with that cell as the parent of its output.
+    Making one raises `AttributeError` on a kernel that is built otherwise.
     """
 
-    def __init__(self, kernel: Any, on_queued: Callable[[Json], None]) -> None:
+    def __init__(self, kernel: Any) -> None:
         self._kernel = kernel
-        self._on_queued = on_queued
         if channel := getattr(kernel, "shell_channel_thread", None):  # 7.x: a thread relays
             self._inbox = channel.manager.get_shell_channel_to_subshell_pair(None).to_stream
             self._replies = channel.manager.get_subshell_to_shell_channel_socket(None)
         else:
             self._inbox = self._replies = kernel.shell_stream
         self._enqueue = self._inbox._recv_callback
+        self._publish_status, self._handlers = kernel._publish_status, kernel.shell_handlers
         self._cell = kernel._parent_ident["shell"], kernel.get_parent("shell")
         self._said_busy = time.monotonic()
 
-    @classmethod
-    def create(cls, kernel: Any, on_queued: Callable[[Json], None]) -> "Pump | None":
-        if on_main_thread():
-            with suppress(AttributeError):  # no kernel, or one that is built otherwise
-                return cls(kernel, on_queued)
-        return None
+    def __enter__(self) -> None:
+        self._inbox._recv_callback = self._sort
+
+    def __exit__(self, *exception: object) -> None:
+        self._inbox._recv_callback = self._enqueue
 
     def serve(self, bell: int, seconds: float) -> None:
         """Wait for a message or for the descriptor `bell`, then handle what has come.
@@ -56,42 +54,28 @@ class Pump:
         poller.register(self._inbox.socket, zmq.POLLIN)
         poller.register(bell, zmq.POLLIN)
         if self._inbox.socket in dict(poller.poll(int(seconds * 1000))):
-            self._inbox.on_recv(self._sort, copy=False)
-            try:
-                self._inbox.flush()
-            finally:
-                self._inbox.on_recv(self._enqueue, copy=False)
+            self._inbox.flush()
         if time.monotonic() - self._said_busy > _BUSY_SECONDS:
             self._say_busy()
 
     def _sort(self, frames: list[Any]) -> Any:
         session = self._kernel.session
-        try:
-            idents, parts = session.feed_identities(frames, copy=False)
-            # Reading the content through the session would use up the message's signature.
-            message = session.deserialize(parts, content=False, copy=False)
-            message["content"] = session.unpack(message["content"])
-        except (ValueError, TypeError):
+        message = _peek(session, frames)
+        if message is None or message["msg_type"] not in _SERVED:
             return self._enqueue(frames)
-        if message["msg_type"] in _SERVED:
-            self._handle(idents, session.deserialize(parts, content=True, copy=False))
-            return None
-        if message["msg_type"] == "execute_request":
-            with self._as_parent(idents, message):
-                self._on_queued(message)
-        return self._enqueue(frames)
+        idents, parts = session.feed_identities(frames, copy=False)
+        self._handle(idents, session.deserialize(parts, content=True, copy=False))
+        return None
 
     def _handle(self, idents: list[bytes], message: Json) -> None:
         with self._as_parent(idents, message):
-            self._kernel._publish_status("busy", "shell", message)
-            result = self._kernel.shell_handlers[message["msg_type"]](
-                self._replies, idents, message
-            )
+            self._publish_status("busy", "shell", message)
+            result = self._handlers[message["msg_type"]](self._replies, idents, message)
             if inspect.iscoroutine(result):  # these handlers never really suspend
                 with suppress(StopIteration):
                     result.send(None)
         # A widget sends its next change only after this.
-        self._kernel._publish_status("idle", "shell", message)
+        self._publish_status("idle", "shell", message)
         self._say_busy()
 
     @contextmanager
@@ -106,7 +90,47 @@ class Pump:
 
     def _say_busy(self) -> None:
         self._said_busy = time.monotonic()
-        self._kernel._publish_status("busy", "shell", self._cell[1])
+        self._publish_status("busy", "shell", self._cell[1])
+
+
+def hears_while_busy(kernel: Any) -> bool:
+    """Whether `watch_arrivals` reports a message while the main thread is running code."""
+    has_relay = getattr(kernel, "shell_channel_thread", None) is not None
+    return has_relay and hasattr(kernel.shell_stream, "_recv_callback")
+
+
+@contextmanager
+def watch_arrivals(kernel: Any, on_message: Callable[[Json], None]) -> Iterator[None]:
+    """Report each shell message as it is read from the socket, before it joins the queue."""
+    socket: Any = getattr(kernel, "shell_stream", None)
+    if not (receive := getattr(socket, "_recv_callback", None)):
+        yield
+        return
+
+    def report(frames: list[Any]) -> Any:
+        try:
+            if message := _peek(kernel.session, frames):
+                on_message(message)
+        except Exception:  # the kernel must get its message whatever happens here
+            kernel.log.exception("kernel-ext could not look at a message")
+        return receive(frames)
+
+    socket._recv_callback = report
+    try:
+        yield
+    finally:
+        if socket._recv_callback is report:
+            socket._recv_callback = receive
+
+
+def _peek(session: Any, frames: list[Any]) -> Json | None:
+    """Check and read a message. Reading its content through the session would use it up."""
+    try:
+        _, parts = session.feed_identities(frames, copy=False)
+        message: Json = session.deserialize(parts, content=False, copy=False)
+        return message | {"content": session.unpack(message["content"])}
+    except (ValueError, TypeError):
+        return None
 
 
 @contextmanager

@@ -11,7 +11,7 @@ from kernel_ext.link import protocol as p
 from kernel_ext.link.reading import Link, gather, read
 from kernel_ext.values.base import Json
 from kernel_ext.values.errors import AgentError, Failure
-from kernel_ext.values.messages import Attempt, Usage
+from kernel_ext.values.messages import Attempt, Usage, providers
 from kernel_ext.values.text import headline
 from kernel_ext.values.work import Step, Work
 
@@ -40,19 +40,19 @@ class ToolCall:
 
 class Outcome:
     """`status` is `completed`, `failed` or `cancelled`; before the end, `running`, `waiting` or
-    `paused`. `provider` is the name that was chosen, and `answered_by` the one that answered.
+    `paused`; and for a child that never began, `not started`. `provider` is the name that was
+    chosen, and `answered_by` the one that answered, or for a run all those that did.
     """
 
     def __init__(self, work: Work, children: Sequence[Work] = ()) -> None:
         self._work, self._children = work, children
-        replies = work.replies
         self.id: int = work.id
         self.status: str = work.state
         self.prompt: str = work.started.prompt
         self.label: str = work.started.label
         self.text: str = work.text
         self.provider: str = work.started.provider
-        self.answered_by: str | None = replies[-1].provider if replies else None
+        self.answered_by: str | None = providers(work.answerers) or None
         self.attempts: list[Attempt] = list(work.attempts)
         self.tool_calls: list[ToolCall] = [ToolCall.of(step) for step in work.steps]
         self.recoveries: list[str] = [note.text for note in work.notes if note.kind == "recovery"]
@@ -81,7 +81,7 @@ class Outcome:
             return pickle.loads(data)
         except Exception as error:
             raise AgentError(
-                f"The result of child {self.id} cannot be rebuilt in this kernel: {error!r}. "
+                f"The value of outcome {self.id} cannot be rebuilt in this kernel: {error!r}. "
                 "Install what the child had, or have it leave plainer data in `result`.",
                 "pickle",
             ) from None

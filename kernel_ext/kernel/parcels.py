@@ -56,12 +56,6 @@ def pack_shared(values: Mapping[str, object], settings: Delegation) -> Parcel | 
         raise _unpicklable(f"`{name}`", values[name], error) from None
 
 
-def digest(items: Sequence[Parcel] | None, shared: Parcel | None) -> str:
-    """Tell a run's inputs from others. Equal inputs give the same, also in another kernel."""
-    parts = [parcel.fingerprint if parcel else "" for parcel in (shared, *(items or ()))]
-    return hashlib.sha256(" ".join(parts).encode()).hexdigest()
-
-
 def _elements(iterable: object, settings: Delegation) -> Iterator[object]:
     kind = type(iterable).__name__
     if isinstance(iterable, str | bytes | bytearray):

@@ -2,11 +2,13 @@
 
 import secrets
 from collections.abc import Sequence
+from contextlib import suppress
 from typing import TYPE_CHECKING
 
 from kernel_ext.kernel.cell import Cell
 from kernel_ext.values.base import Json
 from kernel_ext.values.cards import Card
+from kernel_ext.values.text import printable
 from kernel_ext.values.work import Work
 from kernel_ext_widgets.actions import Actions
 
@@ -20,10 +22,13 @@ class Screen:
     A `quiet` screen is that of `kernel_ext.ask`: it shows work only if it used a tool.
     """
 
+    prompts = False  # whether the blocking cell answers cards through `attend`
+
     def __init__(self, cell: Cell, *, blocking: bool, quiet: bool = False) -> None:
         self.cell = cell
         self.blocking = blocking
         self.quiet = quiet
+        self.reruns: list[Cell] = []
 
     def open(self) -> None:
         """Take a place under the cell now, before it ends."""
@@ -38,25 +43,91 @@ class Screen:
         return 1.0
 
     def attend(self, cards: Sequence[Card]) -> None:
-        """Called in the blocking cell while cards are open."""
+        """Ask for the answer to a card, and wait for it."""
+
+    def is_stopped_by(self, message: Json) -> bool:
+        """Whether the content of this comm message is a click on its Stop button."""
+        return False
+
+    def notice_rerun(self, cell: Cell) -> None:
+        """Its cell was run again, so a page has wiped it and shows only the output of `cell`."""
+        self.reruns.append(cell)
 
     def notice_page(self, page: str, cell: Cell | None = None) -> None:
         """Another page has attached. If it runs `cell` while a card is open, show it there."""
 
     def finish(self, work: Work, children: Sequence[Work]) -> bool:
         """Leave the lasting form. False means that nobody has been shown the ending."""
-        if self.blocking and (not self.quiet or work.steps):
-            for output in self._saved(work, children):
-                self.cell.show(output["data"], output["metadata"])
+        if self.blocking:
+            self._leave(work, children)
         return self.blocking
 
     def close(self) -> None:
         """Stop drawing work that goes on."""
 
-    def _saved(self, work: Work, children: Sequence[Work]) -> list[Json]:
-        from kernel_ext_widgets import saved
+    def simpler(self, fault: Exception) -> "Screen":
+        """Give the screen that takes over from this one, which has failed."""
+        why = f"The live view failed ({type(fault).__name__}: {fault}), so this is plain text."
+        plain = PlainScreen(self.cell, why, blocking=self.blocking, quiet=self.quiet)
+        plain.reruns = self.reruns
+        return plain
 
-        return saved.outputs(work, children, with_error=not self.blocking)
+    def _leave(self, work: Work, children: Sequence[Work]) -> None:
+        if not self.quiet or work.steps:
+            for output in _saved(work, children, with_error=not self.blocking):
+                self.cell.put(output)
+            self._leave_in_reruns(work, children)
+
+    def _leave_in_reruns(self, work: Work, children: Sequence[Work]) -> None:
+        """After an error the kernel drops its queue, so a rerun may never draw this itself."""
+        for cell in self.reruns:
+            cell.clear()
+            for output in _saved(work, children, with_error=True):
+                cell.put(output)
+
+
+class PlainScreen(Screen):
+    """Stands in where widgets cannot work, and says why. With `actions`, a card is a prompt."""
+
+    def __init__(
+        self, cell: Cell, why: str, actions: Actions | None = None, *, blocking: bool, quiet: bool
+    ) -> None:
+        super().__init__(cell, blocking=blocking, quiet=quiet)
+        self.prompts = actions is not None
+        self._why = why
+        self._actions = actions
+        self._shown: set[str] = set()
+
+    def release(self) -> None:
+        self.blocking = self.prompts = False
+
+    def paint(self, work: Work, cards: Sequence[Card], running: Sequence[Json]) -> float:
+        from kernel_ext_widgets import terminal, wording
+
+        cell = self.reruns[-1] if self.reruns else self.cell
+        if self._why and (cards or not self.quiet):
+            cell.say(self._why, "stderr")
+            self._why = ""
+        for card in () if self.prompts else cards:
+            if card.id not in self._shown:
+                self._shown.add(card.id)
+                ways = " or ".join(f"`%consent {verb}`" for verb in wording.card_verbs(card))
+                cell.say(f"{terminal.card(card)}\nIn another cell, run {ways}.")
+        return 1.0
+
+    def attend(self, cards: Sequence[Card]) -> None:
+        from kernel_ext.kernel.prompting import prompt
+
+        assert self._actions
+        prompt(cards[0], self._actions)
+
+    def notice_rerun(self, cell: Cell) -> None:
+        super().notice_rerun(cell)
+        self._shown.clear()
+
+    def finish(self, work: Work, children: Sequence[Work]) -> bool:
+        self._leave(work, children)
+        return True
 
 
 class WidgetScreen(Screen):
@@ -77,11 +148,22 @@ class WidgetScreen(Screen):
 
             self._view = WorkView(self._actions)
             self.cell.show_widget(self._view.model_id, self._display_id)
+            for cell in self.reruns:
+                cell.show_widget(self._view.model_id)
 
     def paint(self, work: Work, cards: Sequence[Card], running: Sequence[Json]) -> float:
         if not self.quiet or work.steps or work.draft.status:
             self.open()
         return self._view.show(work, cards, running) if self._view else 1.0
+
+    def is_stopped_by(self, message: Json) -> bool:
+        return self._view is not None and self._view.stop.is_pressed_by(message)
+
+    def notice_rerun(self, cell: Cell) -> None:
+        super().notice_rerun(cell)
+        self._shown_on.add(cell.page)
+        if self._view:
+            cell.show_widget(self._view.model_id)
 
     def notice_page(self, page: str, cell: Cell | None = None) -> None:
         if page != self.cell.page:
@@ -93,14 +175,15 @@ class WidgetScreen(Screen):
     def finish(self, work: Work, children: Sequence[Work]) -> bool:
         if self._view is None:
             return super().finish(work, children)
-        outputs = self._saved(work, children)
+        outputs = _saved(work, children, with_error=not self.blocking)
         if self._owns_cell and self.blocking:
             self.cell.clear()
         else:
             first = outputs.pop(0)
             self.cell.update(self._display_id, first["data"], first["metadata"])
         for output in outputs:
-            self.cell.show(output["data"], output["metadata"])
+            self.cell.put(output)
+        self._leave_in_reruns(work, children)
         if self._other_pages:  # such a page gets no output of this cell, only widget state
             self._view.settle(work, children)
         else:
@@ -108,7 +191,24 @@ class WidgetScreen(Screen):
         return True
 
     def close(self) -> None:
+        self._take_down("No longer followed here. `%session attach` follows it again.")
+
+    def simpler(self, fault: Exception) -> Screen:
+        with suppress(Exception):  # it is known to be broken
+            self._take_down("")
+        return super().simpler(fault)
+
+    def _take_down(self, said: str) -> None:
         if self._view:
-            said = "No longer followed here. `%session attach` follows it again."
             self.cell.update(self._display_id, {"text/plain": said})
             self._view.close()
+
+
+def _saved(work: Work, children: Sequence[Work], *, with_error: bool) -> list[Json]:
+    try:
+        from kernel_ext_widgets import saved
+
+        return saved.outputs(work, children, with_error=with_error)
+    except Exception as fault:  # the answer matters more than its form
+        text = f"{work.text}\n\n[This could not be drawn in full: {type(fault).__name__}: {fault}]"
+        return [{"data": {"text/plain": printable(text)}, "metadata": {}}]

@@ -3,15 +3,15 @@
 import logging
 import threading
 import time
-from collections.abc import Callable, Sequence
-from contextlib import AbstractContextManager
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import AbstractContextManager, contextmanager
 from contextvars import copy_context
 from dataclasses import dataclass, field
-from typing import Protocol
+from typing import Protocol, TypeVar
 
 from kernel_ext.kernel import interrupts
 from kernel_ext.kernel.outcome import Outcome
-from kernel_ext.kernel.screens import Screen
+from kernel_ext.kernel.screens import Screen, WidgetScreen
 from kernel_ext.kernel.window import Window
 from kernel_ext.link import protocol as p
 from kernel_ext.link.reading import gather
@@ -20,6 +20,8 @@ from kernel_ext.values.cards import Card
 from kernel_ext.values.errors import AgentError
 
 log = logging.getLogger(__name__)
+
+R = TypeVar("R")
 
 # An answer that is complete by then needs no widget at all.
 _FIRST_PAINT_SECONDS = 0.02
@@ -45,6 +47,15 @@ class Showing:
     painted_at: float | None = None
     events: int = -1  # the window's counts when it was last painted
     deltas: int = -1
+    from_journal: bool = False
+
+    def draw(self, action: Callable[[Screen], R]) -> R:
+        """A fault in drawing must not cost the work, so a simpler screen takes over."""
+        try:
+            return action(self.screen)
+        except Exception as fault:
+            self.screen = self.screen.simpler(fault)
+            return action(self.screen)
 
 
 class Stage:
@@ -86,7 +97,7 @@ class Stage:
         """Go on drawing work whose cell has stopped waiting for it."""
         with self._window.lock:
             if showing in self.showings:
-                showing.screen.release()
+                showing.draw(lambda screen: screen.release())
                 self._window.changed.notify_all()
 
     def keeping(self) -> AbstractContextManager[object]:
@@ -164,14 +175,11 @@ class Stage:
         window, work = self._window, showing.work
         showing.events, showing.deltas = window.events, window.deltas
         showing.painted_at = time.monotonic()
-        try:
-            pause = showing.screen.paint(
-                window.works[work], window.cards_of(work), self._running(work)
-            )
-        except Exception:  # a fault in drawing must not cost the turn
-            log.exception("kernel-ext could not draw its view")
-            pause = _HEARTBEAT_SECONDS
-        showing.rest_until = showing.painted_at + pause
+        shown = window.works[work], window.cards_of(work), self._running(work)
+        showing.rest_until = showing.painted_at + _HEARTBEAT_SECONDS
+        with _contained("its view"):
+            pause = showing.draw(lambda screen: screen.paint(*shown))
+            showing.rest_until = showing.painted_at + pause
 
     def _paint_cards(self) -> None:
         if self._cards_seen != self._window.events or not self.showings:
@@ -179,15 +187,26 @@ class Stage:
             self._show_cards(list(self._window.cards.values()))
 
     def _show_cards(self, cards: Sequence[Card]) -> None:
-        drawn = {showing.work for showing in self.showings if showing.screen.cell.has_widgets}
-        if in_views := [card for card in cards if card.root in drawn]:
-            self._banner = self._banner or self.banner()
-        if self._banner:
-            self._banner.show(in_views)
+        drawn = {each.work for each in self.showings if isinstance(each.screen, WidgetScreen)}
+        with _contained("its banner"):
+            self._show_banner([card for card in cards if card.root in drawn])
         for tray in self._trays:
-            tray.show(cards)
-        while self._trays and not cards:
-            self._trays.pop().close()
+            with _contained("the open cards"):
+                tray.show(cards)
+                if not cards:
+                    tray.close()
+        if not cards:
+            self._trays.clear()
+
+    def _show_banner(self, cards: Sequence[Card]) -> None:
+        try:
+            if cards and self._banner is None:
+                self._banner = self.banner()
+            if self._banner:
+                self._banner.show(cards)
+        except Exception:
+            self._banner, self.banner = None, lambda: None  # it would only fail again
+            raise
 
     def _ended(self, blocking: Sequence[Showing]) -> list[Showing]:
         return [
@@ -213,5 +232,15 @@ class Stage:
             children = ()
         showing.outcome = Outcome(work, children)
         showing.on_end(showing.outcome)
-        if showing.screen.finish(work, children) and not abandoned:
-            window.notify(p.Saw(work.id, showing.screen.cell.page))
+        with _contained("the ending"):
+            if showing.draw(lambda screen: screen.finish(work, children)) and not abandoned:
+                window.notify(p.Saw(work.id, showing.screen.cell.page, showing.from_journal))
+
+
+@contextmanager
+def _contained(what: str) -> Iterator[None]:
+    """One thread paints every view, so a fault in one of them must not end it."""
+    try:
+        yield
+    except Exception as fault:
+        log.warning("kernel-ext could not draw %s. %s: %s", what, type(fault).__name__, fault)

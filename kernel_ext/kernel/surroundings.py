@@ -11,7 +11,7 @@ from IPython.core.interactiveshell import InteractiveShell
 
 from kernel_ext.kernel import user_tools
 from kernel_ext.kernel.cell import Cell
-from kernel_ext.kernel.notebook import instructions
+from kernel_ext.kernel.notebook import Added, instructions
 from kernel_ext.link import system
 from kernel_ext.settings import Settings
 from kernel_ext.settings.files import load_settings
@@ -68,6 +68,9 @@ class Surroundings:
         """Where the kernel began, so that no `%cd` widens what the model may read unasked."""
         return Path(self._shell.starting_dir)
 
+    def instructions(self) -> Added:
+        return instructions(self.notebook_folder, self.settings.context)
+
     def environment(self) -> Environment:
         settings = self.settings
         return Environment(
@@ -76,7 +79,7 @@ class Surroundings:
             dict(os.environ),
             deepcopy(settings.changed()),
             user_tools.declared(),
-            instructions(self.notebook_folder, settings.context),
+            self.instructions().text,
             str(self.notebook_folder),
             tuple(map(str, sys.path)),
         )

@@ -2,12 +2,11 @@
 
 from collections.abc import Sequence
 
-from kernel_ext.kernel import interrupts
 from kernel_ext.kernel.cell import Cell
+from kernel_ext.kernel.prompting import prompt
 from kernel_ext.kernel.screens import Screen
 from kernel_ext.values.base import Json
-from kernel_ext.values.cards import Answer, Card
-from kernel_ext.values.errors import AgentError
+from kernel_ext.values.cards import Card
 from kernel_ext.values.messages import Reply
 from kernel_ext.values.text import printable
 from kernel_ext.values.work import Note, Step, Work
@@ -16,6 +15,8 @@ from kernel_ext_widgets.actions import Actions
 
 
 class TerminalScreen(Screen):
+    prompts = True
+
     def __init__(self, cell: Cell, actions: Actions, *, quiet: bool = False) -> None:
         super().__init__(cell, blocking=True, quiet=quiet)
         self._actions = actions
@@ -42,19 +43,7 @@ class TerminalScreen(Screen):
         return 1.0 if self._status else 0.05
 
     def attend(self, cards: Sequence[Card]) -> None:
-        card = cards[0]
-        print(terminal.card(card))
-        try:
-            self._actions.answer(card.id, interrupts.allowing(lambda: _ask(card)))
-        except EOFError:
-            self._actions.cancel(card.root)
-            raise AgentError(
-                "Nobody can answer a card here. "
-                "To go ahead without asking, run `%consent mode allow` first.",
-                "consent",
-            ) from None
-        except AgentError as error:
-            self._line(str(error))
+        prompt(cards[0], self._actions)
 
     def finish(self, work: Work, children: Sequence[Work]) -> bool:
         if children:
@@ -76,20 +65,3 @@ class TerminalScreen(Screen):
     def _line(self, text: str) -> None:
         print("\n" if self._streamed else "", printable(text), sep="")
         self._streamed = ""
-
-
-def _ask(card: Card) -> Answer:
-    if card.kind == "question":
-        options = dict(enumerate(wording.card_options(card), 1))
-        typed = input("Your answer: ").strip()
-        return Answer("answer", options.get(int(typed), typed) if typed.isdecimal() else typed)
-    choices = "[y]es, [n]o" if card.guarded else "[y]es, [a]lways, [n]o"
-    while True:
-        word, _, reason = input(f"Allow? {choices} and a reason: ").strip().partition(" ")
-        match word.lower().rstrip(",:"):
-            case "y" | "yes" | "allow" if not reason:
-                return Answer("allow")
-            case "a" | "always" if not reason and not card.guarded:
-                return Answer("always")
-            case "n" | "no" | "deny":
-                return Answer("deny", reason)

@@ -11,7 +11,9 @@ from kernel_ext.kernel import asking
 from kernel_ext.kernel.extension import Extension
 from kernel_ext.kernel.following import Manner
 from kernel_ext.kernel.outcome import Outcome
+from kernel_ext.link import protocol as p
 from kernel_ext.values.errors import AgentError, Failure
+from kernel_ext.values.work import Work
 
 _FENCED = re.compile(r"```(?:json)?[ \t]*\n(.*?)```", re.DOTALL | re.IGNORECASE)
 
@@ -19,28 +21,35 @@ _FENCED = re.compile(r"```(?:json)?[ \t]*\n(.*?)```", re.DOTALL | re.IGNORECASE)
 def ask_for(extension: Extension, question: asking.Question, shape: Any) -> Outcome:
     """Ask until the answer is a `shape`. Only this kernel can tell, since only it has the type."""
     wanted = f"Answer with JSON alone, valid against this JSON Schema:\n{_schema(shape)}"
-    question = replace(question, prompt=f"{question.prompt}\n\n{wanted}")
-    earlier = None
-    for _ in range(1 + extension.surroundings.settings.agent.value_retries):
-        outcome = asking.ask(extension, question, Manner(quiet=True))
-        if earlier:
-            outcome.attempts[:0], outcome.tool_calls[:0] = earlier.attempts, earlier.tool_calls
-            outcome.usage += earlier.usage
-        if outcome.status != "completed":
-            return outcome
+    tries = 1 + extension.surroundings.settings.agent.value_retries
+    values = []
+
+    def judge(work: Work) -> p.Judge:
         try:
-            outcome.value = parse(outcome.text, shape)
-        except msgspec.DecodeError as error:
+            values.append(parse(work.text, shape))
+        except Exception as error:  # a dataclass may run checks of its own
             mismatch = str(error).rstrip(".")
-        else:
-            return outcome
-        question = replace(
-            question, prompt=f"That is wrong: {mismatch}. {wanted}", after=outcome.id
-        )
-        earlier = outcome
-    message = f"The answer is not of the type asked for: {mismatch}. Try a simpler type."
-    outcome.status, outcome.error = "failed", Failure("invalid_value", message)
+            message = f"The answer is not of the type asked for: {mismatch}. Try a simpler type."
+            may_retry = sum(not reply.calls for reply in work.replies) < tries
+            correction = f"That is wrong: {mismatch}. {wanted}" if may_retry else ""
+            failure = Failure("invalid_value", message)
+            return p.Judge(work.id, len(work.replies), None, failure, correction)
+        return p.Judge(work.id, len(work.replies), _pickled(values[-1]))
+
+    question = replace(question, prompt=f"{question.prompt}\n\n{wanted}", tries=tries, judge=judge)
+    outcome = asking.ask(extension, question, Manner(quiet=True))
+    if outcome.status == "completed":
+        outcome.value = values[-1]
     return outcome
+
+
+def _pickled(value: object) -> bytes | None:
+    """The journal keeps the value for `%outcome`, unless its class cannot be pickled."""
+    import cloudpickle
+
+    with suppress(Exception):
+        return bytes(cloudpickle.dumps(value))
+    return None
 
 
 def parse(text: str, shape: Any) -> Any:

@@ -8,7 +8,8 @@ import threading
 import time
 from collections.abc import Callable
 from contextlib import suppress
-from typing import TypeVar
+from queue import Empty
+from typing import Any, TypeVar
 
 from kernel_ext.kernel.surroundings import Surroundings
 from kernel_ext.link import launch
@@ -48,12 +49,17 @@ class Window:
         self._linking = threading.RLock()
         self._client: Client | None = None
         self._sent: Environment | None = None
+        self._owed: list[p.Request[Any]] = []
         self._farewell: p.Leaving | None = None
         self._closed = False
 
     @property
     def is_linked(self) -> bool:
         return self._client is not None and not self._client.is_cut
+
+    @property
+    def was_linked(self) -> bool:
+        return self._client is not None
 
     def request(self, request: p.Request[R]) -> R:
         for _ in range(_TRIES):
@@ -66,6 +72,19 @@ class Window:
         if client := self._client:
             with suppress(Cut):
                 client.send(request)
+
+    def insist(self, request: p.Request[Any], seconds: float) -> bool:
+        """Send what must get through, and say whether the host took it within these seconds.
+
+        If it did not, it does when it wakes, or the next host is told before anything else.
+        """
+        self._owed.append(request)
+        with suppress(Cut, Empty):
+            response = self._client.send(request).get(timeout=seconds) if self._client else None
+            if response and not response.error:
+                self._owed = [each for each in self._owed if each is not request]
+                return True
+        return False
 
     def refresh(self) -> None:
         """Let open work know of changed settings. With no link there is nothing to tell."""
@@ -91,6 +110,7 @@ class Window:
         with self.lock:
             if (found := self.works.get(work)) and not found.ending:
                 found.ending = Ended(work, "failed", why, "".join(found.draft.text))
+                found.paused = why.kind != "not_found"  # as the journal has it
                 self.abandoned.add(work)
                 self._announce()
 
@@ -114,7 +134,7 @@ class Window:
             if client is None or client.is_cut:
                 return self._connect()
             if refresh and (environment := self._surroundings.environment()) != self._sent:
-                client.send(p.Refresh(environment))
+                client.request(p.Refresh(environment))
                 self._sent = environment
             return client
 
@@ -131,6 +151,10 @@ class Window:
         client.listen(self._take, self._recover)
         client.send(p.Refresh(environment))
         self._client, self._sent = client, environment
+        while self._owed:
+            with suppress(AgentError):
+                client.request(self._owed[0])
+            del self._owed[:1]
         for work in self.open_works():
             try:
                 client.request(p.Follow(work.id))

@@ -111,7 +111,8 @@ class Client:
         return data
 
     def _receive(self) -> p.FromHost:
-        body = self._exactly(frames.body_length(self._exactly(frames.HEADER_BYTES)))
+        header = self._exactly(frames.HEADER_BYTES)
+        body = self._exactly(frames.body_length(header, frames.HOST_FRAME_BYTES))
         try:
             return _DECODER.decode(body)
         except msgspec.DecodeError as error:

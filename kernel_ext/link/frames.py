@@ -8,6 +8,7 @@ from kernel_ext.values.errors import AgentError
 
 HEADER_BYTES = 4
 FRAME_BYTES = 256 * 2**20
+HOST_FRAME_BYTES = 2 ** (8 * HEADER_BYTES) - 1  # all of a turn goes in one
 HELLO_BYTES = 2**16
 NONCE_BYTES = PROOF_BYTES = 32
 
@@ -16,18 +17,18 @@ class Cut(ConnectionError):
     """The link is gone, or the other end broke the protocol."""
 
 
-def pack(message: object) -> bytes:
+def pack(message: object, limit: int = FRAME_BYTES) -> bytes:
     body = encode(message)
-    if len(body) > FRAME_BYTES:
+    if len(body) > limit:
         raise AgentError(
-            f"This is {len(body) >> 20} MB, and one message can hold {FRAME_BYTES >> 20} MB. "
+            f"This is {len(body) >> 20} MB, and one message can hold {limit >> 20} MB. "
             "Pass large data by file name.",
             "too_large",
         )
     return len(body).to_bytes(HEADER_BYTES) + body
 
 
-def body_length(header: bytes, limit: int = FRAME_BYTES) -> int:
+def body_length(header: bytes, limit: int) -> int:
     length = int.from_bytes(header)
     if not 0 < length <= limit:
         raise Cut(f"a frame of {length} bytes")

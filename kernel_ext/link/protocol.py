@@ -21,7 +21,7 @@ from kernel_ext.values.services import Diagnostic, ServiceReport
 from kernel_ext.values.sessions import Identity, Summary
 from kernel_ext.values.work import Delta, Work
 
-PROTOCOL = 1
+PROTOCOL = 2
 
 R = TypeVar("R")
 
@@ -86,7 +86,7 @@ class CardsChanged(Push, frozen=True):
 
 
 class Stuck(Push, frozen=True):
-    """Work cannot go on for now, and that could not be journalled either."""
+    """Work waits until the journal can be written again."""
 
     work: int
     error: Failure
@@ -125,6 +125,7 @@ class Begun(Value, frozen=True):
     work: int
     fresh: bool = True  # False when a cell that ran again found its earlier work
     from_journal: bool = False
+    note: str = ""  # what that cell should say about it
 
 
 class Notebook(Value, frozen=True):
@@ -135,6 +136,7 @@ class Notebook(Value, frozen=True):
     whole: str = ""  # for a model that has not seen that turn
     mentions: str = ""
     images: tuple[messages.Image, ...] = ()
+    problems: tuple[str, ...] = ()  # for the user: what could not be passed on, and why
 
 
 class Ask(Request[Begun], frozen=True):
@@ -145,7 +147,8 @@ class Ask(Request[Begun], frozen=True):
     notebook: Notebook = Notebook()
     provider: str | None = None
     aside: bool = False  # outside the conversation's context
-    after: int | None = None  # the exchange that an aside builds on
+    tries: int = 0  # see `Started`
+    joins: tuple[int, ...] = ()  # the work that was blocking this cell when it was run again
 
 
 class Delegate(Request[Begun], frozen=True):
@@ -159,6 +162,8 @@ class Delegate(Request[Begun], frozen=True):
     timeout: float | None = None
     kernelspec: str | None = None
     provider: str | None = None
+    problems: tuple[str, ...] = ()  # see `Notebook`
+    joins: tuple[int, ...] = ()  # see `Ask`
 
 
 class Follow(Request[None], frozen=True):
@@ -181,9 +186,27 @@ class HandIn(Request[None], frozen=True):
     cancel: bool = False  # end the turn before the model hears of it
 
 
+class Judge(Request[None], frozen=True):
+    """The verdict on a turn's answer: its pickled value, or what is wrong with it."""
+
+    uses_environment = False
+    work: int
+    replies: int  # how many the turn had by then
+    value: bytes | None = None
+    error: Failure | None = None
+    correction: str = ""  # for the model, if it is to try again
+
+
 class Saw(Request[None], frozen=True):
     work: int
     page: str
+    collect: bool = False  # ack it too
+
+
+class Edit(Request[None], frozen=True):
+    uses_environment = False
+    card: str
+    text: str | None
 
 
 class Respond(Request[Card], frozen=True):
@@ -194,6 +217,13 @@ class Respond(Request[Card], frozen=True):
 class Cancel(Request[list[int]], frozen=True):
     uses_environment = False
     work: int | None = None  # None is all the open work of the conversation
+
+
+class Withdraw(Request[None], frozen=True):
+    """Cancel what the request with this ticket began, if it began anything."""
+
+    uses_environment = False
+    ticket: str
 
 
 class Read(Request[Work | None], frozen=True):

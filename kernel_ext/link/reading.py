@@ -32,9 +32,10 @@ def gather(work: Work, link: Link) -> list[Work]:
     if work.started.plan is None:
         runs = (read(link, run) for _, run in sorted(work.children.items()))
         return [child for run in runs for child in gather(run, link)]
+    parts = work.started.plan.assignments
     return [
-        read(link, work.children[index]) if index in work.children else _unborn(work, part.label)
-        for index, part in enumerate(work.started.plan.assignments)
+        read(link, work.children[at]) if at in work.children else _unborn(work, parts[at].label)
+        for at in work.order or range(len(parts))
     ]
 
 
@@ -42,5 +43,8 @@ def _unborn(run: Work, label: str) -> Work:
     """A child that has not left the queue, so that the journal has nothing on it."""
     started = Started(0, "child", run.started.prompt, run.started.origin, label=label)
     child = Work.begin(started, run.began_at)
-    child.paused, child.ending = True, run.ending and Ended(0, "cancelled")
+    if run.state == "cancelled":
+        child.ending = Ended(0, "cancelled")
+    else:
+        child.unborn = True
     return child

@@ -140,7 +140,7 @@ class _MessagesReader(Reader):
             case "text_delta":
                 self.say(index, delta["text"])
             case "input_json_delta" if index in self.parts:
-                self.parts[index].pieces.append(delta["partial_json"])
+                self.parts[index].add(delta["partial_json"])
             case "thinking_delta":
                 self._read_thought(index, delta["thinking"])
             case "signature_delta":
@@ -148,7 +148,7 @@ class _MessagesReader(Reader):
                 block["signature"] = block.get("signature", "") + delta["signature"]
 
     def _read_thought(self, index: int, text: str) -> None:
-        self.parts[index].pieces.append(text)
+        self.parts[index].add(text)
         self.think(text)
 
     def _read_ending(self) -> None:

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 from kernel_ext.providers.faults import Fault
 from kernel_ext.providers.link import Link
-from kernel_ext.values.messages import Attempt, Prompt, Request, ToolSpec
+from kernel_ext.values.messages import Answerer, Attempt, Prompt, Request, ToolSpec
 
 _TOOL = ToolSpec(
     "ping",
@@ -19,6 +19,9 @@ _REQUEST = Request("", (Prompt('Call the ping tool with the text "hello".'),), (
 @dataclass(frozen=True)
 class _Quiet:
     status: Callable[[str], None]
+
+    def requested(self, to: Answerer, request: Request) -> None:
+        pass
 
     def streamed(self, text: str = "", reasoning: str = "") -> None:
         pass

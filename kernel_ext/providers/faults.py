@@ -5,7 +5,7 @@ import json
 import math
 import re
 import time
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import dataclass
 from email.utils import parsedate_to_datetime
@@ -159,17 +159,3 @@ def _seconds(text: str) -> float:
     except ValueError:
         return 0
     return max(seconds, 0) if math.isfinite(seconds) else 0
-
-
-def without_secrets(text: str, secrets: Iterable[str]) -> str:
-    """Hide each secret, and each word that holds a part of one, as vendors echo a wrong key."""
-    secrets = [secret for secret in secrets if len(secret) >= 4]
-    for secret in secrets:
-        text = text.replace(secret, "[key]")
-    parts = {secret[at : at + 12] for secret in secrets for at in range(len(secret) - 11)}
-
-    def hide(word: re.Match[str]) -> str:
-        echoed = "***" in word[0] or any(part in word[0] for part in parts)
-        return "[key]" if echoed else word[0]
-
-    return re.sub(r"[\w*+=-]{7,}", hide, text) if secrets else text

@@ -24,7 +24,7 @@ from kernel_ext.providers.wire import Wire
 from kernel_ext.settings import Settings
 from kernel_ext.values.environment import Environment
 from kernel_ext.values.errors import AgentError, Failure
-from kernel_ext.values.messages import Attempt, Reply, Request
+from kernel_ext.values.messages import Answerer, Attempt, Reply, Request
 from kernel_ext.values.text import headline
 
 
@@ -124,10 +124,12 @@ class Link:
     async def ask(self, request: Request, observer: Observer) -> Reply:
         """Make exactly one attempt."""
         reader = self._dialect.reader(observer.streamed)
+        request = self._with_usable_tools(request)
+        observer.requested(Answerer(self.name, self.model), request)
         began = (time.time(), time.monotonic())
         try:
             async with self._wire(observer) as wire:
-                reply = await wire.ask(self._with_usable_tools(request), reader)
+                reply = await wire.ask(request, reader)
         except Fault as fault:
             observer.attempted(await self._attempt(began, reader, Failure(fault.kind, str(fault))))
             raise

@@ -163,6 +163,6 @@ class _ChatReader(Reader):
             call = self._open_calls[index] = self.part(len(self.parts), "call")
         call.vendor_id, call.name = call.vendor_id or vendor_id, call.name or name
         arguments = function.get("arguments") or ""
-        call.pieces.append(arguments if isinstance(arguments, str) else json.dumps(arguments))
+        call.add(arguments if isinstance(arguments, str) else json.dumps(arguments))
         if delta.get("extra_content"):
             call.native["extra_content"] = delta["extra_content"]

@@ -99,7 +99,7 @@ class _ResponsesReader(Reader):
             case "output_item.added" if event["item"]["type"] == "function_call":
                 self._open_call = self._read_call(event["item"])
             case "function_call_arguments.delta":
-                self._open_call.pieces.append(event["delta"])
+                self._open_call.add(event["delta"])
             case "output_item.done":
                 self._read_item(event["item"])
             case "completed" | "incomplete" | "failed" as ending:

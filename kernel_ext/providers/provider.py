@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from typing import Protocol
 
-from kernel_ext.values.messages import Attempt, Reply, Request
+from kernel_ext.values.messages import Answerer, Attempt, Reply, Request
 
 # Given the tokens that a whole request may take, at about three characters a token, gives the
 # conversation fitted to that.
@@ -11,6 +11,9 @@ Compose = Callable[[int], Request]
 
 
 class Observer(Protocol):
+    def requested(self, to: Answerer, request: Request) -> None:
+        """A request is about to be sent."""
+
     def streamed(self, text: str = "", reasoning: str = "") -> None:
         """More of the reply has arrived."""
 

@@ -27,6 +27,10 @@ class Part:
     vendor_id: str = ""
     native: Json = field(default_factory=dict)  # what must go back with it, such as a signature
 
+    def add(self, piece: str) -> None:
+        if piece:
+            self.pieces.append(piece)
+
 
 class Reader(ABC):
     """Reads one response. A dialect's `read` fills in the attributes, event by event."""
@@ -44,6 +48,13 @@ class Reader(ABC):
     @abstractmethod
     def read(self, event: Json) -> None:
         """Take in one event. Raise `Fault` if it reports a failure."""
+
+    @property
+    def progress(self) -> object:
+        """It changes whenever the reply has really grown."""
+        pieces = sum(len(part.pieces) for part in self.parts.values())
+        thought = len(self.reasoning), self.usage.output_tokens
+        return len(self.parts), pieces, thought, len(self.refusal), self.stop
 
     def read_done(self) -> None:
         """Take in `[DONE]`."""

@@ -10,11 +10,12 @@ import anyio
 
 from kernel_ext.providers.dialect import Dialect
 from kernel_ext.providers.endpoint import Endpoint
-from kernel_ext.providers.faults import Fault, without_secrets
+from kernel_ext.providers.faults import Fault
 from kernel_ext.providers.history import turns
 from kernel_ext.providers.http import HttpPool, Outgoing, Response
 from kernel_ext.providers.reading import Reader
 from kernel_ext.providers.sse import EventReader
+from kernel_ext.redaction import without_echoes
 from kernel_ext.settings.providers import Providers
 from kernel_ext.values.base import Json, encode
 from kernel_ext.values.messages import Reply, Request
@@ -44,8 +45,10 @@ class Wire:
         events = EventReader(self.settings.max_event_bytes)
         async with self._open(self.dialect.url(self.endpoint), content) as (body_pieces, silence):
             async for piece in body_pieces:
-                # Only events count: a gateway's keep-alive comments say nothing about the model.
-                if read_events(events.feed(piece), reader):
+                before = reader.progress
+                read_events(events.feed(piece), reader)
+                # Keep-alive comments, pings and empty deltas say nothing about the model.
+                if reader.progress != before:
                     silence.deadline = anyio.current_time() + self._silence_seconds
                 if reader.done:
                     await _drain(body_pieces)
@@ -86,7 +89,7 @@ class Wire:
                     await self._check(response)
                     yield response.body, silence
         except Fault as fault:
-            cause = printable(without_secrets(fault.message, endpoint.secrets))
+            cause = printable(without_echoes(fault.message, endpoint.secrets))
             fault.message = headline(cause, _CAUSE_CHARACTERS)
             fault.advice = _advice(fault, endpoint, url)
             raise
@@ -134,11 +137,9 @@ def _advice(fault: Fault, endpoint: Endpoint, url: str) -> str:
     return ""
 
 
-def read_events(events: Iterable[str], reader: Reader) -> bool:
-    """Hand events to a reader until it is done. Tell whether there were any."""
-    heard = False
+def read_events(events: Iterable[str], reader: Reader) -> None:
+    """Hand events to a reader until it is done."""
     for data in events:
-        heard = True
         try:
             if data.strip() == "[DONE]":
                 reader.read_done()
@@ -149,7 +150,6 @@ def read_events(events: Iterable[str], reader: Reader) -> bool:
             raise Fault("server", problem) from error
         if reader.done:
             break
-    return heard
 
 
 async def _start_of(body: AsyncIterator[bytes]) -> str:

@@ -1,5 +1,6 @@
 """The one masker, which keeps secrets from a model, the journal and the screen."""
 
-from kernel_ext.redaction.mask import Mask
+from kernel_ext.redaction.mask import LONGEST_SECRET, Mask, find_marker, marker, without_echoes
+from kernel_ext.redaction.rules import is_secret
 
-__all__ = ["Mask"]
+__all__ = ["LONGEST_SECRET", "Mask", "find_marker", "is_secret", "marker", "without_echoes"]

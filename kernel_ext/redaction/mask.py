@@ -1,50 +1,86 @@
-"""Keeping the values of secret-looking environment variables out of everything."""
+"""Replacing secrets in text that leaves: for a model, the journal or a screen."""
 
+import os
 import re
 from collections.abc import Iterable, Mapping
-from typing import Any, TypeVar
+from typing import Self, TypeVar
 
-import msgspec
-
+from kernel_ext.redaction.free_text import map_free_text
+from kernel_ext.redaction.rules import is_secret, is_word, may_name_secret
 from kernel_ext.values.errors import AgentError
 
 T = TypeVar("T")
 
-_SECRET_NAME = re.compile(
-    r"(KEY|TOKEN|SECRET|PASSWORD|PASSWD|PASSPHRASE|CREDENTIAL)S?(_|$)|(^|_)(PASS|PAT|AUTH)$", re.I
-)
-_URL_PASSWORD = re.compile(r"://[^/:@\s]*:([^/@\s]+)@")
-_NOT_SECRET_NAME = re.compile(r"_(FILE|PATH|DIR|URL|ENV)$", re.I)
+LONGEST_SECRET = 8192  # so much is masked beyond a cut, lest the cut halve a secret
+
 # Masking a shorter value, such as "1" or "true", would garble ordinary text.
 _SHORTEST = 8
-_SHORTEST_KEY = 16  # a shorter secret may be a word that data holds by chance
+_SHORTEST_KEY = 16  # a pickle may hold a shorter secret by chance
+
+_MARKER = re.compile(r"\[masked: [^\]\s]{1,200}\]")
+_URL_PASSWORD = re.compile(r"(://[^/:@\s]*+:)([^/@\s{]++)(?=@)")
+_QUOTED = re.compile(r"""\b(\w++)["']?\]?(?: *: *str)? *[=:] *[rb]?["']([^"'\n]+)(?=["'])""")
+_BARE = re.compile(r"^ *+(?:export |%env )?([A-Z][A-Z\d_]*+)[= ]([^\s\"'()\[=]++=*)$", re.M)
+
+
+def marker(name: str) -> str:
+    """What stands in for the secret of this name."""
+    return f"[masked: {'_'.join(name.replace(']', ' ').split())[:200]}]"
+
+
+def find_marker(text: str) -> str | None:
+    return found[0] if (found := _MARKER.search(text)) else None
 
 
 class Mask:
-    """Replaces each secret with the name of its variable."""
+    """Replaces each secret with the name of its variable. `also` names more that hold one."""
 
     def __init__(self, variables: Mapping[str, str], also: Iterable[str] = ()) -> None:
         named = set(also)
         found: dict[str, str] = {}
         for name, value in variables.items():
-            if name in named or (_SECRET_NAME.search(name) and not _NOT_SECRET_NAME.search(name)):
+            if name in named or is_secret(name, value.strip()):
                 found[value.strip()] = name
             if "@" in value and (password := _URL_PASSWORD.search(value)):
-                found[password[1]] = name
-        longest_first = sorted(found, key=len, reverse=True)
+                found[password[2]] = name
         self._names = {
-            secret: found[secret] for secret in longest_first if len(secret) >= _SHORTEST
+            secret: found[secret]
+            for secret in sorted(found, key=len, reverse=True)
+            if len(secret) >= _SHORTEST and not is_word(secret)
         }
+
+    @classmethod
+    def of_kernel(cls, namespace: Mapping[str, object] = {}) -> Self:
+        """Mask the secrets of this process's environment, and of these Python variables."""
+        own = {
+            name: value
+            for name, value in list(namespace.items())
+            if type(value) is str and type(name) is str and is_secret(name, value)
+        }
+        # A variable may have the name of one in the environment, and another value.
+        shadowed = {f"{name} ": os.environ[name] for name in own.keys() & os.environ.keys()}
+        return cls({**os.environ, **shadowed, **own}, also=shadowed)
 
     def text(self, text: str) -> str:
         for secret, name in self._names.items():
-            text = text.replace(secret, f"[masked: {name}]")
+            text = text.replace(secret, marker(name))
         return text
 
+    def source(self, text: str) -> str:
+        """Mask code or a configuration file, and in it what is given to a secret-looking name."""
+
+        def hide(match: re.Match[str]) -> str:
+            secret = is_secret(match[1], match[2]) and not match[2].startswith("[masked")
+            return match[0].removesuffix(match[2]) + marker(match[1]) if secret else match[0]
+
+        text = self.text(text)
+        if may_name_secret(text):
+            text = _BARE.sub(hide, _QUOTED.sub(hide, text))
+        return _URL_PASSWORD.sub(rf"\1{marker('password')}", text)
+
     def value(self, value: T) -> T:
-        """Mask every string inside a value, a list or a dict."""
-        masked: T = self._walk(value) if self._names else value
-        return masked
+        """Mask the free text of a value, and leave its kinds, names and ids as they are."""
+        return map_free_text(value, self.text) if self._names else value
 
     def refuse(self, pickled: bytes, what: str) -> None:
         """A pickle cannot be masked, so one that holds a key is not stored at all."""
@@ -68,14 +104,16 @@ class Mask:
                 held = min(held, start)
         return text[:held], text[held:]
 
-    def _walk(self, value: Any) -> Any:
-        match value:
-            case str():
-                return self.text(value)
-            case dict():
-                return {key: self._walk(item) for key, item in value.items()}
-            case list() | tuple():
-                return type(value)(self._walk(item) for item in value)
-            case msgspec.Struct():
-                return type(value)(*self._walk(msgspec.structs.astuple(value)))
-        return value
+
+def without_echoes(text: str, keys: Iterable[str]) -> str:
+    """Hide each key, and each word that holds a part of one, as vendors echo a wrong key."""
+    keys = [key for key in keys if len(key) >= 4 and not is_word(key)]
+    for key in keys:
+        text = text.replace(key, "[key]")
+    parts = {key[at : at + 12] for key in keys for at in range(len(key) - 11)}
+
+    def hide(word: re.Match[str]) -> str:
+        echoed = "***" in word[0] or any(part in word[0] for part in parts)
+        return "[key]" if echoed else word[0]
+
+    return re.sub(r"[\w*+=-]{7,}", hide, text) if keys else text

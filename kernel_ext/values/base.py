@@ -1,11 +1,18 @@
 """The base of every frozen value, and its JSON form."""
 
 import json
-from typing import Any
+from typing import Annotated, Any, TypeVar
 
 import msgspec
 
+T = TypeVar("T")
+
 Json = dict[str, Any]
+
+# Marks a field that holds what a person, a model or a tool wrote. Secrets are masked there, and
+# nowhere else: the other fields are structure, which a program must be able to read back.
+FREE = "free text"
+Free = Annotated[T, FREE]
 
 
 class Value(msgspec.Struct, frozen=True, omit_defaults=True):

@@ -1,8 +1,10 @@
 """What the user is asked, and what they answer."""
 
+import json
 from typing import Literal
 
-from kernel_ext.values.base import Json, Value
+from kernel_ext.values.base import Free, Json, Value
+from kernel_ext.values.errors import AgentError
 
 CardKind = Literal["code", "edit", "read", "tool", "question"]
 Decision = Literal["allow", "always", "deny", "answer"]
@@ -20,18 +22,34 @@ class Card(Value, frozen=True):
     id: str
     kind: CardKind
     tool: str
-    arguments: Json
-    title: str = ""
-    detail: str = ""
+    arguments: Free[Json]
+    title: Free[str] = ""
+    detail: Free[str] = ""
     guarded: bool = False  # a hidden or outside path, which "Always allow" never covers
     fingerprint: str = ""  # what the tool saw when the card was drawn
     work: int = 0
     call: str = ""
     root: int = 0  # the turn or run under whose cell it appears
-    label: str = ""  # the child that asks, if it is one
+    label: Free[str] = ""  # the child that asks, if it is one
+    edit: Free[str | None] = None  # what the user has typed over the code or the arguments
 
 
 class Answer(Value, frozen=True):
     decision: Decision
-    text: str = ""  # the reason for a denial, or the reply to a question
-    arguments: Json | None = None  # edited arguments, or a filled-in form
+    text: Free[str] = ""  # the reason for a denial, or the reply to a question
+    arguments: Free[Json | None] = None  # edited arguments, or a filled-in form
+
+
+def arguments_from(card: Card, text: str | None) -> Json:
+    """Give the arguments that a card stands for when `text`, if any, is typed over its own."""
+    if text is None:
+        return card.arguments
+    if card.kind == "code":
+        return card.arguments | {"code": text}
+    try:
+        arguments = json.loads(text)
+    except ValueError as error:
+        raise AgentError(f"The arguments are not valid JSON: {error}.") from None
+    if not isinstance(arguments, dict):
+        raise AgentError("The arguments must be a JSON object, in curly braces.")
+    return arguments

@@ -1,6 +1,6 @@
 """Which providers a conversation uses, and how they are doing."""
 
-from kernel_ext.values.base import Json, Value
+from kernel_ext.values.base import Free, Json, Value
 
 
 class Choice(Value, frozen=True):
@@ -17,6 +17,6 @@ class LinkReport(Value, frozen=True):
     name: str
     model: str
     dialect: str
-    url: str
+    url: Free[str]
     ok: bool
-    status: str  # "ready", "set GROQ_API_KEY", "cooling down for 40 s: HTTP 530"
+    status: Free[str]  # "ready", "set GROQ_API_KEY", "cooling down for 40 s: HTTP 530"

@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from msgspec.structs import replace
 
 from kernel_ext.values.base import encode
-from kernel_ext.values.events import Told
+from kernel_ext.values.events import Ended, Told
 from kernel_ext.values.messages import Message, Prompt, Reply, Result
 from kernel_ext.values.text import cut_middle
 from kernel_ext.values.work import Step, Work
@@ -35,7 +35,18 @@ def messages(work: Work, limit: int | None = None) -> list[Message]:
                 result = _result(item, work)
                 images = result.images if limit is None else ()
                 told.append(replace(result, text=cut(result.text), images=images, outputs=()))
+    if work.ending and (closing := _closing(work, work.ending)):
+        told.append(Reply(f"{work.ending.partial}\n\n{closing}".lstrip()))
     return told
+
+
+def _closing(work: Work, ending: Ended) -> str:
+    """Without this, a prompt that got no answer would read as part of the next one."""
+    if ending.status == "cancelled":
+        return "[The user stopped this turn here. Its request no longer stands.]"
+    if ending.error and not work.has_answer:
+        return f"[This turn failed here ({ending.error.kind}), and was not finished.]"
+    return ""
 
 
 def _result(step: Step, work: Work) -> Result:

@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 from typing import Any
 
-from kernel_ext.values.base import Value
+from kernel_ext.values.base import Free, Value
 from kernel_ext.values.text import printable
 
 
@@ -11,7 +11,7 @@ class Failure(Value, frozen=True):
     """Why something failed: a kind for programs, and the cause and next step for people."""
 
     kind: str
-    message: str
+    message: Free[str]
 
 
 class AgentError(Exception):
@@ -30,6 +30,20 @@ class AgentError(Exception):
     def _render_traceback_(self) -> list[str]:
         """IPython shows these lines in place of a traceback."""
         return printable(str(self)).splitlines()
+
+
+class NoRoom(AgentError):
+    """The journal cannot be written just now, most likely because its disk is full."""
+
+    def __init__(self, message: str) -> None:
+        super().__init__(message, "journal")
+
+
+def innermost(error: BaseException) -> BaseException:
+    """Give the first error inside the groups that tasks have wrapped around it."""
+    while isinstance(error, BaseExceptionGroup):
+        error = error.exceptions[0]
+    return error
 
 
 def suggestion(typed: str, known: Iterable[str]) -> str:

@@ -2,12 +2,12 @@
 
 from typing import Literal
 
-from kernel_ext.values.base import Value
+from kernel_ext.values.base import Free, Value
 from kernel_ext.values.cards import Answer, Card, Mode
 from kernel_ext.values.choice import Choice
 from kernel_ext.values.environment import Process
 from kernel_ext.values.errors import Failure
-from kernel_ext.values.messages import Attempt, Image, Reply, Result, Usage
+from kernel_ext.values.messages import Answerer, Attempt, Image, Reply, Result, Usage
 from kernel_ext.values.runs import Plan
 
 Kind = Literal["turn", "run", "child"]
@@ -25,6 +25,7 @@ class Origin(Value, frozen=True):
     unattended: bool = False  # nobody can answer a card, so needing one is a failure
     ticket: str = ""  # the same when a request is repeated over a new link
     variable: str = ""  # the name that its outcome is to have
+    background: bool = False
 
 
 class Event(Value, frozen=True, tag=True):
@@ -33,20 +34,28 @@ class Event(Value, frozen=True, tag=True):
 
 class Started(Event, frozen=True):
     kind: Kind
-    prompt: str
+    prompt: Free[str]
     origin: Origin
     provider: str = ""  # the chosen name
     model: str = ""
     override: str | None = None  # `--provider`
-    briefing: str = ""  # what the model is told about the notebook, ahead of the prompt
+    briefing: Free[str] = ""  # what the model is told about the notebook, ahead of the prompt
     images: tuple[Image, ...] = ()
     after: int | None = None  # the exchange that precedes it in the model's context
     aside: bool = False  # later turns do not build on it
     mode: Mode = "ask"
     parent: int | None = None  # a child's run, or the turn that called for a run
     call: str = ""  # the `delegate` call that a run serves
-    label: str = ""
+    label: Free[str] = ""
     plan: Plan | None = None
+    tries: int = 0  # how many answers the asking kernel will judge, if it wants a typed value
+
+
+class Requested(Event, frozen=True):
+    """A request is on its way to a provider. It counts as an attempt, however it ends."""
+
+    to: Answerer
+    characters: int
 
 
 class Attempted(Event, frozen=True):
@@ -61,11 +70,24 @@ class Raised(Event, frozen=True):
     card: Card
 
 
+class Edited(Event, frozen=True):
+    """The user has typed over an open card, or with None has put its own text back."""
+
+    call: str
+    text: Free[str | None]
+
+
 class Decided(Event, frozen=True):
     call: str
     answer: Answer
     by: Decider
     fingerprint: str = ""
+
+
+class Lapsed(Event, frozen=True):
+    """What approved a call was taken back before the call was claimed."""
+
+    call: str
 
 
 class Offered(Event, frozen=True):
@@ -89,15 +111,15 @@ class Returned(Event, frozen=True):
 class Told(Event, frozen=True):
     """A message to the model that the user did not write, and does not see."""
 
-    text: str
+    text: Free[str]
     about_move: bool = False
 
 
 class Noted(Event, frozen=True):
     """A line for the user that the model does not see."""
 
-    text: str
-    kind: str = "note"  # or "fallback", "rewind", "recovery"
+    text: Free[str]
+    kind: str = "note"  # or "fallback", "rewind", "recovery", "input"
 
 
 class Moved(Event, frozen=True):
@@ -121,12 +143,19 @@ class Born(Event, frozen=True):
     index: int
 
 
+class Reordered(Event, frozen=True):
+    """A run's cell was run again, with the same items in this order of their indexes."""
+
+    order: tuple[int, ...]
+
+
 class Ended(Event, frozen=True):
     status: Status
     error: Failure | None = None
-    partial: str = ""  # text that was streaming at that moment
-    value: str | None = None  # the key of a child's pickled `result`
+    partial: Free[str] = ""  # text that was streaming at that moment
+    value: str | None = None  # the key of a child's pickled `result`, or of a typed answer
     delegated: Usage = Usage()  # what its children used
+    answerers: tuple[Answerer, ...] = ()  # who answered a run's children, the commonest first
 
 
 class Followed(Event, frozen=True):
@@ -161,10 +190,13 @@ class ModeSet(Event, frozen=True):
 
 AnyEvent = (
     Started
+    | Requested
     | Attempted
     | Replied
     | Raised
+    | Edited
     | Decided
+    | Lapsed
     | Offered
     | Claimed
     | Returned
@@ -174,6 +206,7 @@ AnyEvent = (
     | Paused
     | Resumed
     | Born
+    | Reordered
     | Ended
     | Followed
     | Acked

@@ -1,5 +1,7 @@
 """One conversation, as a fold over its events."""
 
+from collections import Counter
+
 from msgspec import Struct
 
 from kernel_ext.values import dialogue
@@ -7,9 +9,9 @@ from kernel_ext.values import events as e
 from kernel_ext.values.cards import Card
 from kernel_ext.values.choice import Choice
 from kernel_ext.values.environment import Process
-from kernel_ext.values.messages import Usage
+from kernel_ext.values.messages import Answerer, Usage, providers
 from kernel_ext.values.text import headline
-from kernel_ext.values.work import Work
+from kernel_ext.values.work import Step, Work
 
 
 class Entry(Struct, omit_defaults=True):
@@ -24,7 +26,7 @@ class Entry(Struct, omit_defaults=True):
     status: e.Status | None = None
     kernel: Process | None = None  # the one in which it ended
     answer: str = ""  # its start
-    provider: str = ""
+    provider: str = ""  # who answered, or else who was asked
     seconds: float = 0.0
     usage: Usage = Usage()
     size: int = 0  # in the model's context
@@ -49,6 +51,7 @@ class Ledger:
         self.cells: dict[str, Entry] = {}  # the latest work of each cell
         self.grants: dict[Process, set[str]] = {}
         self.delegated: dict[int, Usage] = {}  # what the ended children of open work used
+        self.answerers: dict[int, Answerer] = {}  # who answered each child that has ended
         self.head: int | None = None  # the exchange that the next turn builds on
         self.generation: int | None = None  # the latest prompt; only its ending fills the slot
         self.slot: int | None = None
@@ -76,6 +79,28 @@ class Ledger:
             found.append(entry := self.entries[last])
             last = entry.after
         return found[::-1]
+
+    def answerers_of(self, run: Work) -> tuple[Answerer, ...]:
+        """Who has answered the children of a run, the commonest first."""
+        counts = Counter(filter(None, map(self.answerers.get, run.children.values())))
+        return tuple(sorted(counts, key=lambda who: (-counts[who], who.provider, who.model)))
+
+    def lapsed(self) -> list[e.Lapsed]:
+        """The approvals that no longer stand, of calls that have yet to begin."""
+        return [
+            e.Lapsed(work.id, step.call.id)
+            for work in self.open.values()
+            if (step := work.open_step) and step.is_about_to_run
+            if not self._stands(step, self.root_of(work))
+        ]
+
+    def _stands(self, step: Step, root: Work) -> bool:
+        if step.decided_by == "policy" or root.mode == "allow":
+            return True
+        if step.decided_by == "mode" or root.mode == "deny":
+            return False
+        granted = self.grants.get(root.kernel, set()) | root.granted
+        return step.decided_by == "user" or step.call.name in granted
 
     def apply(self, record: e.Record) -> None:
         self.number = record.number
@@ -106,9 +131,8 @@ class Ledger:
         held = [step.card for step in work.steps if step.card]
         work.apply(record)
         holds = [step.card for step in work.steps if step.card]
-        for card in held:
-            if card not in holds:
-                del self.cards[card.id]
+        for gone in {card.id for card in held} - {card.id for card in holds}:
+            del self.cards[gone]
         self.cards.update((card.id, card) for card in holds)
 
     def _begin(self, started: e.Started, time: float) -> None:
@@ -129,9 +153,12 @@ class Ledger:
         self.delegated.pop(work.id, None)
         if (parent := work.started.parent) in self.open:
             self.delegated[parent] = self.delegated.get(parent, Usage()) + work.usage
+        if work.started.kind == "child" and work.answerers:
+            self.answerers[work.id] = work.answerers[0]
         if entry := self.entries.get(work.id):
             entry.status, entry.answer = ended.status, headline(work.text, 300)
-            entry.provider, entry.seconds = work.started.provider, time - work.began_at
+            entry.provider = providers(work.answerers) or work.started.provider
+            entry.seconds = time - work.began_at
             entry.usage, entry.size = work.usage, dialogue.size(dialogue.messages(work))
             entry.kernel, self.latest = work.kernel, work.id
             self.unfollowed.add(work.id)

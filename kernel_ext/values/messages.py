@@ -2,9 +2,10 @@
 
 import secrets
 import string
+from collections.abc import Iterable
 from typing import Any, Literal
 
-from kernel_ext.values.base import Json, Value
+from kernel_ext.values.base import Free, Json, Value
 from kernel_ext.values.errors import Failure
 
 Stop = Literal["end", "tool_calls", "length", "refusal"]
@@ -17,8 +18,8 @@ class Image(Value, frozen=True):
 
 class ToolSpec(Value, frozen=True):
     name: str
-    description: str
-    parameters: Json  # JSON Schema
+    description: Free[str]
+    parameters: Free[Json]  # JSON Schema
 
 
 class Call(Value, frozen=True):
@@ -26,8 +27,8 @@ class Call(Value, frozen=True):
 
     id: str  # ours, from `new_call_id`: vendors leave theirs out, or reuse them
     name: str
-    arguments: Json | None  # None when `raw` is not a JSON object
-    raw: str = ""
+    arguments: Free[Json | None]  # None when `raw` is not a JSON object
+    raw: Free[str] = ""
     vendor_id: str = ""
 
 
@@ -37,28 +38,28 @@ def new_call_id() -> str:
 
 
 class Prompt(Value, frozen=True, tag=True):
-    text: str
+    text: Free[str]
     images: tuple[Image, ...] = ()
 
 
 class Reply(Value, frozen=True, tag=True):
-    text: str = ""
+    text: Free[str] = ""
     calls: tuple[Call, ...] = ()
     stop: Stop = "end"
-    reasoning: str = ""
+    reasoning: Free[str] = ""
     provider: str = ""
     model: str = ""
     dialect: str = ""
-    native: Any = None  # signatures and the like, verbatim, for this provider and model alone
+    native: Free[Any] = None  # signatures and the like, verbatim, for this provider and model alone
 
 
 class Result(Value, frozen=True, tag=True):
     """What came of a call: `text` and `images` for the model, `outputs` for the user."""
 
-    text: str
+    text: Free[str]
     is_error: bool = False
     images: tuple[Image, ...] = ()
-    outputs: tuple[Json, ...] = ()  # as in an .ipynb file
+    outputs: Free[tuple[Json, ...]] = ()  # as in an .ipynb file
     call: str = ""  # the id of the call; the turn fills it in
     statements: int | None = None  # of code that raised: how many top-level ones ran to their end
 
@@ -67,7 +68,7 @@ Message = Prompt | Reply | Result
 
 
 class Request(Value, frozen=True):
-    system: str
+    system: Free[str]
     messages: tuple[Message, ...]
     tools: tuple[ToolSpec, ...] = ()
 
@@ -77,20 +78,36 @@ class Usage(Value, frozen=True):
     output_tokens: int = 0
     cached_tokens: int = 0
     cost: float | None = None  # US dollars; None is "unknown"
+    estimated: bool = False  # some of it was not counted by the provider
 
     @property
     def tokens(self) -> int:
         return self.input_tokens + self.output_tokens
 
     def __add__(self, other: "Usage") -> "Usage":
-        costs = [usage.cost for usage in (self, other) if usage.tokens or usage.cost is not None]
+        # An estimate has no price. That must not void the cost of the rest, which a budget reads.
+        costs = [
+            usage.cost
+            for usage in (self, other)
+            if usage.cost is not None or (usage.tokens and not usage.estimated)
+        ]
         known = [cost for cost in costs if cost is not None]
         return Usage(
             self.input_tokens + other.input_tokens,
             self.output_tokens + other.output_tokens,
             self.cached_tokens + other.cached_tokens,
             sum(known) if known and len(known) == len(costs) else None,
+            self.estimated or other.estimated,
         )
+
+
+class Answerer(Value, frozen=True):
+    provider: str
+    model: str
+
+
+def providers(answerers: Iterable[Answerer]) -> str:
+    return ", ".join(dict.fromkeys(answerer.provider for answerer in answerers))
 
 
 class Attempt(Value, frozen=True):

@@ -1,7 +1,7 @@
 """What a delegation run is asked to do, and how far it has come."""
 
-from kernel_ext.values.base import Value
-from kernel_ext.values.messages import Usage
+from kernel_ext.values.base import Free, Value
+from kernel_ext.values.messages import Answerer, Usage
 
 
 class Parcel(Value, frozen=True):
@@ -16,10 +16,12 @@ class Parcel(Value, frozen=True):
 class Assignment(Value, frozen=True):
     """One child's part of a run."""
 
-    label: str
-    task: str = ""  # where it differs from the run's prompt
+    label: Free[str]
+    task: Free[str] = ""  # where it differs from the run's prompt
     item: str | None = None  # the key of the pickled `item` among the journal's blobs
     done_by: int | None = None  # a child of an earlier run that has completed this already
+    fingerprint: str = ""  # this and `exact` are those of the item's parcel
+    exact: bool = False
 
 
 class Plan(Value, frozen=True):
@@ -28,7 +30,9 @@ class Plan(Value, frozen=True):
     parallel: int | None = None
     timeout: float | None = None
     kernelspec: str | None = None
-    shared_label: str = ""
+    shared_label: Free[str] = ""
+    shared_fingerprint: str = ""
+    shared_exact: bool = False
 
 
 class ChildRow(Value, frozen=True):
@@ -42,6 +46,13 @@ class ChildRow(Value, frozen=True):
     tokens: int
 
 
+class FailedRow(Value, frozen=True):
+    """A child that has failed, as the board shows it."""
+
+    label: str
+    cause: str
+
+
 class Board(Value, frozen=True):
     """A run's progress. Its size depends on the active children only."""
 
@@ -51,6 +62,8 @@ class Board(Value, frozen=True):
     cancelled: int = 0
     active: tuple[ChildRow, ...] = ()
     usage: Usage = Usage()
+    failures: tuple[FailedRow, ...] = ()  # the latest few
+    answerers: tuple[Answerer, ...] = ()
 
     @property
     def queued(self) -> int:

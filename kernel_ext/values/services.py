@@ -1,6 +1,6 @@
 """What the host says about the things that it holds open."""
 
-from kernel_ext.values.base import Value
+from kernel_ext.values.base import Free, Value
 
 
 class ServiceReport(Value, frozen=True):
@@ -16,4 +16,4 @@ class Diagnostic(Value, frozen=True):
 
     owner: str
     subject: str  # "plug-in", "service NAME", "tool NAME"
-    message: str
+    message: Free[str]

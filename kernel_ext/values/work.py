@@ -3,17 +3,24 @@
 The host, a live view, `%outcome` and crash recovery all read this one structure.
 """
 
+import math
 from collections.abc import Iterable
 from typing import Literal
 
 from msgspec import Struct, field
+from msgspec.structs import replace
 
 from kernel_ext.values import events as e
 from kernel_ext.values.base import Json, Value
 from kernel_ext.values.cards import Answer, Card, Mode
 from kernel_ext.values.environment import Process
-from kernel_ext.values.messages import Attempt, Call, Reply, Result, Usage
+from kernel_ext.values.errors import Failure
+from kernel_ext.values.messages import Answerer, Attempt, Call, Reply, Result, Usage
 from kernel_ext.values.runs import Board
+
+State = e.Status | Literal["running", "waiting", "paused", "not started"]
+
+_CHARACTERS_PER_TOKEN = 4  # on average, where nobody has counted
 
 
 class Delta(Value, frozen=True, tag=True):
@@ -72,6 +79,14 @@ class Step(Struct, tag=True):
     def claimable(self) -> bool:
         return self.offered and not self.claim and not self.result
 
+    @property
+    def is_about_to_run(self) -> bool:
+        approved = self.answer is not None and self.answer.decision in ("allow", "always")
+        return approved and not self.claim and not self.result
+
+    def lapse(self) -> None:
+        self.answer, self.decided_by, self.offered = None, None, False
+
 
 class Work(Struct):
     started: e.Started
@@ -80,12 +95,16 @@ class Work(Struct):
     mode: Mode
     items: list[Reply | Step | Note | e.Told] = []  # in order; a reply's steps follow it directly
     attempts: list[Attempt] = []
-    children: dict[int, int] = {}  # index in input order -> id
+    request: e.Requested | None = None  # the one that is under way
+    requested_at: float = 0.0
+    children: dict[int, int] = {}  # index in the plan -> id
+    order: tuple[int, ...] = ()  # of those indexes, where the input order is not the plan's
     granted: set[str] = set()
     draft: Draft = field(default_factory=Draft)
     board: Board | None = None
     move_untold: bool = False  # the model has yet to learn that the kernel is another
     paused: bool = False
+    unborn: bool = False  # it stands for a child that has not left the queue
     crashes: int = 0  # since it last made progress
     ending: e.Ended | None = None
     ended_at: float | None = None
@@ -138,16 +157,59 @@ class Work(Struct):
         return own + self.ending.delegated if self.ending else own
 
     @property
-    def state(self) -> e.Status | Literal["paused", "waiting", "running"]:
-        if self.ending:
-            return self.ending.status
+    def answerers(self) -> tuple[Answerer, ...]:
+        """Who wrote the answer. For a run, all who wrote those of its children."""
+        if self.started.plan:
+            summary = self.ending or self.board
+            return summary.answerers if summary else ()
+        if self.request and self.draft.text:
+            return (self.request.to,)
+        was_cut = self.ending and self.ending.partial and self.attempts
+        writers = self.attempts[-1:] if was_cut else self.replies[-1:]
+        return tuple(Answerer(last.provider, last.model) for last in writers)
+
+    @property
+    def has_answer(self) -> bool:
+        """Whether the model has had the last word, and wants nothing more."""
+        last = next((item for item in reversed(self.items) if not isinstance(item, Note)), None)
+        return isinstance(last, Reply) and last.stop not in ("length", "refusal")
+
+    @property
+    def awaits_judgement(self) -> bool:
+        return bool(self.started.tries) and not self.ending and self.has_answer
+
+    @property
+    def state(self) -> State:
+        if self.unborn:
+            return "not started"
         if self.paused:
             return "paused"
+        if self.ending:
+            return self.ending.status
         step = self.open_step
         return "waiting" if step and step.card else "running"
 
     def step(self, call: str) -> Step:
         return next(step for step in reversed(self.steps) if step.call.id == call)
+
+    def estimate(self, counted: Usage) -> Usage:
+        """Fill in what a provider has not counted of the request that is under way."""
+        sent = self.request.characters if self.request else 0
+        streamed = sum(map(len, (*self.draft.text, *self.draft.reasoning)))
+        return replace(
+            counted,
+            input_tokens=counted.input_tokens or math.ceil(sent / _CHARACTERS_PER_TOKEN),
+            output_tokens=max(counted.output_tokens, math.ceil(streamed / _CHARACTERS_PER_TOKEN)),
+            estimated=True,
+        )
+
+    def cut_off(self, why: Failure, time: float) -> list[e.Attempted]:
+        """Give the event that accounts for the request under way, if there is one."""
+        if not self.request:
+            return []
+        to, began = self.request.to, self.requested_at
+        usage, seconds = self.estimate(Usage()), max(time - began, 0)
+        return [e.Attempted(self.id, Attempt(to.provider, to.model, seconds, usage, why, began))]
 
     def stream(self, delta: Delta) -> None:
         if delta.text:
@@ -162,8 +224,11 @@ class Work(Struct):
     def apply(self, record: e.Record) -> None:
         time = record.time
         match event := record.event:
+            case e.Requested():
+                self.request, self.requested_at = event, time
             case e.Attempted():
                 self.attempts.append(event.attempt)
+                self.request = None
                 if event.attempt.error:
                     self.draft = Draft()
             case e.Replied():
@@ -172,10 +237,15 @@ class Work(Struct):
             case e.Raised():
                 step = self.step(event.card.call)
                 step.card, step.raised_at = event.card, time
+            case e.Edited():
+                step = self.step(event.call)
+                step.card = step.card and replace(step.card, edit=event.text)
             case e.Decided():
                 step = self.step(event.call)
                 step.card, step.answer, step.decided_by = None, event.answer, event.by
                 step.fingerprint, step.decided_at = event.fingerprint, time
+            case e.Lapsed():
+                self.step(event.call).lapse()
             case e.Offered():
                 self.step(event.call).offered = True
             case e.Claimed():
@@ -200,18 +270,20 @@ class Work(Struct):
             case e.Born():
                 self.children[event.index] = event.child
                 self.crashes = 0
+            case e.Reordered():
+                self.order = event.order
             case e.Granted():
                 self.granted.add(event.tool)
             case e.ModeSet():
                 self.mode = event.mode
             case e.Ended():
                 self.ending, self.ended_at, self.draft = event, time, Draft()
+                self.paused = False
                 for step in self.steps:
                     step.card, step.offered = None, False
 
     def _move(self, kernel: Process) -> None:
         self.kernel, self.move_untold = kernel, True
         for step in self.steps:
-            approved = step.answer and step.answer.decision in ("allow", "always")
-            if approved and not step.claim and not step.result:
-                step.answer, step.decided_by, step.offered = None, None, False
+            if step.is_about_to_run:
+                step.lapse()

@@ -126,7 +126,7 @@ def test_secrets_are_withheld(monkeypatch):
         ("x", f"postgresql://me:{secret}@db/prod"),
         ("x", pd.DataFrame({"password": [secret, secret]})),
     ]:
-        assert "[masked]" in view(value, name)
+        assert "[masked: " in view(value, name)
         assert "zq9" not in view(value, name)
     monkeypatch.setenv("SOME_TOKEN", secret)
     assert "zq9" not in view("." * 2990 + secret)

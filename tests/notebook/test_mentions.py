@@ -65,7 +65,7 @@ def test_a_confined_prompt_reaches_no_hidden_or_outside_file(path, folder):
 
 def test_an_image_is_attached_scaled_down(folder):
     PIL.Image.new("RGB", (1600, 400)).save(folder / "chart.JPG")
-    text, [image] = mentions("@chart.JPG", {}, folder, Context(), within=folder)
+    text, [image], _ = mentions("@chart.JPG", {}, folder, Context(), within=folder)
     assert (text, image.media_type) == ("@chart.JPG is an image.", "image/jpeg")
     assert PIL.Image.open(io.BytesIO(base64.b64decode(image.data))).size == (800, 200)
 
@@ -93,19 +93,21 @@ def test_mentions_share_one_bound(folder):
 def test_secrets_in_a_file_are_masked(folder, monkeypatch):
     monkeypatch.setenv("SERVICE_TOKEN", "zq9-from-the-environment")
     (folder / ".env").write_text("DB_PASSWORD=zq9\nDEBUG=1\n# zq9-from-the-environment")
-    assert "DB_PASSWORD=[masked]\nDEBUG=1\n# [masked: SERVICE_TOKEN]" in added("@.env", folder)
+    assert "DB_PASSWORD=[masked: DB_PASSWORD]\nDEBUG=1\n# [masked: SERVICE_TOKEN]" in added(
+        "@.env", folder
+    )
 
 
 def test_instructions_are_read_as_people_save_them(folder):
-    assert instructions(folder, Context()) == ""
+    assert instructions(folder, Context()).text == ""
     (folder / "AGENTS.md").write_bytes("\ufeffUse °C.\r\nBe brief.\r\n".encode())
-    assert instructions(folder, Context()) == "Use °C.\nBe brief."
-    assert instructions(folder, Context(instruction_characters=0)) == ""
-    assert instructions(folder, Context(instruction_characters=9)).startswith(
+    assert instructions(folder, Context()).text == "Use °C.\nBe brief."
+    assert instructions(folder, Context(instruction_characters=0)).text == ""
+    assert instructions(folder, Context(instruction_characters=9)).text.startswith(
         "Use °C.\n[… the rest"
     )
 
 
 def test_instructions_that_link_out_of_the_folder_are_not_read(folder):
     (folder / "AGENTS.md").symlink_to(folder / "../outside.txt")
-    assert instructions(folder, Context()).startswith("[AGENTS.md was not read")
+    assert instructions(folder, Context()).text.startswith("[AGENTS.md was not read")

@@ -30,6 +30,9 @@ class Heard:
         self.text += text
         self.reasoning += reasoning
 
+    def requested(self, to, request):
+        pass
+
     def attempted(self, attempt):
         self.attempts.append(attempt)
         if attempt.error:

@@ -201,8 +201,17 @@ async def test_a_silent_stream_fails_over_without_a_retry(rig, scripted):
     assert "silent for 0.2 s" in rig.heard.notes[0]
 
 
-async def test_keep_alive_comments_do_not_break_a_silence(rig, raw):
-    raw("a", Raw(repeat(b": processing\n\n")))
+@pytest.mark.parametrize(
+    "line",
+    [
+        b": processing",
+        b'data: {"choices": [{"delta": {}}]}',
+        b'data: {"choices": [{"delta": {"content": ""}}]}',
+        b'data: {"choices": [{"delta": {"tool_calls": [{"index": 0}]}}]}',
+    ],
+)
+async def test_what_adds_nothing_to_a_reply_does_not_break_a_silence(rig, raw, line):
+    raw("a", Raw(repeat(line + b"\n\n")))
     rig.settings |= {"silence_seconds": 0.1, "retries": 0}
     assert "silent" in (await rig.failure()).message
 

@@ -4,8 +4,9 @@ from email.utils import formatdate
 
 import pytest
 
-from kernel_ext.providers.faults import Fault, http_fault, without_secrets
+from kernel_ext.providers.faults import Fault, http_fault
 from kernel_ext.providers.health import Health, retry_delay
+from kernel_ext.redaction import without_echoes
 from kernel_ext.settings.providers import Providers
 
 
@@ -65,7 +66,7 @@ def test_the_wait_may_be_a_date():
 
 @pytest.mark.parametrize("echo", ["sk-abcdefgh12345678", "sk-abc*****5678", "sk-abcdefgh123"])
 def test_a_key_is_hidden_whole_or_in_part(echo):
-    hidden = without_secrets(f"Incorrect key provided: {echo}.", ["sk-abcdefgh12345678"])
+    hidden = without_echoes(f"Incorrect key provided: {echo}.", ["sk-abcdefgh12345678"])
     assert hidden == "Incorrect key provided: [key]."
 
 

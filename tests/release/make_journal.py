@@ -18,7 +18,7 @@ OUTCOMES = "[kernel_ext.outcome(id).to_dict() for id in (1, 2, 5, 6)]"
 
 
 def converse(world):
-    """Between them, these turns use every kind of event."""
+    """Between them, these turns use nearly every kind of event."""
     model, kernel = world.model, world.kernel(None)
     kernel.run("%session use thesis\n%config Context.automatic = False\n%provider use scripted")
     model.add(Fail(503), run_python("6 * 7"), Say("It is **42**.", reasoning="Multiply."))
@@ -42,6 +42,7 @@ def converse(world):
     model.add(run_python("open('never', 'w')"), call("ask_user", question="Which year?"))
     kernel.start("%%agent\nWrite the report.", "second")
     card = world.card()
+    world.request(p.Edit(card.id, "open('not_ever', 'w')"))
     world.kill_host()
     kernel.restart(kill=True)
     kernel.run("%load_ext kernel_ext\n%session use thesis\n%config Context.automatic = False")

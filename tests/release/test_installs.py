@@ -121,6 +121,25 @@ def test_an_interrupt_amid_widget_traffic_leaves_the_kernel_listening(world, mod
         assert world.cards() == []
 
 
+def test_a_stop_or_a_revoke_during_a_step_is_heard_before_the_next(world, model, python, gate):
+    model.add(run_python(gate.code), run_python("ran = True"))
+    kernel = world.kernel(python=python)
+    run = kernel.start("%agent go")
+    kernel.click("Always allow")
+    gate.wait()
+    revoke = kernel.start("%consent revoke")
+    if any(python.parents[1].glob("lib/*/site-packages/ipykernel-6*")):
+        kernel.sees("interrupt the kernel to stop it")
+        assert kernel.widgets[kernel.button("Stop")]["disabled"]
+    else:
+        until(lambda: revoke.text)
+    gate.open()
+    assert world.card().arguments == {"code": "ran = True"}
+    kernel.click("Stop")
+    assert "Stopped" in run.wait().text
+    assert revoke.wait().text == "Revoked: run_python.\n"
+
+
 def test_a_restart_is_no_interrupt(world, model, python):
     model.add(run_python("x = 1"))
     kernel = world.kernel(python=python)

@@ -145,6 +145,17 @@ class Kernel:
         self.send("comm_msg", {"comm_id": button, "data": data})
         return button
 
+    def type_over(self, text):
+        """Edit the code on the card, and wait until the kernel has taken that."""
+
+        def find():
+            states = list(self.widgets.items())
+            return [key for key, state in states if state.get("_model_name") == "TextareaModel"]
+
+        data = {"method": "update", "state": {"value": text}, "buffer_paths": []}
+        sent = self.send("comm_msg", {"comm_id": until(find, "no editor")[-1], "data": data})
+        until(lambda: sent.idles)
+
     def sees(self, text):
         """Wait until some open widget holds this text."""
         until(lambda: text in json.dumps(list(self.widgets.values())), f"no widget has {text!r}")
@@ -226,3 +237,18 @@ class Kernel:
                 kept[-1]["text"] += content["text"]
             else:
                 run.outputs, run.clear_pending = [*kept, {"output_type": kind, **content}], False
+
+
+class Gate:
+    """Code that keeps a kernel in `folder` busy until it is let through."""
+
+    def __init__(self, folder):
+        name = uuid.uuid4().hex[:8]
+        self._began, self.open = folder / f"began-{name}", (folder / f"open-{name}").touch
+        self.code = (
+            f"import os, time\nopen('began-{name}', 'w').close()\n"
+            f"while not os.path.exists('open-{name}'): time.sleep(0.01)"
+        )
+
+    def wait(self):
+        until(self._began.exists, "the code did not begin")

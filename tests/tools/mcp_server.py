@@ -43,6 +43,14 @@ def stall(marker: str) -> None:
     time.sleep(600)
 
 
+@server.tool()
+def effect(permit: str) -> None:
+    time.sleep(0.005)
+    with Path("effects").open("a") as file:
+        print(permit, Path(permit).exists(), file=file)
+    time.sleep(0.01)
+
+
 def serve_http(transport, port_file, port=0):
     app = server.sse_app() if transport == "sse" else server.streamable_http_app()
 

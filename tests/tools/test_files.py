@@ -267,7 +267,6 @@ async def test_a_folder_is_listed_without_its_hidden_entries(desk):
         (WriteFile, {"path": "large", "content": ""}, "Files.edit_bytes"),
         (WriteFile, {"path": "new", "content": "x" * (2**20 + 1)}, "Files.edit_bytes"),
         (WriteFile, {"path": "new", "content": "\ud800"}, "surrogate"),
-        (WriteFile, {"path": "text", "content": "KEY=[masked: KEY]"}, "mask"),
         (EditFile, {"path": "latin", "old": "c", "new": ""}, "not UTF-8"),
         (EditFile, {"path": "missing", "old": "a", "new": ""}, "write_file"),
         (EditFile, {"path": "text", "old": "z", "new": ""}, "is not in"),

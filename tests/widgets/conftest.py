@@ -20,10 +20,13 @@ class Front:
         self.open = set()
         self.answers = []
         self.cancelled = []
+        self.edits = []
         self.actions = Actions(
             lambda card, answer: self.answers.append((card, answer)),
             self.cancelled.append,
             lambda code: [name for name in ("df", "x") if f"{name} =" in code],
+            lambda card, text: self.edits.append((card, text)),
+            True,
         )
 
     @property
@@ -40,7 +43,7 @@ class Front:
 
     def html(self, view):
         pieces = self.widgets(view, (ipywidgets.HTML, ipywidgets.HTMLMath))
-        return "\n".join(piece.value for piece in pieces if not piece.value.startswith("<style>"))
+        return "\n".join(piece.value for piece in pieces if not piece.value.startswith("<style"))
 
     def text(self, view):
         pieces = []

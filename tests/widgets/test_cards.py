@@ -36,7 +36,8 @@ def test_each_button_gives_its_answer(front, show, label, decision):
     view = show(code_card())
     assert "jupyter agent allow c1" in front.text(view)
     front.click(view, label)
-    assert front.answers == [("c1", Answer(decision))]
+    shown = None if decision == "deny" else {"code": "print(1)"}
+    assert front.answers == [("c1", Answer(decision, arguments=shown))]
 
 
 def test_an_edit_is_shown_checked_for_rebinding_and_sent(front, show):
@@ -47,6 +48,16 @@ def test_an_edit_is_shown_checked_for_rebinding_and_sent(front, show):
     assert "Rebinds x." in front.text(view)
     front.click(view, "Allow")
     assert front.answers == [("c1", Answer("allow", arguments={"code": "x = 2"}))]
+
+
+def test_a_click_that_overtakes_an_edit_waits_for_it(front, show):
+    view = show(code_card())
+    [editor] = front.widgets(view, ipywidgets.Textarea)
+    editor.set_state({"value": "first()"})
+    front.widgets(view, ipywidgets.Button)[0].set_state({"value": True})
+    assert (front.edits, front.answers) == ([("c1", "first()")], [])
+    editor.set_state({"value": "last()", "first": True})
+    assert front.answers == [("c1", Answer("allow", arguments={"code": "last()"}))]
 
 
 def test_a_childs_code_rebinds_nothing_in_the_notebook(front, show):
@@ -108,12 +119,12 @@ def test_hundreds_of_cards_are_one_for_each_tool_with_a_pager(front, show):
     cards = [code_card(f"c{n}", label=f"child {n}") for n in range(300)]
     view = show(*cards, TOOL)
     assert front.labels(view).count("Allow") == 2
-    assert len(front.open) < 40
+    assert len(front.open) < 50
     assert "1 of 300" in front.text(view)
     front.click(view, "Previous")
     assert "child 299" in front.text(view)
     front.click(view, "Allow")
-    assert front.answers == [("c299", Answer("allow"))]
+    assert front.answers == [("c299", Answer("allow", arguments={"code": "print(1)"}))]
 
 
 def test_an_edit_outlasts_other_cards_coming_going_and_paging(front, show):

@@ -65,7 +65,7 @@ def test_a_slow_endless_code_block_stays_code_and_no_message_grows(front, view):
     assert "# w" not in outside
     assert "<h1>" not in outside
     assert "<strong>end</strong>" in outside
-    assert max(len(message) for message in front.sent if "<style>" not in message) < 4000
+    assert max(len(message) for message in front.sent if "<style" not in message) < 4000
 
 
 def test_a_failed_attempt_takes_its_text_and_reasoning_with_it(front, view):

@@ -29,15 +29,15 @@ def test_code_outputs_and_figures_are_kept_in_order_as_valid_displays():
     error = {"output_type": "error", "ename": "KeyError", "evalue": "'a'", "traceback": []}
     story = Story().runs("plot()", stdout("10%\r\x1b[1m100%\n"), display(FIGURE), error, text="So:")
     outputs = saved.outputs(story.says("Done.").ends())
-    assert [output["data"]["text/plain"] for output in outputs] == [
+    assert [output.get("text") or output["data"]["text/plain"] for output in outputs] == [
         "So:\n\nplot()",
         "100%",
         "<Figure>",
-        "KeyError: 'a'",
+        "KeyError: 'a'\n",
         "Done.\n\nscripted · demo",
     ]
     assert outputs[2]["data"] == FIGURE
-    assert {output["output_type"] for output in outputs} == {"display_data"}
+    assert [output.get("name") for output in outputs] == [None, None, None, "stderr", None]
     nbformat.v4.new_code_cell(outputs=outputs)  # validates
 
 

@@ -8,8 +8,10 @@ from kernel_ext.values.cards import Answer
 
 @dataclass(frozen=True)
 class Actions:
-    """`answer` and `cancel` are called with no view's lock held, and may raise `AgentError`."""
+    """Those that act are called with no view's lock held, and may raise `AgentError`."""
 
     answer: Callable[[str, Answer], None]  # takes the card's id
     cancel: Callable[[int], None]  # takes the id of a turn, run or child
     rebinds: Callable[[str], Sequence[str]]  # the existing names that some code would rebind
+    edit: Callable[[str, str | None], None]  # takes the card's id, and what is typed over it
+    stops_running_code: bool  # whether a click on Stop arrives while the kernel runs code

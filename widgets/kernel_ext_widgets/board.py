@@ -9,7 +9,7 @@ from kernel_ext.values.work import Work
 from kernel_ext_widgets import wording
 from kernel_ext_widgets.markdown import html
 from kernel_ext_widgets.markdown.document import Document
-from kernel_ext_widgets.parts import Box, Button, Html
+from kernel_ext_widgets.parts import Box, Html, Press
 from kernel_ext_widgets.saved import add_children
 
 _MOST_ROWS = 32
@@ -19,20 +19,22 @@ class BoardView:
     def __init__(self, cancel: Callable[[int], None]) -> None:
         self._cancel = cancel
         self._summary = Html()
+        self._failures = Html("kx-failures")
         self._rows: dict[int, Box] = {}
-        self.widget = Box("kx-board", [self._summary])
+        self.widget = Box("kx-board", [self._summary, self._failures])
 
     def show(self, board: Board | None) -> None:
         self._summary.value = _summary(board) if board else ""
         active = board.active[:_MOST_ROWS] if board else ()
         self._rows = {child.id: self._row(child) for child in active}
-        self.widget.hold([self._summary, *self._rows.values()])
+        self._failures.value = _failures(board) if board else ""
+        self.widget.hold([self._summary, self._failures, *self._rows.values()])
 
     def _row(self, child: ChildRow) -> Box:
         if row := self._rows.get(child.id):
             row.children[0].value = _cells(child)
             return row
-        cancel = Button("Cancel", partial(self._cancel, child.id), "kx-quiet")
+        cancel = Press("Cancel", partial(self._cancel, child.id), "kx-quiet")
         return Box("kx-child", [Html(value=_cells(child)), cancel])
 
 
@@ -70,9 +72,18 @@ def _summary(board: Board) -> str:
     )
 
 
+def _failures(board: Board) -> str:
+    lines = [
+        f"<b>{html.text(row.label)}</b> failed. {html.text(row.cause)}" for row in board.failures
+    ]
+    if earlier := board.failed - len(lines):
+        lines.insert(0, f"{count(earlier, 'earlier failure')}, and:")
+    return "".join(f"<div>{line}</div>" for line in lines)
+
+
 def _cells(child: ChildRow) -> str:
     cells = (
-        headline(child.label, 60),
+        child.label,
         child.state,
         headline(child.last_step),
         wording.clock(child.seconds),

@@ -1,39 +1,36 @@
 """One card: what is asked, and the controls that answer it."""
 
-import json
 from collections.abc import Callable
+from contextlib import suppress
 from functools import partial
 
 import ipywidgets
+from msgspec.structs import replace
 
-from kernel_ext.values.base import Json
-from kernel_ext.values.cards import Answer, Card, Decision
+from kernel_ext.values.cards import Answer, Card, Decision, arguments_from
 from kernel_ext.values.errors import AgentError
 from kernel_ext.values.text import visible
 from kernel_ext_widgets import wording
 from kernel_ext_widgets.actions import Actions
+from kernel_ext_widgets.fields import Editor, Line
 from kernel_ext_widgets.markdown import html
-from kernel_ext_widgets.parts import Box, Button, Html, Text, Textarea
+from kernel_ext_widgets.parts import Box, Html, Press
 
 
 class CardView:
-    """Its fields send their text once, as they lose focus.
-
-    Text that is sent key by key is held back while the kernel is busy, and a click would overtake
-    it: half an edit would run.
-    """
+    """Each answer says which text it approves: that which this view showed at the click."""
 
     def __init__(self, card: Card, actions: Actions) -> None:
         self._card = card
         self._actions = actions
         self._listing = wording.card_listing(card)
+        self._original = wording.card_listing(replace(card, edit=None)).text
         self._shown = Html()
         self._problem = Html("kx-error")
-        self._editor: Textarea | None = None
-        self._buttons: list[Button] = []
+        self._editor: Editor | None = None
+        self._buttons: list[Press] = []
         asking = card.kind == "question"
-        hint = "Your answer" if asking else "Reason, if you deny"
-        self._field = Text(placeholder=hint, continuous_update=False)
+        self._field = Line(placeholder="Your answer" if asking else "Reason, if you deny")
         body = self._question() if asking else self._request()
         command = html.exact(f"jupyter agent {wording.card_verbs(card)[0]}")
         self.widget = Box(
@@ -52,27 +49,37 @@ class CardView:
             self._button(visible(option), partial(Answer, "answer", option), "kx-option")
             for option in wording.card_options(self._card)
         ]
-        send = self._button("Send", self._reply, "mod-primary")
-        deny = self._button("Deny", self._denial)
+        send = self._button("Send", self._reply, "mod-primary", self._field)
+        deny = self._button("Deny", self._denial, field=self._field)
         return [self._shown, Box("kx-row", options), Box("kx-row", [self._field, send, deny])]
 
     def _request(self) -> list[ipywidgets.Widget]:
         listing: list[ipywidgets.Widget] = [self._shown]
         if self._card.kind in ("code", "tool"):
-            self._editor = Textarea(value=self._listing.text, rows=1, continuous_update=False)
-            self._editor.observe(lambda _: self._draw_listing(), "value")
+            self._editor = Editor(value=self._listing.text, rows=1)
+            self._editor.observe(lambda _: self._edited(), "value")
             listing.append(self._editor)
         self._remark = Html("kx-remark")
         self._draw_listing()
-        controls = [self._button("Allow", partial(self._approval, "allow"), "mod-primary")]
+        allow, always = partial(self._approval, "allow"), partial(self._approval, "always")
+        controls = [self._button("Allow", allow, "mod-primary", self._editor)]
         if not self._card.guarded:
-            controls.append(self._button("Always allow", partial(self._approval, "always")))
-        controls += [self._button("Deny", self._denial), self._field]
+            controls.append(self._button("Always allow", always, field=self._editor))
+        controls += [self._button("Deny", self._denial, field=self._field), self._field]
         return [Box("kx-listing", listing), self._remark, Box("kx-row", controls)]
 
     @property
     def _text(self) -> str:
         return str(self._editor.value) if self._editor else self._listing.text
+
+    @property
+    def _edit(self) -> str | None:
+        return None if self._text == self._original else self._text
+
+    def _edited(self) -> None:
+        self._draw_listing()
+        with suppress(AgentError):  # a click would meet the same fault, and says so
+            self._actions.edit(self._card.id, self._edit)
 
     def _draw_listing(self) -> None:
         text = self._text
@@ -88,13 +95,19 @@ class CardView:
             warnings.append("This path is hidden or outside the notebook's folder.")
         remarks = [f"<strong>{warning}</strong>" for warning in warnings]
         if self._editor:
-            remarks.append(
-                "Edited." if text != self._listing.text else "Click the text to edit it."
-            )
+            remarks.append("Click the text to edit it." if self._edit is None else "Edited.")
         self._remark.value = " ".join(remarks)
 
-    def _button(self, label: str, answer: Callable[[], Answer], classes: str = "") -> Button:
-        self._buttons.append(Button(label, partial(self._send, answer), classes))
+    def _button(
+        self,
+        label: str,
+        answer: Callable[[], Answer],
+        classes: str = "",
+        field: Line | Editor | None = None,
+    ) -> Press:
+        """`field` holds the text that the answer carries."""
+        make = field.button if field else Press
+        self._buttons.append(make(label, partial(self._send, answer), classes))
         return self._buttons[-1]
 
     def _send(self, answer: Callable[[], Answer]) -> None:
@@ -102,13 +115,15 @@ class CardView:
             self._actions.answer(self._card.id, answer())
         except AgentError as error:
             self._problem.value = html.text(str(error))
+            for button in self._buttons:
+                button.release()
         else:
             self._problem.value = ""
             for button in self._buttons:
                 button.disabled = True
 
     def _approval(self, decision: Decision) -> Answer:
-        return Answer(decision, arguments=self._edit())
+        return Answer(decision, arguments=arguments_from(self._card, self._edit))
 
     def _denial(self) -> Answer:
         return Answer("deny", self._field.value.strip())
@@ -117,19 +132,6 @@ class CardView:
         if not self._field.value.strip():
             raise AgentError("Type an answer first.")
         return Answer("answer", self._field.value.strip())
-
-    def _edit(self) -> Json | None:
-        if self._text == self._listing.text:
-            return None
-        if self._card.kind == "code":
-            return self._card.arguments | {"code": self._text}
-        try:
-            arguments = json.loads(self._text)
-        except ValueError as error:
-            raise AgentError(f"The arguments are not valid JSON: {error}.") from None
-        if not isinstance(arguments, dict):
-            raise AgentError("The arguments must be a JSON object, in curly braces.")
-        return arguments
 
 
 def _title(card: Card) -> str:

@@ -16,7 +16,7 @@ from kernel_ext_widgets.board import BoardView, results
 from kernel_ext_widgets.cards import CardsView
 from kernel_ext_widgets.items import ReplyView, StepView, note
 from kernel_ext_widgets.markdown import html
-from kernel_ext_widgets.parts import Box, Button, Column, Html, style_sheet
+from kernel_ext_widgets.parts import Box, Column, Html, Press, style_sheet
 
 __all__ = ["Actions", "WorkView", "preload"]
 
@@ -49,9 +49,9 @@ class WorkView:
         self._cards: CardsView | None = None
         self._problem = ""
         self._footer = Html("kx-footer")
-        self._stop = Button("Stop", lambda: self._cancel(self._work), "kx-quiet kx-stop")
+        self.stop = Press("Stop", lambda: self._cancel(self._work), "kx-quiet kx-stop")
         self._root = Box(
-            "kx kx-work", [style_sheet(), self._column.widget, self._footer, self._stop]
+            "kx kx-work", [style_sheet(), self._column.widget, self._footer, self.stop]
         )
         self.model_id: str = self._root.model_id
 
@@ -68,8 +68,12 @@ class WorkView:
             board = _board(work)
             self._show_board(board)
             if work.started.kind == "run":
-                self._stop.description = "Cancel all"
-            self._footer.value = _footer(work, self._problem or _activity(work, cards))
+                self.stop.description = "Cancel all"
+            activity = _activity(work, cards)
+            self.stop.disabled = _runs_in_kernel(work) and not self._actions.stops_running_code
+            if self.stop.disabled:
+                activity = "Running: interrupt the kernel to stop it"
+            self._footer.value = _footer(work, self._problem or activity)
             return _BOARD_PAUSE if board else _OUTPUT_PAUSE if running else self._pause()
 
     def settle(self, work: Work, children: Sequence[Work] = ()) -> None:
@@ -144,6 +148,7 @@ class WorkView:
             self._actions.cancel(work)
         except AgentError as error:
             self._problem = str(error)
+            self.stop.release()
         else:
             self._problem = ""
 
@@ -154,6 +159,11 @@ def _board(work: Work) -> Board | None:
         return work.board or Board(len(work.started.plan.assignments))
     board = work.board
     return board if board and (board.active or board.queued) and work.open_step else None
+
+
+def _runs_in_kernel(work: Work) -> bool:
+    step = work.open_step
+    return bool(step and step.claim and step.claim.kernel)
 
 
 def _how_to_keep(work: Work) -> str:

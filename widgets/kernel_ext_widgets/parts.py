@@ -2,14 +2,23 @@
 
 import re
 from collections.abc import Callable, Iterable
+from html import escape
 from importlib.resources import files
 from typing import Any
 
 import ipywidgets
+from traitlets import Bool, Unicode
+
+from kernel_ext.values.base import Json
 
 _SOURCE = files(__package__).joinpath("style.css").read_text(encoding="utf-8")
 _CSS = " ".join(re.sub(r"/\*.*?\*/", "", _SOURCE).split())
 _BOX_SIZE = 8
+# Without this, JupyterLab takes a key on a focused button for a command, such as "cut the cell".
+_KEEP_KEYS = (
+    "this.closest('.kx').onkeydown = "
+    "event => { if (!event.ctrlKey && !event.metaKey) event.stopPropagation() }"
+)
 
 
 class _Bare:
@@ -49,6 +58,39 @@ class Button(_Bare, ipywidgets.Button):  # type: ignore[misc]
     def __init__(self, label: str, clicked: Callable[[], None], classes: str = "") -> None:
         super().__init__(classes, description=label)
         self.on_click(lambda _: clicked())
+
+
+class Press(Button):
+    """A button that the page draws as pressed until the kernel has dealt with the click.
+
+    The page does that by itself, so it also does while the kernel is busy. The click is a change
+    of `value` there, which a link can pass on to another widget.
+    """
+
+    _view_name = Unicode("ToggleButtonView").tag(sync=True)
+    value = Bool().tag(sync=True)
+    tooltip = Unicode().tag(sync=True)  # this view would show a missing one as "null"
+
+    def __init__(self, label: str, clicked: Callable[[], None], classes: str = "") -> None:
+        super().__init__(label, clicked, f"kx-press {classes}")
+
+    def set_state(self, sync_data: Json) -> None:
+        """A press is neither kept nor echoed, or another page would take it for its own."""
+        if sync_data.get("value"):
+            self.pressed()
+
+    def pressed(self) -> None:
+        self.click()
+
+    def release(self) -> None:
+        self.send_state("value")
+
+    def is_pressed_by(self, message: Json) -> bool:
+        """Whether the content of a comm message is a click on this button."""
+        if self.comm is None or message.get("comm_id") != self.comm.comm_id:
+            return False
+        data = message["data"]
+        return bool(data.get("state", {}).get("value") or data.get("content") == {"event": "click"})
 
 
 class Box(_Bare, ipywidgets.Box):  # type: ignore[misc]
@@ -93,4 +135,4 @@ class Column:
 
 
 def style_sheet() -> Html:
-    return Html("kx-hidden", value=f"<style>{_CSS}</style>")
+    return Html("kx-hidden", value=f'<style onload="{escape(_KEEP_KEYS)}">{_CSS}</style>')

@@ -12,7 +12,7 @@ from kernel_ext.values.work import Step, Work
 from kernel_ext_widgets import wording
 from kernel_ext_widgets.markdown.document import Document
 from kernel_ext_widgets.saved import add_children
-from kernel_ext_widgets.wording import duration
+from kernel_ext_widgets.wording import duration, tokens
 
 _LONGEST_RESULT = 2000
 _DECIDERS = {"user": "you", "rule": "a rule", "mode": "the consent mode", "policy": "policy"}
@@ -71,7 +71,7 @@ def _summary(work: Work, end: float) -> Iterator[tuple[str, str]]:
     yield "Provider", wording.answerer(work)
     yield "Began", time.strftime("%Y-%m-%d %H:%M:%S %Z", time.localtime(work.began_at))
     yield "Time", _where_time_went(work, end)
-    yield "Tokens", f"{usage.input_tokens:,} in{cached}, {usage.output_tokens:,} out"
+    yield "Tokens", f"{tokens(usage, usage.input_tokens)} in{cached}, {usage.output_tokens:,} out"
     yield "Cost", wording.cost(usage)
     for note in work.notes:
         if note.kind == "recovery":
@@ -128,8 +128,8 @@ def _add_attempts(page: Document, work: Work) -> None:
             attempt.provider,
             attempt.model,
             duration(attempt.seconds),
-            f"{attempt.usage.input_tokens:,}",
-            f"{attempt.usage.output_tokens:,}",
+            tokens(attempt.usage, attempt.usage.input_tokens),
+            tokens(attempt.usage, attempt.usage.output_tokens),
             f"{attempt.error.kind}: {headline(attempt.error.message, 200)}"
             if attempt.error
             else "ok",

@@ -13,10 +13,11 @@ from kernel_ext_widgets import wording
 from kernel_ext_widgets.markdown.document import Document
 
 _MOST_CHILDREN = 200
+_URGENCY = {"failed": 0, "cancelled": 2, "not started": 2}
 
 
 def outputs(work: Work, children: Sequence[Work] = (), *, with_error: bool = False) -> list[Json]:
-    """Give `display_data` outputs, at least one. The last has the work's figures as metadata."""
+    """Give notebook outputs. The first and the last are displays, and the last has the figures."""
     kept: list[Json] = []
     page = Document()
     for item in work.items:
@@ -39,11 +40,11 @@ def outputs(work: Work, children: Sequence[Work] = (), *, with_error: bool = Fal
 
 
 def add_children(page: Document, children: Sequence[Work]) -> None:
-    """Add a table of children. Past the limit, failures are kept first, and the cancelled last."""
+    """Add a table of children. Past the limit, failures are kept first."""
     if not children:
         return
     numbered = list(enumerate(children, 1))
-    urgent = sorted(numbered, key=lambda pair: {"failed": 0, "cancelled": 2}.get(pair[1].state, 1))
+    urgent = sorted(numbered, key=lambda pair: _URGENCY.get(pair[1].state, 1))
     listed = sorted(urgent[:_MOST_CHILDREN], key=lambda pair: pair[0])
     page.line(wording.tally(children))
     page.table(
@@ -68,8 +69,12 @@ def _displays(step: Step) -> Iterator[Json]:
     for output in wording.step_outputs(step):
         if "data" in output:
             yield _display(output["data"], output.get("metadata"))
-        elif text := wording.output_text(output):
-            yield _display({"text/plain": printable(text)})
+        elif not (text := printable(wording.output_text(output))):
+            continue
+        elif output.get("name") == "stdout":
+            yield _display({"text/plain": text})
+        else:  # an `error` output would fail the whole cell in nbval, though the turn went on
+            yield {"output_type": "stream", "name": "stderr", "text": f"{text}\n"}
 
 
 def _display(data: Json, metadata: Json | None = None) -> Json:

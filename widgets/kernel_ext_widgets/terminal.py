@@ -13,6 +13,8 @@ def card(card: Card) -> str:
     if card.kind == "question":
         options = enumerate(wording.card_options(card), 1)
         lines += [f"  {number}. {_line(option)}" for number, option in options]
+    if card.edit is not None:
+        lines.append("This is the text as it was edited in the notebook.")
     if card.guarded:
         lines.append("This path is hidden or outside the notebook's folder.")
     return "\n".join(lines)

@@ -7,12 +7,13 @@ from typing import NamedTuple
 
 from kernel_ext.values.base import Json
 from kernel_ext.values.cards import Card
-from kernel_ext.values.messages import Usage
+from kernel_ext.values.messages import Answerer, Usage
 from kernel_ext.values.text import count, cut_middle, headline
 from kernel_ext.values.work import Step, Work
 
 _LONGEST_ERROR = 2000
 _ANSI = re.compile(r"\x1b\[[0-?]*[ -/]*[@-~]")
+_ENDINGS = {"cancelled": "Stopped", "failed": "Failed", "paused": "Paused"}
 _TITLES = {
     "code": "Run this code?",
     "edit": "Change this file?",
@@ -34,6 +35,8 @@ def card_title(card: Card) -> str:
 def card_listing(card: Card) -> Listing:
     """Give the whole of what a card asks about."""
     match card.kind:
+        case "code" | "tool" if card.edit is not None:
+            return Listing(card.edit, "python" if card.kind == "code" else "json")
         case "code":
             return Listing(str(card.arguments.get("code", "")), "python")
         case "edit":
@@ -109,7 +112,8 @@ def step_outputs(step: Step) -> Sequence[Json]:
 def output_text(output: Json) -> str:
     """Give a notebook output as text, as a terminal would leave it."""
     if output["output_type"] == "error":
-        text = f"{output['ename']}: {output['evalue']}".removesuffix(": ")
+        summary = f"{output['ename']}: {output['evalue']}".removesuffix(": ")
+        text = "\n".join(output.get("traceback") or [summary])
     else:
         text = "".join(output.get("text") or output.get("data", {}).get("text/plain", ""))
     lines = _ANSI.sub("", text).split("\n")
@@ -117,19 +121,21 @@ def output_text(output: Json) -> str:
 
 
 def answerer(work: Work) -> str:
-    """Name the provider and model that answered, and the chosen one if that is another."""
-    chosen = (work.started.provider, work.started.model)
-    replies = work.replies
-    last = (replies[-1].provider, replies[-1].model) if replies else chosen
-    provider, model = last[0] or chosen[0], last[1] or chosen[1]
-    name = " · ".join(filter(None, (provider, model)))
-    if chosen[0] and provider != chosen[0]:
-        return f"{name}, in place of {chosen[0]}"
-    return name
+    """Name each provider and model that answered, and the chosen one if it is not among them."""
+    chosen = Answerer(work.started.provider, work.started.model)
+    answerers = [
+        Answerer(each.provider or chosen.provider, each.model or chosen.model)
+        for each in work.answerers or [chosen]
+    ]
+    names = " and ".join(" · ".join(filter(None, (a.provider, a.model))) for a in answerers)
+    if not chosen.provider or chosen in answerers:
+        return names
+    same_provider = any(each.provider == chosen.provider for each in answerers)
+    return f"{names}, in place of {chosen.model if same_provider else chosen.provider}"
 
 
 def footer(work: Work) -> str:
-    ending = {"cancelled": "Stopped", "failed": "Failed"}.get(work.state, "")
+    ending = _ENDINGS.get(work.state, "") if work.ending else ""
     return " · ".join(filter(None, (ending, answerer(work))))
 
 
@@ -143,6 +149,10 @@ def tally(children: Sequence[Work]) -> str:
 def child_result(child: Work) -> str:
     error = child.ending.error if child.ending else None
     return headline(error.message if error else child.text, 200)
+
+
+def tokens(usage: Usage, number: int) -> str:
+    return f"{'about ' * usage.estimated}{number:,}"
 
 
 def duration(seconds: float) -> str:
@@ -163,4 +173,5 @@ def clock(seconds: float) -> str:
 def cost(usage: Usage) -> str:
     if usage.cost is None:
         return "unknown"
-    return "under $0.0001" if 0 < usage.cost < 0.0001 else f"${usage.cost:,.4f}"
+    known = "under $0.0001" if 0 < usage.cost < 0.0001 else f"${usage.cost:,.4f}"
+    return f"{known}, and what the provider did not count" if usage.estimated else known

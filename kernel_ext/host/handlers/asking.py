@@ -1,16 +1,15 @@
-"""Beginning turns and runs, and what it means to run their cell again."""
+"""Beginning a turn, and what it means to run its cell again."""
 
 from functools import partial
 
 from msgspec.structs import replace
 
 from kernel_ext.agent.turn import compose
-from kernel_ext.host.conversation import Conversation
+from kernel_ext.host.handlers.beginning import launch, rejoin, repeated, started_by
 from kernel_ext.host.handlers.dispatch import serve
 from kernel_ext.host.toolset import gather_tools
 from kernel_ext.host.window import Window
 from kernel_ext.link import protocol as p
-from kernel_ext.settings import Settings
 from kernel_ext.values import events as e
 from kernel_ext.values.errors import AgentError
 from kernel_ext.values.ledger import Entry, Ledger
@@ -23,41 +22,28 @@ _VARIABLES_GONE = "[This is a new kernel. The variables and imports of earlier t
 
 @serve.register
 def ask(request: p.Ask, window: Window) -> p.Begun:
-    conversation = window.conversation
-    ledger = conversation.ledger
-    if begun := _rejoin(window, request.origin):
+    ledger = window.conversation.ledger
+    if begun := repeated(window, request.origin):
         return begun
+    earlier = _earlier(ledger, request.origin)
+    if earlier and (earlier.status is None or earlier.unseen_by(request.origin)):
+        return rejoin(window, earlier.id, request.joins)
+    for work in ledger.entries.keys() & request.joins:
+        if window.conversation.work(work).started.prompt == window.masked(request.prompt):
+            return rejoin(window, work, request.joins)
     if ledger.turn:
         raise AgentError(
             "A turn is still open in this conversation. "
             "`%session attach` follows it, and `%session cancel` ends it.",
             "busy",
         )
-    after, set_aside = (request.after, 0) if request.aside else _rewind(ledger, request.origin)
+    after, set_aside = (None, 0) if request.aside else _rewind(ledger, request.origin)
     started = _turn(window, request, after)
     notes = []
     if set_aside:
         text = f"Asked again from here: {count(set_aside, 'later exchange')} set aside."
         notes.append(e.Noted(started.work, text, "rewind"))
-    conversation.record(window.masked(started), *notes)
-    return _launch(window, conversation, ledger.open[started.work])
-
-
-@serve.register
-def delegate(request: p.Delegate, window: Window) -> p.Begun:
-    conversation = window.conversation
-    if begun := _rejoin(window, request.origin):
-        return begun
-    earlier = _earlier(conversation.ledger, request.origin)
-    started = _started(window, "run", request.task, request.origin, request.provider)
-    run = window.host.runs.begin(
-        conversation,
-        window.masked(started),
-        request,
-        window.environment,
-        conversation.work(earlier.id) if earlier else None,
-    )
-    return _launch(window, conversation, run)
+    return launch(window, started, request.notebook.problems, *notes)
 
 
 @serve.register
@@ -70,24 +56,6 @@ async def preview(request: p.Preview, window: Window) -> Request:
     past = ledger.thread(ledger.head)
     fit = partial(compose, work, past, conversation.retell, tools.values(), environment)
     return window.masked(conversation.roster.select(ledger.choice, environment).request(fit))
-
-
-def _rejoin(window: Window, origin: e.Origin) -> p.Begun | None:
-    """Find work that this request should follow rather than begin anew."""
-    conversation = window.conversation
-    ledger = conversation.ledger
-    latest = ledger.entries.get(ledger.generation or 0)
-    if latest and origin.ticket and latest.origin.ticket == origin.ticket:
-        begun = p.Begun(latest.id)
-    elif (earlier := _earlier(ledger, origin)) and earlier.status is None:
-        begun = p.Begun(earlier.id, fresh=False)
-    elif earlier and earlier.unseen_by(origin):
-        conversation.record(e.Acked(earlier.id))
-        begun = p.Begun(earlier.id, fresh=False, from_journal=True)
-    else:
-        return None
-    window.follow(conversation, conversation.work(begun.work))
-    return begun
 
 
 def _earlier(ledger: Ledger, origin: e.Origin) -> Entry | None:
@@ -114,25 +82,10 @@ def _turn(window: Window, request: p.Ask, after: int | None) -> e.Started:
         notebook.mentions,
     )
     return replace(
-        _started(window, "turn", request.prompt, request.origin, request.provider),
+        started_by(window, "turn", request.prompt, request.origin, request.provider),
         briefing="\n\n".join(part for part in parts if part),
         images=notebook.images,
         after=after,
         aside=request.aside,
+        tries=request.tries,
     )
-
-
-def _started(
-    window: Window, kind: e.Kind, prompt: str, origin: e.Origin, override: str | None
-) -> e.Started:
-    conversation, environment = window.conversation, window.environment
-    provider = conversation.roster.select(conversation.ledger.choice, environment, override)
-    mode = Settings.of(environment).consent.mode
-    work = conversation.journal.next_work()
-    return e.Started(work, kind, prompt, origin, provider.name, provider.model, override, mode=mode)
-
-
-def _launch(window: Window, conversation: Conversation, work: Work) -> p.Begun:
-    window.host.jobs.launch(conversation, work, window.environment)
-    window.follow(conversation, work)
-    return p.Begun(work.id)

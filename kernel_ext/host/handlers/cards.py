@@ -1,5 +1,7 @@
 """Answering cards, and the standing rules."""
 
+from typing import TypeVar
+
 from msgspec.structs import replace
 
 from kernel_ext.agent.consent import check_answer
@@ -8,8 +10,11 @@ from kernel_ext.host.handlers.dispatch import serve
 from kernel_ext.host.window import Window
 from kernel_ext.link import protocol as p
 from kernel_ext.values import events as e
+from kernel_ext.values.base import encode
 from kernel_ext.values.cards import Answer, Card
 from kernel_ext.values.errors import AgentError
+
+T = TypeVar("T")
 
 
 @serve.register
@@ -35,6 +40,14 @@ def respond(request: p.Respond, window: Window) -> Card:
     return card
 
 
+@serve.register
+def edit(request: p.Edit, window: Window) -> None:
+    conversation, card = _find(window, request.card)
+    conversation.record(
+        _masked(window, conversation, card, e.Edited(card.work, card.call, request.text))
+    )
+
+
 def _find(window: Window, card: str) -> tuple[Conversation, Card]:
     for conversation in window.host.conversations.live.values():
         if card in conversation.ledger.cards:
@@ -49,16 +62,22 @@ def _find(window: Window, card: str) -> tuple[Conversation, Card]:
 def _without_secrets(
     window: Window, conversation: Conversation, card: Card, answer: Answer
 ) -> Answer:
-    if answer.decision == "deny":
+    unchanged = card.kind != "question" and encode(answer.arguments) == encode(card.arguments)
+    if answer.decision == "deny" or unchanged:
         answer = replace(answer, arguments=None)
-    job = conversation.jobs.get(card.root)
-    masked = window.masked(job.mask.value(answer) if job else answer)
+    masked = _masked(window, conversation, card, answer)
     if card.kind != "question" and masked.arguments != answer.arguments:
         raise AgentError(
             "The edit holds the value of a secret variable, and those are never stored. "
             "Read it from `os.environ` instead."
         )
     return masked
+
+
+def _masked(window: Window, conversation: Conversation, card: Card, value: T) -> T:
+    """A terminal that answers need not have the secrets of the kernel that asked."""
+    job = conversation.jobs.get(card.root)
+    return window.masked(job.mask.value(value) if job else value)
 
 
 @serve.register
@@ -71,3 +90,4 @@ def list_rules(request: p.ListRules, window: Window) -> list[str]:
 @serve.register
 def revoke(request: p.Revoke, window: Window) -> None:
     window.conversation.record(e.Revoked(0, request.tool))
+    window.conversation.reconsider()

@@ -39,7 +39,8 @@ def list_work(request: p.ListWork, window: Window) -> list[Entry]:
 @serve.register
 def saw(request: p.Saw, window: Window) -> None:
     conversation = window.host.conversations.holding(request.work)
-    conversation.record(e.Followed(request.work, window.me.process, request.page))
+    acked = [e.Acked(request.work)] if request.collect else []
+    conversation.record(e.Followed(request.work, window.me.process, request.page), *acked)
 
 
 @serve.register

@@ -1,5 +1,7 @@
 """Choosing and examining a conversation's providers."""
 
+import msgspec
+
 from kernel_ext.host.handlers.dispatch import serve
 from kernel_ext.host.window import Window
 from kernel_ext.link import protocol as p
@@ -18,7 +20,7 @@ def choose(request: p.Choose, window: Window) -> None:
         old.fallbacks if request.fallbacks is None else request.fallbacks,
         old.definitions | request.definitions,
     )
-    if window.masked(request) != request:
+    if window.masked(written := msgspec.to_builtins(request)) != written:
         raise AgentError("That holds a key, and keys are never stored. Name its variable instead.")
     conversation.roster.validate(choice, window.environment)
     conversation.record(e.Chosen(0, choice))

@@ -2,13 +2,16 @@
 
 from msgspec.structs import replace
 
+from kernel_ext.host.conversation import Conversation
 from kernel_ext.host.handlers.dispatch import serve
 from kernel_ext.host.window import Window
 from kernel_ext.link import protocol as p
 from kernel_ext.settings import Settings
 from kernel_ext.values import events as e
+from kernel_ext.values.cards import Mode
 from kernel_ext.values.environment import OWNER_VARIABLE
 from kernel_ext.values.errors import AgentError
+from kernel_ext.values.work import Work
 
 
 @serve.register
@@ -19,17 +22,25 @@ def refresh(request: p.Refresh, window: Window) -> None:
     settings = Settings.of(environment)
     host.sweep.configure(settings.host)
     host.runner.seconds = settings.host.service_seconds
-    mode = settings.consent.mode
     for conversation in window.attached:
         for work in conversation.ledger.roots:
-            if work.kernel != window.kernel:
-                continue
-            is_turn = work.started.kind == "turn"
-            if is_turn and (job := conversation.jobs.get(work.id)):
+            is_own_turn = work.kernel == window.kernel and work.started.kind == "turn"
+            if is_own_turn and (job := conversation.jobs.get(work.id)):
                 job.use(environment)
-            # A run keeps what it was granted, short of an outright `deny`.
-            if mode != work.mode and (is_turn or (work.mode, mode) != ("allow", "ask")):
-                conversation.record(e.ModeSet(work.id, mode))
+            if _takes_mode(window, conversation, work, settings.consent.mode):
+                conversation.record(e.ModeSet(work.id, settings.consent.mode))
+        conversation.reconsider()
+
+
+def _takes_mode(window: Window, conversation: Conversation, work: Work, mode: Mode) -> bool:
+    """A run keeps what it was granted, short of an outright `deny`."""
+    if mode == work.mode:
+        return False
+    if work.kernel == window.kernel:
+        return work.started.kind == "turn" or (work.mode, mode) != ("allow", "ask")
+    # Work whose kernel has died is this one's to steer, though not by the default mode.
+    wanted = mode == "deny" or (mode == "allow" and work.started.kind == "run")
+    return wanted and not conversation.is_alive(work.kernel)
 
 
 @serve.register
@@ -61,6 +72,29 @@ def hand_in(request: p.HandIn, window: Window) -> None:
             conversation.retell.cache_clear()
     if request.cancel:
         conversation.end(work, "cancelled")
+
+
+@serve.register
+def judge(request: p.Judge, window: Window) -> None:
+    conversation = window.host.conversations.holding(request.work)
+    work = conversation.work(request.work)
+    if not work.awaits_judgement or len(work.replies) != request.replies:
+        return
+    verdict = window.masked(request.error)
+    if verdict and request.correction:
+        conversation.record(window.masked(e.Told(work.id, request.correction)))
+    elif verdict:
+        conversation.end(work, "failed", verdict)
+    else:
+        conversation.end(work, "completed", value=request.value)
+
+
+@serve.register
+def withdraw(request: p.Withdraw, window: Window) -> None:
+    for conversation in window.attached:
+        for work in conversation.ledger.roots:
+            if work.started.origin.ticket == request.ticket:
+                conversation.end(work, "cancelled")
 
 
 @serve.register

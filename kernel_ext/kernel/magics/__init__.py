@@ -7,7 +7,7 @@ from IPython.core.magic import no_var_expand
 
 from kernel_ext.kernel.extension import Extension
 from kernel_ext.kernel.magics.agent import AgentMagic, DelegateMagic
-from kernel_ext.kernel.magics.base import Magic
+from kernel_ext.kernel.magics.base import Magic, Subcommands
 from kernel_ext.kernel.magics.consent import ConsentMagic
 from kernel_ext.kernel.magics.literal import keep_literal
 from kernel_ext.kernel.magics.outcome import OutcomeMagic
@@ -27,6 +27,8 @@ def register(extension: Extension) -> None:
             manager.register_function(_function(magic), form, magic.name)
             undo.callback(manager.magics[form].pop, magic.name, None)
         undo.callback(delattr, manager.user_magics, magic.name)
+        if isinstance(magic, Subcommands):
+            extension.overtaker.magics[magic.name] = magic.run_queued
     matchers, matcher = cast(Any, shell).Completer.custom_matchers, _matcher(magics)
     matchers.append(matcher)
     undo.callback(matchers.remove, matcher)

@@ -119,7 +119,7 @@ class DelegateMagic(_Starter):
 
     Example:
 
-        %%delegate --map files --parallel 4 --var run
+        %%delegate --map files --parallel 4 --var counted
         Read the CSV file `item`, and leave its number of rows in `result`.
     """
 
@@ -145,8 +145,7 @@ class DelegateMagic(_Starter):
             flags.timeout,
             flags.kernel,
             flags.provider,
-            # Limits are left out, so that raising one redoes only the children that failed.
-            asking.digest(self.name, text, flags.kernel or "", flags.provider or ""),
+            asking.digest(self.name, text),
         )
         manner = Manner(flags.bg, variable=flags.var)
         self.conclude(asking.delegate(self.extension, task, manner), manner)

@@ -52,10 +52,16 @@ class Magic:
     name: ClassVar[str]
     forms: ClassVar[tuple[str, ...]] = ("line",)
 
-    def __init__(self, extension: Extension) -> None:
+    def __init__(self, extension: Extension, queued: Cell | None = None) -> None:
+        """`queued` is the cell that it runs for, where that is not the one that is running."""
+        self._queued = queued
         self.extension = extension
         self.shell = extension.shell
         self.window = extension.window
+
+    @property
+    def cell(self) -> Cell:
+        return self._queued or Cell(self.shell)
 
     def run(self, line: str, cell: str | None) -> object:
         raise NotImplementedError
@@ -71,11 +77,14 @@ class Magic:
         return expanded
 
     def say(self, text: str) -> None:
-        print(printable(text))
+        if self._queued:
+            self._queued.say(text)
+        else:
+            print(printable(text))
 
     def show(self, bundle: Json) -> None:
         Cell.flush()
-        Cell(self.shell).show(bundle)
+        self.cell.show(bundle)
 
     def table(self, headers: Sequence[str], rows: Sequence[Sequence[object]]) -> None:
         from kernel_ext_widgets import reports
@@ -95,9 +104,18 @@ class Subcommands(Magic):
         return [name.removeprefix("do_") for name in vars(type(self)) if name.startswith("do_")]
 
     def run(self, line: str, cell: str | None) -> object:
-        if (request := Cell(self.shell).request_id) in self.extension.done_early:
-            self.extension.done_early.remove(request)
+        if self.extension.overtaker.has_run(self.cell) and not self.repeats(line):
             return None
+        return self._dispatch(line)
+
+    def run_queued(self, line: str, cell: Cell) -> object:
+        return type(self)(self.extension, cell)._dispatch(line)
+
+    def repeats(self, line: str) -> bool:
+        """Whether a line that overtook the kernel's queue also runs in its own place there."""
+        return False
+
+    def _dispatch(self, line: str) -> object:
         word, _, rest = line.strip().partition(" ")
         if word in self.words:
             return getattr(self, f"do_{word}")(rest.strip())

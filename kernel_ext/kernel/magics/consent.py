@@ -38,7 +38,7 @@ class ConsentMagic(Subcommands):
 
     def default(self, line: str) -> None:
         self.refuse(line)
-        cards, cell = self.window.request(p.ListCards()), Cell(self.shell)
+        cards, cell = self.window.request(p.ListCards()), self.cell
         if not cards:
             self.say(_NO_CARD)
         elif cell.has_widgets:
@@ -48,6 +48,10 @@ class ConsentMagic(Subcommands):
             from kernel_ext_widgets import reports
 
             self.show(reports.cards(cards))
+
+    def repeats(self, line: str) -> bool:
+        """A cell that was queued before it may have set another mode since."""
+        return bool(re.fullmatch(rf"mode +({'|'.join(_MODES)})( +#.*)?", line.strip()))
 
     def do_allow(self, rest: str) -> None:
         self._answer(self.argument("allow", "[ID]", rest), Answer("allow"), "Allowed.")
@@ -78,7 +82,12 @@ class ConsentMagic(Subcommands):
             self.say(f"Consent mode is `{consent.mode}`.")
         elif mode in _MODES:
             consent.assign("mode", mode)
+            if not self.window.is_linked and mode != "ask" and self.extension.waiting():
+                self.window.request(p.Describe())  # a run may have outlived its kernel
             self.window.refresh()
+            edited = [card.id for card in self.window.cards.copy().values() if card.edit]
+            if edited and mode == "allow":
+                self.say(f"Edited cards still wait for your click: {', '.join(edited)}.")
         else:
             raise AgentError(f"The modes are ask, allow and deny.{suggestion(mode, _MODES)}")
 
@@ -109,7 +118,7 @@ class ConsentMagic(Subcommands):
                 several = f"{len(ids)} cards are open. Name one: {', '.join(ids[:10])}."
                 raise AgentError(several if ids else _NO_CARD)
             card = ids[0]
-        self.extension.follower.answer(card, answer, Cell(self.shell))
+        self.extension.follower.answer(card, answer, self.cell)
         self.say(said)
 
 

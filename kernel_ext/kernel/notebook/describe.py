@@ -1,13 +1,11 @@
 """A variable in words: one line for a listing, or a fuller view for `inspect` and `@name`."""
 
-import os
 from collections.abc import Mapping
 from typing import Any
 
 from kernel_ext.kernel.notebook import tables
 from kernel_ext.kernel.notebook.kinds import attributes, kind_of, learn, library, type_name
 from kernel_ext.kernel.notebook.preview import Preview, fitted
-from kernel_ext.kernel.notebook.secrets import notebook_mask
 from kernel_ext.redaction import Mask
 from kernel_ext.values.errors import AgentError, suggestion
 from kernel_ext.values.text import count, headline
@@ -28,7 +26,7 @@ def inspect_name(namespace: Mapping[str, object], name: str, room: int = 6000) -
         names = [known for known in list(namespace) if type(known) is str and known[:1] != "_"]
         raise AgentError(f"There is no variable `{headline(name)}`.{suggestion(name, names)}")
     learn()
-    value, preview = namespace[name], Preview(notebook_mask(namespace))
+    value, preview = namespace[name], Preview(Mask.of_kernel(namespace))
     try:
         body = _body(name, value, preview, room)
     except Exception as error:  # a half-built object, or one that another thread is changing
@@ -52,7 +50,7 @@ def summary(name: str, value: Any, preview: Preview, room: int) -> str:
 def glance(name: str, value: object) -> str:
     """Give a short `repr` of what was just assigned to a name."""
     learn()
-    return Preview(Mask(os.environ))(value, 2000, name=name)
+    return Preview(Mask.of_kernel())(value, 2000, name=name)
 
 
 def is_table(value: object) -> bool:

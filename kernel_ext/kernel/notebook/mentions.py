@@ -1,15 +1,14 @@
 """What the user hands the model on purpose: `@name` and `@path` in a prompt, and AGENTS.md."""
 
-import os
 import re
 from collections.abc import Iterator, Mapping
 from pathlib import Path
+from typing import NamedTuple
 
 from kernel_ext.kernel.notebook.describe import inspect_name
 from kernel_ext.kernel.notebook.preview import fitted
-from kernel_ext.kernel.notebook.secrets import LONGEST_SECRET, hide_literals
 from kernel_ext.outputs.images import shrink
-from kernel_ext.redaction import Mask
+from kernel_ext.redaction import LONGEST_SECRET, Mask
 from kernel_ext.settings.context import Context
 from kernel_ext.values.messages import Image
 
@@ -24,6 +23,16 @@ _NAME = re.compile(r"(\w++)(?![./\\-]\w)")
 _PUNCTUATION = ".;:!?)]}>'\"`*’”…。，、？！"
 
 
+class Added(NamedTuple):
+    text: str
+    images: tuple[Image, ...] = ()
+    problems: tuple[str, ...] = ()  # for the user, who would else think that the model has it all
+
+
+class _Unread(Exception):
+    """Its text says why, and reads on from the file's name."""
+
+
 def mentions(
     prompt: str,
     namespace: Mapping[str, object],
@@ -31,7 +40,7 @@ def mentions(
     settings: Context,
     *,
     within: Path | None,
-) -> tuple[str, tuple[Image, ...]]:
+) -> Added:
     """Give the text and the images that a prompt's mentions add to it.
 
     `within` is for a prompt that a program may have put together from data: it reaches only
@@ -40,34 +49,40 @@ def mentions(
     found = dict(_targets(prompt, namespace, folder, within))
     shown = list(found.items())[:_MOST_MENTIONS]
     room = settings.mention_characters // max(1, len(shown))
-    parts, images = [], []
+    parts, images, problems = [], [], []
     for label, path in shown:
         if path is None:
             parts.append(f"Variable {inspect_name(namespace, label, room)}")
             continue
         try:
             text, image = _file(path, room, settings.image_pixels)
-        except OSError as error:
-            text, image = f"could not be read: {error.strerror}.", None
+        except (_Unread, OSError) as error:
+            text, image = f"{_cause(error)} Load it with code.", None
+            problems.append(f"@{label} was not sent to the model: it {_cause(error)}")
         parts.append(f"@{label} {text}")
         images += [image] if image else []
     if len(found) > len(shown):
         parts.append(f"({len(found) - len(shown):,} more mentions left out)")
-    return "\n\n".join(parts), tuple(images)
+        problems.append(f"Only the first {_MOST_MENTIONS} mentions were sent to the model.")
+    return Added("\n\n".join(parts), tuple(images), tuple(problems))
 
 
-def instructions(folder: Path, settings: Context) -> str:
+def instructions(folder: Path, settings: Context) -> Added:
     """Give the AGENTS.md beside the notebook, or nothing."""
     path = folder / "AGENTS.md"
     if not settings.instruction_characters or not _exists(path):
-        return ""
-    if not _is_open_to_model(path, folder):  # a cloned repository could link it to a key file
-        return "[AGENTS.md was not read: it links to a hidden file, or one outside the folder.]"
+        return Added("")
     try:
-        text = _read_start(path, settings.instruction_characters)
-    except OSError as error:
-        return f"[AGENTS.md could not be read: {error.strerror}.]"
-    return "[AGENTS.md was not read: save it as UTF-8.]" if text is None else text
+        if not _is_open_to_model(path, folder):  # a cloned repository could link it to a key file
+            raise _Unread("links to a hidden file, or one outside the folder.")
+        return Added(_read_start(path, settings.instruction_characters))
+    except (_Unread, OSError) as error:
+        problem = f"AGENTS.md was not read: it {_cause(error)}"
+        return Added(f"[{problem}]", problems=(problem,))
+
+
+def _cause(error: _Unread | OSError) -> str:
+    return f"could not be read: {error.strerror}." if isinstance(error, OSError) else str(error)
 
 
 def _targets(
@@ -120,22 +135,26 @@ def _file(path: Path, room: int, pixels: int) -> tuple[str, Image | None]:
     if kind := _PICTURES.get(path.suffix.lower()):
         fits = size <= _LARGEST_PICTURE
         image = shrink(path.read_bytes(), f"image/{kind}", pixels) if fits else None
-        return "is an image." if image else "is an image too large or damaged to send.", image
+        if image is None:
+            raise _Unread("is an image too large or damaged to send.")
+        return "is an image.", image
     text = _read_start(path, room)
-    if text is None:
-        return f"is a file of {size:,} bytes that is not UTF-8 text. Load it with code.", None
     fence = "`" * max(3, 1 + max(map(len, re.findall("`+", text)), default=0))
     return f"is a file that holds:\n{fence}\n{text}\n{fence}", None
 
 
-def _read_start(path: Path, room: int) -> str | None:
-    """Give up to `room` characters, masked, or None for a binary file."""
-    with path.open(encoding="utf-8-sig", errors="replace") as file:
-        text = file.read(room + LONGEST_SECRET)
-        more = bool(file.read(1))
+def _read_start(path: Path, room: int) -> str:
+    """Give up to `room` characters, masked."""
+    not_text = _Unread(f"is a file of {path.stat().st_size:,} bytes that is not UTF-8 text.")
+    try:
+        with path.open(encoding="utf-8-sig") as file:
+            text = file.read(room + LONGEST_SECRET)
+            more = bool(file.read(1))
+    except UnicodeDecodeError:
+        raise not_text from None
     if "\0" in text:
-        return None
-    text = hide_literals(Mask(os.environ).text(text)).rstrip()
+        raise not_text
+    text = Mask.of_kernel().source(text).rstrip()
     if len(text) <= room and not more:
         return text
     lines = text[:room].rpartition("\n")[0]

@@ -1,6 +1,5 @@
 """Watching the user's cells, to tell the model what has happened since it last heard."""
 
-import os
 import re
 import sys
 from collections import deque
@@ -12,7 +11,6 @@ from IPython.core.interactiveshell import ExecutionResult, InteractiveShell
 from kernel_ext.kernel.notebook.describe import summary
 from kernel_ext.kernel.notebook.kinds import learn
 from kernel_ext.kernel.notebook.preview import Preview, fitted
-from kernel_ext.kernel.notebook.secrets import hide_literals, notebook_mask
 from kernel_ext.kernel.notebook.variables import foremost, user_variables
 from kernel_ext.kernel.tracebacks import failing_line, short_traceback
 from kernel_ext.redaction import Mask
@@ -87,7 +85,7 @@ class Observer:
         learn()
         told, room = self._told, settings.briefing_characters
         variables, imports = user_variables(self._shell)
-        mask = notebook_mask(variables)
+        mask = Mask.of_kernel(variables)
         identities = {name: id(value) for name, value in variables.items()}
         rebound = {name for name in identities if told.identities.get(name) != identities[name]}
         news = [cell for cell in self._cells if cell.place > told.cells]
@@ -144,9 +142,10 @@ class Observer:
 
 
 def _kept(text: str) -> str:
-    if len(text) > _KEPT_CHARACTERS:
-        text = Mask(os.environ).text(text)
-    return cut_middle(hide_literals(text), _KEPT_CHARACTERS)
+    """Bound a text. It is masked when it is told, but a cut could halve a secret before that."""
+    if len(text) <= _KEPT_CHARACTERS:
+        return text
+    return cut_middle(Mask.of_kernel().source(text), _KEPT_CHARACTERS)
 
 
 def _describe(variables: Mapping[str, object], preview: Preview, room: int) -> dict[str, str]:
@@ -163,7 +162,7 @@ def _describe(variables: Mapping[str, object], preview: Preview, room: int) -> d
 def _cells(title: str, cells: list[_Cell], total: int, mask: Mask, room: int) -> str:
     sources: list[str] = []
     for cell in reversed(cells):
-        source = mask.text(cell.source)
+        source = mask.source(cell.source)
         if sources and room < min(len(source), 200):
             break
         # As IPython shows a cell: a small model takes a code fence for code that it should run.
@@ -199,7 +198,7 @@ def _last_error(cells: list[_Cell], mask: Mask, room: int) -> str:
                 if later
                 else "The last cell failed"
             )
-            return f"{title}:\n{cut_middle(mask.text(cell.error), room)}"
+            return f"{title}:\n{cut_middle(mask.source(cell.error), room)}"
     return ""
 
 

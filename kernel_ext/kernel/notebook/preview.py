@@ -5,8 +5,7 @@ from itertools import islice
 from typing import Any
 
 from kernel_ext.kernel.notebook.kinds import kind_of, library, type_name
-from kernel_ext.kernel.notebook.secrets import HIDDEN, LONGEST_SECRET, hide_literals, is_secret
-from kernel_ext.redaction import Mask
+from kernel_ext.redaction import LONGEST_SECRET, Mask, is_secret, marker
 
 _DEEPEST = 4
 _BRACKETS = {"list": "[]", "tuple": "()", "set": "{}", "frozenset": "{}"}
@@ -20,7 +19,7 @@ class Preview:
         """Show a value in about `room` characters, unless its name is that of a secret."""
         kind = kind_of(value)
         if name and _withheld(name, value):
-            return HIDDEN
+            return marker(name)
         match kind:
             case "number" if type(value) is int and value.bit_length() > 256:
                 return f"<int of {value.bit_length():,} bits>"
@@ -39,7 +38,7 @@ class Preview:
         return f"<{type_name(value)}>"
 
     def cut(self, text: str, room: int) -> str:
-        safe = hide_literals(self._mask.text(text[: room + LONGEST_SECRET]))
+        safe = self._mask.source(text[: room + LONGEST_SECRET])
         return (
             safe if len(safe) <= room and len(text) <= room + LONGEST_SECRET else safe[:room] + "…"
         )

@@ -7,7 +7,7 @@ from typing import Any
 
 from kernel_ext.kernel.notebook.kinds import kind_of, library, type_name
 from kernel_ext.kernel.notebook.preview import Preview, fitted
-from kernel_ext.kernel.notebook.secrets import HIDDEN
+from kernel_ext.redaction import marker
 from kernel_ext.values.text import count
 
 _SAMPLE = 10_000
@@ -58,7 +58,7 @@ def _column(column: Any, length: int, preview: Preview, head: int, name: str = "
     values = _take(column, slice(head))
     first = preview(values, 40 * head, name=name)
     nested = any(kind_of(value) in ("mapping", "collection") for value in values)
-    if nested or HIDDEN in first:
+    if nested or marker(name) in first:
         return f"first {first}"
     return f"{_figures(_take(column, slice(None, None, _stride(length))), preview)}first {first}"
 

@@ -1,0 +1,117 @@
+"""Acting on a Stop, a `%consent` cell or a rerun while it still waits in the kernel's queue.
+
+Such a message is meant for the work that keeps the kernel busy, so it cannot wait for that to end.
+"""
+
+import re
+import threading
+from collections.abc import Callable
+from contextlib import suppress
+from contextvars import copy_context
+from datetime import datetime
+
+from kernel_ext.kernel.cell import Cell
+from kernel_ext.kernel.following import Follower
+from kernel_ext.kernel.window import Window
+from kernel_ext.link import protocol as p
+from kernel_ext.values.base import Json
+from kernel_ext.values.errors import AgentError
+
+_COMMAND = re.compile(r"%(consent|session(?= +cancel))(?: +(.*))?")
+_NEEDS_CARD = ("allow", "always", "deny", "answer")
+# An idle kernel has begun the cell by then, and runs it in the ordinary way.
+_HEAD_START_SECONDS = 0.05
+# Run All sends its cells closer together than this, and a hand cannot.
+_SAME_BATCH_SECONDS = 0.1
+
+
+class Overtaker:
+    def __init__(self, window: Window, follower: Follower) -> None:
+        self.magics: dict[str, Callable[[str, Cell], object]] = {}  # each takes its line and cell
+        self._window = window
+        self._follower = follower
+        self._errands: dict[str, Callable[[], None]] = {}  # by the id of their message
+        self._done: set[str] = set()  # the requests whose commands have been run
+        self._timers: list[threading.Timer] = []
+        self._acting = threading.RLock()
+        self._context = copy_context()  # ipykernel 7.0 needs it for a widget's message
+        self._last_sent: datetime | None = None
+        self._last_call = ""
+
+    def close(self) -> None:
+        for timer in self._timers:
+            timer.cancel()
+            timer.join(1)
+
+    def notice(self, message: Json) -> None:
+        """Take note of a shell message as it arrives. This must be quick, on any thread."""
+        if message["msg_type"] == "execute_request" and not message["content"].get("silent"):
+            cell, by_hand = Cell(self._follower.shell, message), self._is_by_hand(message)
+            if self._follower.is_active:
+                self._plan(message, lambda: self._overtake(cell, by_hand))
+        elif work := self._follower.stopped_by(message["content"]):
+            self._plan(message, lambda: self._stop(work))
+
+    def catch_up(self) -> None:
+        """Act on all that has arrived. Nothing may be claimed before that."""
+        with self._acting:
+            for message in list(self._errands):
+                if errand := self._errands.pop(message, None):  # else its cell has just begun
+                    errand()
+
+    def begins(self, cell: Cell) -> None:
+        """The kernel has come to this cell by itself."""
+        self._errands.pop(cell.request_id, None)
+
+    def has_run(self, cell: Cell) -> bool:
+        """Whether the commands of this cell were run while it was queued."""
+        with self._acting:
+            return cell.request_id in self._done
+
+    def _is_by_hand(self, request: Json) -> bool:
+        """Tell a cell that was run by itself from one of Run All, which must keep its place."""
+        before, self._last_sent = self._last_sent, request["header"].get("date")
+        calls = [step.call.id for work in self._window.open_works() for step in work.steps[-1:]]
+        known, self._last_call = self._last_call, "".join(calls)
+        if self._last_call and self._last_call != known:  # it may be an answer to a new call
+            return True
+        if not (isinstance(before, datetime) and isinstance(self._last_sent, datetime)):
+            return False
+        return abs(self._last_sent - before).total_seconds() > _SAME_BATCH_SECONDS
+
+    def _plan(self, message: Json, errand: Callable[[], None]) -> None:
+        self._errands[message["header"]["msg_id"]] = errand
+        timer = threading.Timer(_HEAD_START_SECONDS, self._context.copy().run, [self.catch_up])
+        timer.name, timer.daemon = "kernel-ext overtaker", True
+        timer.start()
+        self._timers = [*filter(threading.Timer.is_alive, self._timers), timer]
+
+    def _stop(self, work: int) -> None:
+        with suppress(AgentError):  # the button says why, once the kernel comes to its click
+            self._window.request(p.Cancel(work))
+
+    def _overtake(self, cell: Cell, by_hand: bool) -> None:
+        commands = _commands(cell.source) if by_hand else []
+        answers = any(line.partition(" ")[0] in _NEEDS_CARD for _, line in commands)
+        if not commands or (answers and not self._has_cards()):
+            self._follower.notice_queued(cell)
+            return
+        self._done.add(cell.request_id)
+        try:
+            for magic, line in commands:
+                self.magics[magic](line, cell)
+        except AgentError as error:
+            cell.say(str(error), "stderr")
+
+    def _has_cards(self) -> bool:
+        """The host is asked, since the user may have heard of a card before this kernel has."""
+        with suppress(AgentError):
+            return bool(self._window.cards or self._window.request(p.ListCards()))
+        return False
+
+
+def _commands(source: str) -> list[tuple[str, str]]:
+    """Give the magics of a cell that holds nothing but those that steer work, and comments."""
+    lines = [line.strip() for line in source.splitlines()]
+    found = [_COMMAND.fullmatch(line) for line in lines if line and not line.startswith("#")]
+    return [(match[1], match[2] or "") for match in found if match] if all(found) else []
