@@ -6,16 +6,15 @@ from collections.abc import Sequence
 from kernel_ext.values.base import Json
 from kernel_ext.values.text import printable
 from kernel_ext_widgets.markdown import escape
+from kernel_ext_widgets.markdown.plain import is_plain
 
-# Without these there is no tag, link, formula or open code block, whoever parses the text.
-_NEEDS_CARE = re.compile(r"[<$\\]|&#?\w+;|\][(:\[]|```|~~~")
 _NUMBER = re.compile(r"[$+-]?[\d,.]+( ?(s|ms|%))?|")
 
 
 def safe_markdown(text: str) -> str:
-    """Give Markdown that reads like a model's, but holds no HTML, image or active link."""
+    """Give Markdown that shows all of a model's, but holds none of its HTML, images or scripts."""
     text = printable(text)
-    if not _NEEDS_CARE.search(text):
+    if is_plain(text):
         return text.strip("\n")
     from kernel_ext_widgets.markdown.rewrite import rewrite
 

@@ -25,6 +25,12 @@ _SPECIAL = re.compile(
 _BLOCK_START = re.compile(r"^ *(?:(\d+)(?=[.)](?: |$))|(?=[#>+=:-]))", re.MULTILINE)
 _MISREAD_SPAN = re.compile(r"`|\$\$|\\begin|\\\\[(\[]", re.IGNORECASE)
 _SPAN_SYNTAX = re.compile(r"[*~|$\[\]\\]")
+_ACTIVE_AS_PROSE = re.compile(
+    rf"{MARKUP.pattern}|[`$]|~~~|&#?\w+;|\\(?:\\[(\[]|begin|ref|eqref)", re.IGNORECASE
+)
+_DOUBLED_DELIMITERS = ((r"\\(", r"\\)"), (r"\\[", r"\\]"))
+_CUT_OUT = re.compile(r"\\begin\{|@@\d+@@", re.IGNORECASE)
+_SYNTAX = re.compile(r"[\n\t<>&$\\`*_~|@\[\]]")
 _LANGUAGE = re.compile(r"(?!mermaid)[a-z][\w+#-]*", re.IGNORECASE | re.ASCII)  # diagrams fetch
 _NAMED = {"<": "&lt;", "&": "&amp;"}
 
@@ -70,10 +76,33 @@ def span(code: str, *, wary: bool = True) -> str:
 
 def fence(code: str, language: str = "") -> str:
     """Give a code block. It must start in the first column, with a blank line on each side."""
-    code = _SEPARATOR.sub(lambda match: visible(match[0]), printable(code)).removesuffix("\n")
+    code = _code_lines(code)
+    # JupyterLab cuts formulas out of code too, and pastes these back a backslash short.
+    if any(start in code and end in code for start, end in _DOUBLED_DELIMITERS):
+        return _inert_block(code)
+    # It pastes nothing back if highlighting has split the mark that it left in the gap.
+    known = None if _CUT_OUT.search(code) else _LANGUAGE.match(language.strip())
     marks = "`" * max([3, *(len(run) + 1 for run in re.findall("`+", code))])
-    known = _LANGUAGE.match(language.strip())
     return f"{marks}{known[0] if known else ''}\n{code}\n{marks}"
+
+
+def nested_fence(code: str, language: str = "") -> str:
+    """Give a code block for a list item or a quote.
+
+    Renderers disagree on where those end, so a fence is only for code that is harmless as prose.
+    """
+    if _ACTIVE_AS_PROSE.search(code):
+        return _inert_block(_code_lines(code))
+    return fence(code, language)
+
+
+def _inert_block(code: str) -> str:
+    """Give a code block as one line of HTML, in which no renderer can find any syntax."""
+    return f"<pre><code>{_SYNTAX.sub(lambda match: f'&#{ord(match[0])};', code)}</code></pre>"
+
+
+def _code_lines(code: str) -> str:
+    return _SEPARATOR.sub(lambda match: visible(match[0]), printable(code)).removesuffix("\n")
 
 
 def _one_line(text: str) -> str:

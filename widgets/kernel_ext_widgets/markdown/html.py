@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from html import escape
 from itertools import groupby
 
+from markdown_it import MarkdownIt
 from markdown_it.renderer import RendererHTML
 from markdown_it.token import Token
 from markdown_it.utils import EnvType, OptionsDict
@@ -15,7 +16,7 @@ from pygments.lexers import get_lexer_by_name
 from pygments.util import ClassNotFound
 
 from kernel_ext.values.text import printable, visible
-from kernel_ext_widgets.markdown.parser import make_parser
+from kernel_ext_widgets.markdown.parser import parse as parse
 
 _LONGEST_HIGHLIGHTED = 20_000  # some lexers take quadratic time
 _SPELLED = re.compile(r"⟨U\+[0-9A-F]{4,6}⟩")
@@ -36,16 +37,12 @@ _CLASSES = {
     kinds.Generic.Inserted: "plus",
     kinds.Generic.Deleted: "minus",
 }
-_PARSER = make_parser()
-
-
-def parse(markdown: str) -> list[Token]:
-    return _PARSER.parse(markdown)
+_OPTIONS = MarkdownIt("js-default").options
 
 
 def render(tokens: Sequence[Token], *, colour: bool = True) -> str:
     """Give the HTML of parsed Markdown, for a widget that typesets math."""
-    page = _RENDERER.render(tokens, _PARSER.options, {"colour": colour})
+    page = _RENDERER.render(tokens, _OPTIONS, {"colour": colour})
     return _ALIGNMENT.sub(r"<\1 class=\2>", _OPTIONAL.sub("", page))
 
 
@@ -92,10 +89,6 @@ def _class(kind: kinds._TokenType) -> str:
     return _CLASSES.get(kind) or (_class(kind.parent) if kind.parent else "")
 
 
-def _link(address: object) -> str:
-    return f'<a href="{escape(str(address))}" target="_blank" rel="noopener noreferrer">'
-
-
 class _Renderer(RendererHTML):
     """Each public method renders the tokens whose type it is named after."""
 
@@ -107,14 +100,11 @@ class _Renderer(RendererHTML):
         return f"<span>{tokens[idx].markup}{tex}{tokens[idx].markup}</span>"
 
     def link_open(self, tokens: Sequence[Token], idx: int, *_: object) -> str:
-        return _link(tokens[idx].attrGet("href"))
-
-    def image(self, tokens: Sequence[Token], idx: int, *_: object, **__: object) -> str:
-        return f"{_link(tokens[idx].attrGet('src'))}{text(tokens[idx].content or 'image')}</a>"
+        address = escape(str(tokens[idx].attrGet("href")))
+        return f'<a href="{address}" target="_blank" rel="noopener noreferrer">'
 
     def fence(self, tokens: Sequence[Token], idx: int, options: OptionsDict, env: EnvType) -> str:
-        language = tokens[idx].info.strip().partition(" ")[0] if env["colour"] else ""
-        return code(tokens[idx].content, language)
+        return code(tokens[idx].content, tokens[idx].info if env["colour"] else "")
 
     code_block = fence
 

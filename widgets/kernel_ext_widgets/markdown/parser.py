@@ -1,37 +1,28 @@
-"""The Markdown that models write: CommonMark, tables and math, with no HTML and tame links."""
+"""The Markdown that models write: CommonMark, tables and math, with no HTML and tame links.
+
+Every word of the source is in a token that is shown, except for a link's address and the name of
+a code block's language.
+"""
 
 import re
+from collections.abc import Sequence
 
-from markdown_it import MarkdownIt
+from markdown_it import MarkdownIt, rules_block
+from markdown_it.parser_block import RuleFuncBlockType
 from markdown_it.rules_block import StateBlock
-from markdown_it.rules_inline import StateInline
 from markdown_it.token import Token
 
-# The bounds keep a text full of unclosed delimiters from taking quadratic time.
-_DEEPEST = 24
-_FORMULA_LINES = 60
-_MATH = re.compile(
-    r"""
-      \$\$ (?P<display> (?:\\.|[^\\$`]){1,4000}+ ) \$\$
-    | \\\[ (?P<bracket> (?:\\[^\[\]]|[^\\$`]){1,4000}+ ) \\\]
-    | \\\( (?P<paren> (?:\\[^()]|[^\\$`]){1,1000}+ ) \\\)
-    # As in pandoc: no space inside either sign and no digit after, so prices stay prices.
-    | \$ (?!\s) (?P<dollar> (?:\\.|[^\\$`]){1,1000}+ ) (?<!\s) \$ (?!\d)
-    | (?P<environment> \\begin\{(?P<name>[a-z]+\*?)\} [^$`]{0,4000}? \\end\{(?P=name)\} )
-    """,
-    re.VERBOSE | re.DOTALL,
-)
-# TeX that links, styles, loads or redefines reaches beyond its formula.
-_ACTIVE_TEX = re.compile(
-    r"""
-      \\ (?: href|url|style|class|cssId|data|require|unicode|mmlToken|bbox|enclose|includegraphics
-           | [gex]?def|let|(?:re)?new[a-z]+|Newextarrow|Declare[A-Za-z]+|definecolor|setOptions
-           | toggle|mathtip|texttip|font[a-z]*|csname ) (?![A-Za-z])
-    | \\ [a-z]*color[a-z]* (?![a-z]|\{\#?\w+\}) | \\fcolorbox | &\#?\w+;
-    """,
-    re.VERBOSE,
-)
+from kernel_ext_widgets.markdown import formulas, tables
+from kernel_ext_widgets.markdown.numbering import keep_numbers
+from kernel_ext_widgets.markdown.reveal import reveal
+
+_DEEPEST = 20  # lists and quotes inside one another; nbconvert follows no more
 _TAME_LINK = re.compile(r"https?://|mailto:|[\w./#%-]*\Z", re.IGNORECASE)
+
+
+def parse(markdown: str, numbers: Sequence[int] = ()) -> list[Token]:
+    """Parse a text. `numbers` are those of its first numbered items, if it continues another."""
+    return list(reveal(keep_numbers(_PARSER.parse(markdown), numbers)))
 
 
 class _Parser(MarkdownIt):
@@ -39,57 +30,50 @@ class _Parser(MarkdownIt):
         return bool(_TAME_LINK.match(url))
 
 
-def _inline_math(state: StateInline, silent: bool) -> bool:
-    match = _MATH.match(state.src, state.pos, state.posMax)
-    if match and not silent:
-        _fill(state.push("math", "", 0), match)
-    if match:
-        state.pos = match.end()
-    return bool(match)
+def _bounded(container: RuleFuncBlockType) -> RuleFuncBlockType:
+    """Make the rule for lists or quotes show as code what is nested too deeply."""
+
+    def rule(state: StateBlock, start: int, end: int, silent: bool) -> bool:
+        depth = state.env.get("depth", 0)
+        if silent or depth < _DEEPEST:
+            state.env["depth"] = depth + 1
+            found = container(state, start, end, silent)
+            state.env["depth"] = depth
+        elif found := container(state, start, end, True):
+            _take_as_code(state, start, end)
+        return found
+
+    return rule
 
 
-def _block_math(state: StateBlock, start: int, end: int, silent: bool) -> bool:
-    """Take a formula on lines of its own whole, before `- x` in it can become a list."""
-    if not state.src.startswith(
-        ("$$", "\\[", "\\begin"), state.bMarks[start] + state.tShift[start]
-    ):
-        return False
-    text = state.getLines(start, min(end, start + _FORMULA_LINES), state.blkIndent, False).lstrip()
-    match = _MATH.match(text)
-    if not match or text[match.end() :].partition("\n")[0].strip():
-        return False
-    if not silent:
-        state.line = start + match[0].count("\n") + 1
-        state.push("paragraph_open", "p", 1).map = [start, state.line]
-        state.push("inline", "", 0).content = match[0]
-        state.push("paragraph_close", "p", -1)
-    return True
+def _take_as_code(state: StateBlock, start: int, end: int) -> None:
+    """Take what is left of the innermost list item or quote. Its indentation shows the depth."""
+    for line in range(start, end):
+        if state.isEmpty(line):
+            continue
+        if state.sCount[line] < state.blkIndent:
+            break
+        state.line = line + 1
+    token = state.push("code_block", "code", 0)
+    token.content = state.getLines(start, state.line, state.blkIndent, True)
+    token.map = [start, state.line]
 
 
-def _fill(token: Token, match: re.Match[str]) -> None:
-    """Make a `math` token, or show as code a formula that is not safe to typeset."""
-    inline = match["dollar"] or match["paren"]
-    source = inline or match["display"] or match["bracket"] or match["environment"]
-    tex = " ".join(re.sub(r"(?<!\\)%(?=.*\n).*", "", source).split())
-    if tex and _is_closed(tex) and not _ACTIVE_TEX.search(tex):
-        token.content, token.markup = tex, "$" if inline else "$$"
-    else:
-        token.type, token.content = "code_inline", match[0]
-
-
-def _is_closed(tex: str) -> bool:
-    """Say whether Jupyter, which counts braces, will end the formula where we do."""
-    depth = 0
-    for mark in re.findall(r"\\[{}]|[{}]", tex):
-        depth += {"{": 1, "}": -1}.get(mark, 0)
-        if depth < 0:
-            return False
-    return depth == 0 and not tex.endswith("\\")
-
-
-def make_parser() -> MarkdownIt:
+def _make_parser() -> MarkdownIt:
+    # The library drops all that lies past its own limit, so ours comes first. A list counts twice.
+    parser = _Parser("js-default", {"maxNesting": 2 * _DEEPEST + 1})
     # A definition would vanish from the page, and one far below cannot be known while streaming.
-    parser = _Parser("js-default", {"maxNesting": _DEEPEST}).disable("reference")
-    parser.inline.ruler.before("escape", "math", _inline_math)
-    parser.block.ruler.after("fence", "math", _block_math, {"alt": ["paragraph"]})
+    parser.disable("reference")
+    parser.inline.ruler.before("escape", "math", formulas.inline_math)
+    # `alt` names the blocks that a rule may interrupt.
+    blocks = parser.block.ruler
+    blocks.after("fence", "math", formulas.block_math, {"alt": ["paragraph"]})
+    blocks.at("table", tables.table, {"alt": ["paragraph"]})
+    blocks.at("list", _bounded(rules_block.list_block), {"alt": ["paragraph", "blockquote"]})
+    blocks.at(
+        "blockquote", _bounded(rules_block.blockquote), {"alt": ["paragraph", "blockquote", "list"]}
+    )
     return parser
+
+
+_PARSER = _make_parser()

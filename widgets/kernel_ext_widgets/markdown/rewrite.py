@@ -9,38 +9,42 @@ from markdown_it.token import Token
 
 from kernel_ext.values.text import printable
 from kernel_ext_widgets.markdown import escape
-from kernel_ext_widgets.markdown.parser import make_parser
+from kernel_ext_widgets.markdown.parser import parse
 
-_PARSER = make_parser()
 _MARKS = {"em": "*", "strong": "**", "s": "~~"}
 _RULES = {"text-align:left": ":--", "text-align:center": ":-:", "text-align:right": "--:"}
-_DELICATE_CODE = re.compile(rf"{escape.MARKUP.pattern}|[`$\\]|~~~")
+_OTHER_DELIMITER = {".": ")", ")": "."}
+_CLOSING_HASH = re.compile(r"(?<!\S)#(?=#*+\Z)")
 
 
 def rewrite(text: str) -> str:
     page = _Page()
-    tokens = iter(_PARSER.parse(text))
+    tokens = iter(parse(text))
     for token in tokens:
         match token.type:
             case "paragraph_open":
                 page.write(escape.unblock(_inline(next(tokens))), tight=token.hidden)
             case "heading_open":
-                title = _inline(next(tokens), newline=" ")
+                title = _CLOSING_HASH.sub("&#35;", _inline(next(tokens), newline=" "))
                 page.write(f"{'#' * int(token.tag[1])} {title}")
             case "fence" | "code_block":
-                # Renderers disagree on where a list or quote ends, so risky code stands outside.
-                write = page.write_outside if _DELICATE_CODE.search(token.content) else page.write
-                write(escape.fence(token.content, token.info))
+                fence = escape.nested_fence if token.level else escape.fence
+                page.write(fence(token.content, token.info))
             case "table_open":
                 page.write("\n".join(_table(tokens)))
             case "hr":
                 page.write("___")
             case "blockquote_open":
                 page.enter("> ", "> ")
+            case "ordered_list_open":
+                page.begin_numbers(token.markup, from_one=not token.attrs)
             case "list_item_open":
-                marker = f"{token.info}{token.markup} "
+                marker = f"{token.info}{page.delimiter} " if token.info else f"{token.markup} "
                 page.enter(marker, " " * len(marker))
-            case "blockquote_close" | "list_item_close":
+            case "blockquote_close":
+                page.leave()
+                page.tight = False
+            case "list_item_close":
                 page.leave()
             case "bullet_list_close" | "ordered_list_close" if token.level == 0:
                 page.tight = False
@@ -52,6 +56,7 @@ class _Container:
     marker: str
     indent: str
     begun: bool = False
+    delimiter: str = ""  # that of the numbered list which is the last block in it so far
 
 
 class _Page:
@@ -60,29 +65,39 @@ class _Page:
     def __init__(self) -> None:
         self.lines: list[str] = []
         self.tight = False
-        self._containers: list[_Container] = []
+        self._containers = [_Container("", "", begun=True)]
+
+    @property
+    def delimiter(self) -> str:
+        return self._containers[-1].delimiter
+
+    def begin_numbers(self, delimiter: str, *, from_one: bool) -> None:
+        """Start a numbered list. Only another delimiter parts it from one just before."""
+        self._containers[-1].delimiter = _OTHER_DELIMITER.get(self.delimiter, delimiter)
+        self.tight &= from_one  # no other list may follow a paragraph without a blank line
 
     def enter(self, marker: str, indent: str) -> None:
+        if not marker[0].isdigit():
+            self._containers[-1].delimiter = ""
         self._containers.append(_Container(marker, indent))
 
     def leave(self) -> None:
+        if not self._containers[-1].begun:
+            self.write("", tight=self.tight)
         self._containers.pop()
 
     def write(self, block: str, *, tight: bool = False) -> None:
         begun = [container for container in self._containers if container.begun]
         if self.lines and not (self.tight and len(begun) < len(self._containers)):
             self.lines.append("".join(container.indent for container in begun).rstrip())
-        for line in block.split("\n"):
+        # Renderers disagree on a marker that has nothing behind it.
+        for line in (block or "&nbsp;").split("\n"):
             prefix = "".join(c.indent if c.begun else c.marker for c in self._containers)
             self.lines.append(prefix + line)
             for container in self._containers:
                 container.begun = True
+        self._containers[-1].delimiter = ""
         self.tight = tight
-
-    def write_outside(self, block: str) -> None:
-        """Write in the first column. What is left of the open containers follows unindented."""
-        self._containers = [_Container("", "", begun=True) for _ in self._containers]
-        self.write(block)
 
 
 def _table(tokens: Iterator[Token]) -> Iterator[str]:
@@ -121,13 +136,10 @@ def _inline(parent: Token, *, newline: str = "\n", in_table: bool = False) -> st
             case "hardbreak":
                 parts.append("  " + newline)
             case "link_open":
-                links.append(_address(token, "href"))
+                links.append(_address(token))
                 parts.append("[")
             case "link_close":
                 parts.append(f"]({links.pop()})")
-            case "image":
-                label = escape.words(token.content or "image", crowded=True, last=False)
-                parts.append(label if links else f"[{label}]({_address(token, 'src')})")
             case _ if token.tag in _MARKS:
                 parts.append(_MARKS[token.tag])
     return "\n".join(line.lstrip() for line in "".join(parts).split("\n"))
@@ -149,5 +161,5 @@ def _formula(token: Token, in_table: bool) -> str:
     return f"{token.markup}{tex}{token.markup}"
 
 
-def _address(token: Token, attribute: str) -> str:
-    return quote(str(token.attrGet(attribute)), safe="/:?#&=%+,@").replace("@@", "%40%40")
+def _address(link: Token) -> str:
+    return quote(str(link.attrGet("href")), safe="/:?#&=%+,@").replace("@@", "%40%40")
