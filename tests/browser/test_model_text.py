@@ -1,3 +1,4 @@
+import random
 import threading
 
 import pytest
@@ -6,6 +7,7 @@ from playwright.sync_api import expect
 from kernel_ext.testing import Say, call
 from kernel_ext_widgets.markdown.document import safe_markdown
 from tests.widgets import hostile
+from tests.widgets.answers import NAMED, WORD, Answer, jumble, read
 
 pytestmark = [pytest.mark.browser, pytest.mark.xdist_group("browser")]
 
@@ -66,3 +68,30 @@ def test_jupyterlabs_own_renderer_finds_nothing_active_in_hostile_markdown(lab):
     ):
         assert not hostile.dangers(page), text
     assert hostile.dangers(lab.tab.evaluate(RENDER, ["<iframe></iframe>"])[0])
+
+
+def test_jupyterlab_shows_every_word_of_a_saved_answer_in_its_place(lab):
+    def draw(texts):
+        return map(read, lab.tab.evaluate(RENDER, [*map(safe_markdown, texts)]))
+
+    chance = random.Random(1)
+    answers = [Answer(chance) for _ in range(100)]
+    for answer, words in zip(answers, draw(each.text for each in answers), strict=True):
+        assert words == list(answer.places.items()), answer.text
+    jumbles = [jumble(chance) for _ in range(500)]
+    for text, words in zip(jumbles, draw(jumbles), strict=True):
+        assert [word for word, _ in words] == WORD.findall(text), text
+
+
+def test_known_traps_lose_nothing_once_typeset_live_and_saved(notebook, model):
+    gate, text = threading.Event(), "\n\nNext:\n\n".join(text for text, _ in NAMED.values())
+    model.add(Say(text, gate=gate, gate_at=len(text)))
+    page = notebook("%%agent\nGo.")
+    page.run_all()
+    for form in (".kx-prose", ".jp-RenderedMarkdown"):
+        drawn = page.output(1).locator(form)
+        expect(drawn.last).to_contain_text("example.org/w1x")
+        expect(drawn.locator("mjx-container")).to_have_count(3)
+        # MathJax keeps each formula's characters in its MathML.
+        assert WORD.findall("".join(drawn.all_text_contents())) == WORD.findall(text)
+        gate.set()

@@ -53,7 +53,7 @@ HARMLESS_TAGS = {
     *("table", "thead", "tbody", "tr", "th", "td"),
 }
 # What MathJax would find in a text node: an escape, or a formula.
-_FORMULA = re.compile(
+FORMULA = re.compile(
     r"\\[\\$]|\$\$.*?\$\$|\$(?:\\.|[^$\\])*\$|\\\(.*?\\\)|\\\[.*?\\\]|\\begin.*\\end", re.DOTALL
 )
 
@@ -69,6 +69,6 @@ def dangers(html):
             found.append(str(tag))
     for text in page.find_all(string=True):
         if not text.find_parent(["code", "pre"]):
-            formulas = _FORMULA.findall(text)
+            formulas = FORMULA.findall(text)
             found += [tex for tex in formulas if re.search(r"\\(style|href|mmlToken)", tex)]
     return found
