@@ -73,10 +73,10 @@ class Executor:
                         return work, step
         return None
 
-    def outputs(self, work: int) -> tuple[Json, ...]:
-        """What the running call of this work has put out so far."""
+    def outputs(self, work: int) -> tuple[Json, ...] | None:
+        """What the running call of this work has put out so far. None if none is running."""
         transcript = self._running.get(work)
-        return transcript.outputs if transcript else ()
+        return transcript.outputs if transcript else None
 
     def run_offers(self, cancels: Callable[[int], bool], listen: Callable[[], None]) -> None:
         """Run all that is on offer. `cancels` says whether an interrupt ends a given turn.
@@ -91,9 +91,10 @@ class Executor:
                 if step.call.id in _BEGUN:
                     self._hand_in(work.id, step.call.id)
                 elif self._claim(work.id, step.call.id):
-                    self._run(work.id, step, cancels)
-                    listen()
-                    self._hand_in(work.id, step.call.id)
+                    with self._transcribing(work.id) as transcript:
+                        self._run(work.id, step, transcript, cancels)
+                        listen()
+                        self._hand_in(work.id, step.call.id)
         while unjudged := self._unjudged():
             with self._abandoning(unjudged):
                 self._judge(unjudged)
@@ -104,6 +105,15 @@ class Executor:
             yield
         except AgentError as error:
             self._window.abandon(work.id, error.failure)
+
+    @contextmanager
+    def _transcribing(self, work: int) -> Iterator[Transcript]:
+        self._running[work] = self.transcript()
+        try:
+            yield self._running[work]
+        finally:
+            del self._running[work]
+            self._window.touch()
 
     def perform(self, step: Step, transcript: Transcript) -> None:
         """Run a call. Whatever goes wrong, short of an interrupt, ends up in the transcript."""
@@ -139,11 +149,12 @@ class Executor:
         with suppress(AgentError):
             self._window.refresh()
 
-    def _run(self, work: int, step: Step, cancels: Callable[[int], bool]) -> None:
-        call, transcript = step.call.id, self.transcript()
-        interrupt = None
+    def _run(
+        self, work: int, step: Step, transcript: Transcript, cancels: Callable[[int], bool]
+    ) -> None:
+        call, interrupt = step.call.id, None
         try:
-            _BEGUN[call], self._running[work] = None, transcript
+            _BEGUN[call] = None
             try:
                 self._allow_interrupt(work)
                 self.perform(step, transcript)
@@ -154,7 +165,6 @@ class Executor:
             interrupt = None if self._is_cancelled(work) else error
         finally:
             _BEGUN[call] = replace(transcript.result(), call=call)
-            self._running.pop(work, None)
         if interrupt is None:
             return
         # With a restart on its way the host sees the process die, and tells the model so.
@@ -168,6 +178,8 @@ class Executor:
         self._tell_changes()
         self._window.request(p.HandIn(work, result, cancel))
         _BEGUN.pop(call, None)
+        if not cancel and work in self._window.works and self._is_cancelled(work):
+            self._window.request(p.Follow(work))  # its ending came first, and so lacks this result
 
     def _allow_interrupt(self, work: int | None) -> None:
         with self._window.lock:

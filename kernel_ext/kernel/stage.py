@@ -59,7 +59,7 @@ class Showing:
 
 
 class Stage:
-    def __init__(self, window: Window, running: Callable[[int], Sequence[Json]]) -> None:
+    def __init__(self, window: Window, running: Callable[[int], Sequence[Json] | None]) -> None:
         self.showings: list[Showing] = []
         self.banner: Callable[[], Tray | None] = lambda: None
         self._window = window
@@ -175,7 +175,7 @@ class Stage:
         window, work = self._window, showing.work
         showing.events, showing.deltas = window.events, window.deltas
         showing.painted_at = time.monotonic()
-        shown = window.works[work], window.cards_of(work), self._running(work)
+        shown = window.works[work], window.cards_of(work), self._running(work) or ()
         showing.rest_until = showing.painted_at + _HEARTBEAT_SECONDS
         with _contained("its view"):
             pause = showing.draw(lambda screen: screen.paint(*shown))
@@ -213,6 +213,7 @@ class Stage:
             showing
             for showing in self.showings
             if self._window.works[showing.work].ending
+            and self._running(showing.work) is None  # code that was stopped may take its time
             and (not showing.screen.blocking or showing in blocking)
         ]
 

@@ -37,7 +37,11 @@ else:
             os._exit(0)
 
     def interrupt_main_thread() -> None:
-        signal.pthread_kill(threading.main_thread().ident or 0, signal.SIGINT)
+        """As Jupyter's interrupt does, this also reaches a program that the code waits for."""
+        if os.getpgrp() == os.getpid():
+            os.killpg(os.getpid(), signal.SIGINT)
+        else:
+            signal.pthread_kill(threading.main_thread().ident or 0, signal.SIGINT)
 
 
 def listen(transport: str) -> tuple[socket.socket, str | int]:

@@ -41,7 +41,7 @@ class Providers(Section):
         config=True
     )
     silence_seconds = Float(
-        120, min=0.01, help="How long a provider may send no event before it has failed."
+        120, min=0.01, help="How long a provider may add nothing to its reply before it has failed."
     ).tag(config=True)
     self_hosted_silence_seconds = Float(
         600, min=0.01, help="The same for the local model and other self-hosted ones."

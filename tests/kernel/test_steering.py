@@ -107,14 +107,25 @@ def test_mode_deny_in_a_new_kernel_reaches_a_run_that_outlived_the_old(world, ke
 
 @pytest.mark.parametrize("magic", ["%%agent", "%%agent --bg"])
 def test_stop_ends_a_running_step_and_the_model_is_not_asked_again(kernel, model, gate, magic):
-    model.add(run_python(f"{gate.code}\nfinished = True"), "Never said.")
-    run = kernel.start(f"{magic}\nGo.")
+    model.add(run_python(f"print('so far')\n{gate.code}\nfinished = True"), "Never said.")
+    run = kernel.start(f"{magic} --var r\nGo.")
     kernel.click("Allow")
     gate.wait()
     kernel.click("Stop")
     until(lambda: "Stopped" in run.text and run.done)
     kernel.settle()
     assert (kernel.value("'finished' in globals()"), len(model.requests)) == (False, 1)
+    assert kernel.value("r.tool_calls[0].result").startswith("so far")
+    assert kernel.value("r.to_dict() == kernel_ext.outcome(r.id).to_dict()")
+
+
+def test_stop_ends_a_program_that_the_step_waits_for(world, kernel, model):
+    model.add(run_python("import os\nos.system('touch began; sleep 600')"))
+    run = kernel.start("%%agent\nGo.")
+    kernel.click("Allow")
+    until((world.work / "began").exists)
+    kernel.click("Stop")
+    assert "Stopped" in run.wait().text
 
 
 def test_the_model_learns_that_a_prompt_was_stopped_and_what_it_had_said(kernel, model):
