@@ -2,8 +2,7 @@
 
 from typing import Any
 
-from kernel_ext.kernel.notebook.secrets import HIDDEN, LONGEST_SECRET, hide_literals, is_secret
-from kernel_ext.redaction import Mask
+from kernel_ext.redaction import LONGEST_SECRET, Mask, is_secret, marker
 from kernel_ext.running import preview
 from kernel_ext.running.kinds import kind_of
 
@@ -17,11 +16,11 @@ class Preview(preview.Preview):
     def __call__(self, value: Any, room: int = 60, *, name: str = "", depth: int = 0) -> str:
         """Show a value in about `room` characters, unless its name is that of a secret."""
         if name and _withheld(name, value):
-            return HIDDEN
+            return marker(name)
         return super().__call__(value, room, name=name, depth=depth)
 
     def cut(self, text: str, room: int) -> str:
-        safe = hide_literals(self._mask.text(text[: room + LONGEST_SECRET]))
+        safe = self._mask.source(text[: room + LONGEST_SECRET])
         return (
             safe if len(safe) <= room and len(text) <= room + LONGEST_SECRET else safe[:room] + "…"
         )
