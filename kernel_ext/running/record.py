@@ -87,8 +87,10 @@ class Record:
             note = f"[An output of {size / 2**20:,.0f} MB was too large to keep.]"
             plain = f"{words({**data, 'text/plain': str(self._text(plain))})}\n{note}"
             data, metadata, size = {}, {}, 0
-        display_id = (content.get("transient") or {}).get("display_id")
-        return _Display(output_type, self._text(plain), data, metadata, size, display_id)
+        transient = content.get("transient") or {}
+        if transient.get("is_assignment"):  # in `password = '…'`, the name gives a secret away
+            plain = self._mask.source(str(self._text(plain)))
+        return _Display(output_type, self._text(plain), data, metadata, size, transient)
 
     def _error(self, content: Json) -> _Error:
         name, value = content["ename"], content["evalue"]
@@ -162,11 +164,11 @@ class _Display:
     """A display or a value. `data` is its bundle without the plain text."""
 
     def __init__(
-        self, kind: str, plain: Text, data: Json, metadata: Json, size: int, display_id: str | None
+        self, kind: str, plain: Text, data: Json, metadata: Json, size: int, transient: Json
     ) -> None:
-        self.size, self.id = size, display_id
+        self.size, self.id = size, transient.get("display_id")
         self._plain = plain
-        self._message = kind, {"data": data, "metadata": metadata, "plain": plain.cut()}
+        self._content = {"data": data, "metadata": metadata, "transient": as_json(transient)}
         if text := str(plain):
             data = {**data, "text/plain": text}
         self.output: Json = {"output_type": kind, "data": data, "metadata": metadata}
@@ -181,7 +183,7 @@ class _Display:
             ends.add_lines(said)
 
     def message(self) -> tuple[str, Json]:
-        return self._message
+        return self.output["output_type"], {**self._content, "plain": self._plain.cut()}
 
 
 class _Error:

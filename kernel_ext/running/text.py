@@ -19,6 +19,8 @@ class Masking(Protocol):
 
     def text(self, text: str) -> str: ...
 
+    def source(self, text: str) -> str: ...
+
     def split(self, text: str) -> tuple[str, str]: ...
 
     def value(self, value: Any) -> Any: ...
@@ -28,6 +30,9 @@ class NoMask:
     """For a child's kernel, which is not told the secrets. The host masks what it sends."""
 
     def text(self, text: str) -> str:
+        return text
+
+    def source(self, text: str) -> str:
         return text
 
     def split(self, text: str) -> tuple[str, str]:

@@ -50,7 +50,7 @@ class Values:
             self._show(first)  # its library abridges it
         else:
             lines = (f"{name} = {self._glance(name, value)}" for name, value in values.items())
-            self._show_text("\n".join(lines))
+            self._show_text("\n".join(lines), is_assignment=True)
 
     def show_returned(self, value: object) -> None:
         if isinstance(value, str):
@@ -80,9 +80,9 @@ class Values:
         if data:
             self._emit("execute_result", {"data": data, "metadata": metadata})
 
-    def _show_text(self, text: str) -> None:
+    def _show_text(self, text: str, **transient: bool) -> None:
         if text:
-            self._emit("execute_result", {"data": {"text/plain": text}})
+            self._emit("execute_result", {"data": {"text/plain": text}, "transient": transient})
 
 
 def _assigned_names(statement: ast.stmt) -> list[str]:

@@ -61,7 +61,9 @@ def test_the_host_does_not_grow_with_what_a_child_shows(world, kernel, model):
 def test_no_cut_in_the_childs_kernel_leaves_part_of_a_secret(kernel, model):
     key = "__import__('os').environ['SOME_API_KEY']"
     steps = f"print({key} * 9000)", f"{key} * 9000", f"keys = [{key}] * 30", f"text = {key} * 30"
-    for text in results(kernel, model, *steps):
+    *texts, named = results(kernel, model, *steps, "password = 'a1-' * 4")
+    assert named == "password = '[masked: password]'"
+    for text in texts:
         assert not any(SECRET[at : at + 8] in text for at in range(24)), text
 
 

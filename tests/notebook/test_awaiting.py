@@ -70,8 +70,8 @@ def test_no_cell_starts_in_the_middle_of_a_step(kernel, model, folder, ask):
 
 def test_an_interrupt_cancels_the_step_and_spares_the_users_task(kernel, model, folder):
     kernel.run(
-        "import asyncio, os\nasync def busy():\n"
-        "    while True: sum(range(10**5)); await asyncio.sleep(0)\n"
+        "import asyncio, os, time\nasync def busy():\n"
+        "    while True: time.sleep(0.002); await asyncio.sleep(0)\n"
         "task = asyncio.create_task(busy())"
     )
     waits = (

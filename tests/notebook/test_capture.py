@@ -83,7 +83,7 @@ def kernel(tmp_path_factory):
         ("mean = 7 / 2", "mean = 3.5"),
         ("n = 1\nn += 1", "n = 2"),
         ("low, high = 1, 'z'", "low = 1\nhigh = 'z'"),
-        ("api_key = 'abc' * 9", "api_key = [masked]"),
+        ("api_key = 'abc' * 9", "api_key = [masked: api_key]"),
         ("!echo hello", "hello"),
         ("!test -f missing", "[Exit status 1.]"),
         ("lines = !echo why; exit 2\nlines", "[Exit status 2.]\n['why']"),

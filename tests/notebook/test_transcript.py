@@ -8,11 +8,13 @@ import nbformat
 import numpy as np
 import PIL.Image
 import pytest
-from hypothesis import given, settings
+from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
 from kernel_ext.outputs.transcript import Transcript
 from kernel_ext.redaction import Mask
+from kernel_ext.running.record import Record
+from kernel_ext.running.text import MARGIN, NoMask
 
 SECRET = "sk-0123456789abcdefghij"
 
@@ -158,3 +160,21 @@ def test_the_model_reads_what_html_says_and_no_base64():
     show(record, {"text/html": page, "text/plain": "<IPython.core.display.HTML object>"})
     write(record, f"data:image/png;base64,{'A' * 999}")
     assert record.result().text == "R² is 0.9\ndata:image/png;base64,…"
+
+
+@settings(derandomize=True, max_examples=25, deadline=None)
+@given(st.lists(st.sampled_from([1, 900, 25_000, 90_000]), min_size=1, max_size=130))
+@example([25_000] * 130)
+def test_bounding_first_in_a_childs_kernel_changes_nothing_for_the_model(sizes):
+    direct, relayed = transcript(), transcript()
+    child = Record(relayed.room + 2 * MARGIN, NoMask())
+    for record in (direct, child):
+        for number, size in enumerate(sizes):
+            if number % 2:
+                show(record, {"text/plain": "d" * size})
+            else:
+                write(record, "w" * size)
+    for message in json.loads(json.dumps(child.messages())):
+        relayed.add(*message)
+    assert relayed.result().text == direct.result().text
+    assert len(relayed.outputs) == len(direct.outputs)

@@ -12,7 +12,9 @@ from pathlib import Path
 import pytest
 
 from kernel_ext.testing import run_python
+from tests.support.corpus import CORPUS
 from tests.support.kernels import until
+from tests.support.steps import as_cells, as_steps, start_agent
 
 pytestmark = [pytest.mark.install, pytest.mark.timeout(900)]
 
@@ -138,6 +140,19 @@ def test_a_stop_or_a_revoke_during_a_step_is_heard_before_the_next(world, model,
     kernel.click("Stop")
     assert "Stopped" in run.wait().text
     assert revoke.wait().text == "Revoked: run_python.\n"
+
+
+def test_steps_behave_as_cells_do(world, model, python):
+    user, agent = (start_agent(world, name, python=python) for name in ("u.ipynb", "a.ipynb"))
+    for name in (
+        "events",
+        "underscore",
+        "client",
+        "task between steps",
+        "capture",
+        "forked worker",
+    ):
+        assert as_steps(agent, model, CORPUS[name]) == as_cells(user, CORPUS[name]), name
 
 
 def test_a_restart_is_no_interrupt(world, model, python):

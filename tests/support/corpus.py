@@ -14,7 +14,6 @@ class Case:
     before: str = ""
     after: str = ""
     shows: str = ""
-    needs: str = "sys"  # a module that kernel-ext itself does not bring
 
     @property
     def is_steps_only(self):
@@ -96,7 +95,7 @@ CORPUS = {
     ),
     "formatter": case("1 / 3", before="%precision 2", after="%precision", shows="0.33"),
     "main": case("'A docstring'\n__name__", shows="__main__"),
-    "table": case("import pandas\npandas.DataFrame({'a': [41]})", shows="<table", needs="pandas"),
+    "table": case("import pandas\npandas.DataFrame({'a': [41]})", shows="<table"),
     # Errors
     "error": case("a = 1\nprint(a)\n[][0]\nb = 2", after="'b' in dir()", shows="IndexError"),
     "syntax": case("a = 1\nb = = 2", shows="SyntaxError"),
@@ -194,7 +193,6 @@ CORPUS = {
         "%matplotlib inline\nimport matplotlib.pyplot as plt\nplt.figure(figsize=(1, 1)).gca();",
         after="plt.figure(figsize=(2, 1)).gca();",
         shows="image/png",
-        needs="matplotlib",
     ),
     "redirected": case(
         "import contextlib, io\nwith contextlib.redirect_stdout(io.StringIO()) as text:\n"
@@ -302,7 +300,6 @@ FROM_WORKERS = {
         "Parallel(2)([delayed(print)('j', flush=True)]);",
         after="from joblib.externals import loky\nloky.get_reusable_executor().shutdown()",
         shows="i\nj",
-        needs="joblib",
     ),
     "system": case(
         "import os\nos.system('echo k')\nprint('l')\nos.write(1, b'm');", shows="k\nl\nm"
