@@ -14,7 +14,7 @@ from contextlib import suppress
 _PIPE_BYTES = 2**20  # one read of this size empties a pipe
 _PATIENCE_SECONDS = 1  # the relay's thread may be waiting for a lock that the caller holds
 
-_relays: weakref.WeakSet[Relay] = weakref.WeakSet()
+_relays: weakref.WeakKeyDictionary[Relay, None] = weakref.WeakKeyDictionary()  # oldest first
 
 
 class Relay:
@@ -32,15 +32,16 @@ class Relay:
         self._is_open = True
         os.set_blocking(self._source, False)
         _enlarge(self._source)
-        _relays.add(self)
+        _relays[self] = None
         threading.Thread(target=self._run, name="kernel-ext relay", daemon=True).start()
 
     def drain(self) -> None:
         """Pass on all that has been written so far."""
-        if self._lock.acquire(timeout=_PATIENCE_SECONDS):
-            try:
+        try:  # an interrupt may come just after the lock is taken
+            if self._lock.acquire(timeout=_PATIENCE_SECONDS):
                 self._read()
-            finally:
+        finally:
+            with suppress(RuntimeError):  # it was not taken
                 self._lock.release()
 
     def close(self) -> None:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import ctypes
 import os
 import sys
 import threading
@@ -43,15 +42,14 @@ class Streams:
         # What the whole process shares is left alone by a step on another thread.
         is_main = threading.current_thread() is threading.main_thread()
         for name in _DESCRIPTORS:
-            stream = getattr(sys, name)
-            around = (
-                self._take_descriptor(name, patches) if is_main and os.name == "posix" else None
-            )
+            stream, around = getattr(sys, name), None
             if is_main:
+                around = self._take_descriptor(name, patches) if os.name == "posix" else None
                 patches.callback(self._put_back, name, stream, stream.write)
             patches.divert(stream, "write", partial(self.write, name), around)
-            patches.divert(stream, "flush", partial(self._flush, name))
-            patches.divert(stream, "close", partial(self._refuse_close, name))
+            for method, ours in (("flush", self._flush), ("close", self._refuse_close)):
+                if hasattr(stream, method):  # the stream may be of the user's own making
+                    patches.divert(stream, method, partial(ours, name))
         if is_main:
             _empty_stdin(patches)
         patches.callback(self._finish)
@@ -76,7 +74,7 @@ class Streams:
         _flush_buffers()
         outside = patches.enter_context(_text_file(os.dup(number)))
         relay = Relay(partial(self._write, name))
-        patches.callback(setattr, relay, "write", partial(_write_later, stream))
+        patches.callback(setattr, relay, "write", partial(_write_later, stream, number))
         patches.callback(relay.close)
         patches.callback(os.dup2, outside.fileno(), number)
         os.dup2(relay.descriptor, number)
@@ -119,10 +117,18 @@ def _text_file(descriptor: int) -> TextIO:
     return open(descriptor, "w", buffering=1, encoding="utf-8", errors="replace")
 
 
-def _write_later(stream: TextIO, text: str) -> None:
-    """Pass on what a process writes after the step that started it."""
-    stream.write(text)
-    stream.flush()
+def _write_later(stream: TextIO, descriptor: int, text: str) -> None:
+    """Pass on what a process writes after the step that started it.
+
+    ipykernel shows a descriptor's output under the cell that is running, and a thread's perhaps
+    under the one that started the thread.
+    """
+    if internals.kernel_relays():
+        with open(descriptor, "wb", closefd=False) as file:
+            file.write(text.encode())
+    else:
+        stream.write(text)
+        stream.flush()
 
 
 def _empty_stdin(patches: Patches) -> None:
@@ -140,8 +146,8 @@ def _flush_buffers() -> None:
     for stream in filter(None, (sys.__stdout__, sys.__stderr__)):
         with suppress(AttributeError, OSError, ValueError):
             type(stream).flush(stream)  # in a terminal, its own attribute is diverted
-    with suppress(OSError, ValueError):
-        libc = ctypes.CDLL(None)
-        libc.fflush(
-            ctypes.c_void_p.in_dll(libc, "__stdoutp" if sys.platform == "darwin" else "stdout")
-        )
+    with suppress(ImportError, OSError, ValueError):
+        import ctypes
+
+        libc, name = ctypes.CDLL(None), "__stdoutp" if sys.platform == "darwin" else "stdout"
+        libc.fflush(ctypes.c_void_p.in_dll(libc, name))

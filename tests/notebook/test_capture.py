@@ -210,6 +210,14 @@ def test_a_step_cannot_blank_later_cells(kernel, code):
     assert sorted(output["text"] for output in shown) == ["err\n", "out\n"]
 
 
+def test_a_stream_of_the_users_own_making_is_captured(kernel):
+    kernel.cell(
+        "import contextlib, types\n"
+        "with contextlib.redirect_stdout(types.SimpleNamespace(write=len)): _agent('print(8)')"
+    )
+    assert kernel.result["text"] == "8"
+
+
 def test_a_step_leaves_no_patch_thread_or_descriptor_behind(kernel):
     kernel.cell(
         "import builtins, os, sys, threading\nip = get_ipython()\n"
@@ -223,10 +231,12 @@ def test_a_step_leaves_no_patch_thread_or_descriptor_behind(kernel):
     assert kernel.value(f"{step}\nbefore = state()\n{step}\nstate() == before") == "True"
 
 
-def test_a_process_that_a_step_left_running_prints_to_the_notebook(kernel):
+def test_a_process_that_a_step_left_running_prints_under_the_next_cell(kernel):
     kernel.agent("import subprocess\ncat = subprocess.Popen('cat', stdin=subprocess.PIPE);")
-    kernel.client.execute("cat.communicate(b'later');")
-    until(lambda: kernel.client.get_iopub_msg(timeout=45)["content"].get("text") == "later")
+    request = kernel.client.execute("cat.communicate(b'later');")
+    while (message := kernel.client.get_iopub_msg(timeout=45))["content"].get("text") != "later":
+        pass
+    assert message["parent_header"]["msg_id"] == request
 
 
 def test_a_handle_from_an_earlier_step_or_cell_is_updated(kernel):
