@@ -64,6 +64,7 @@ def test_a_dropped_websocket_neither_loses_nor_repeats_a_call(world, kernel, ser
     go.touch()
     assert run.wait().status == "ok", run.text
     assert (kernel.value("run.value"), ran.read_text()) == (42, ".\n")
+    assert kernel.value("run.children[0].tool_calls[0].result") == "result = 42"
 
 
 @pytest.mark.parametrize("fate", ["os._exit(1)", "os.kill(os.getpid(), signal.SIGSTOP)"])
