@@ -110,6 +110,8 @@ class _MessagesReader(Reader):
             case "message_delta":
                 self._read_usage(event.get("usage") or {})
                 self._reason = event["delta"].get("stop_reason") or self._reason
+            case "ping" if any(part.kind != "text" for part in list(self.parts.values())[-1:]):
+                self.pings += 1  # hidden thinking or a long argument may be all that is under way
             case "message_stop":
                 self._read_ending()
             case "error":

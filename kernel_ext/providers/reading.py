@@ -44,6 +44,7 @@ class Reader(ABC):
         self.cache_write_tokens = 0
         self.stop: Stop | None = None  # set once the server has said that the reply is whole
         self.done = False  # set once nothing more can follow
+        self.pings = 0  # signs of life in the middle of a part that the server sends only whole
 
     @abstractmethod
     def read(self, event: Json) -> None:

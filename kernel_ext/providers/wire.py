@@ -27,6 +27,7 @@ _ERROR_BYTES = 64 * 1024
 _ERROR_SECONDS = 2  # the status says enough if the body never comes
 _DRAIN_SECONDS = 0.25  # a kept connection is worth no longer wait than this
 _CAUSE_CHARACTERS = 300
+_MOST_SILENCES = 5  # how many spans of silence pings can bridge
 _ABOUT_A_MODEL = re.compile(r"(?<!/)model|deployment", re.I)
 _MALFORMED = (ValueError, LookupError, TypeError, AttributeError, OverflowError, RecursionError)
 
@@ -43,13 +44,18 @@ class Wire:
         body = self.dialect.body(self.endpoint, request.system, history, request.tools)
         content = encode(_merged(body, self.endpoint.definition.extra_body))
         events = EventReader(self.settings.max_event_bytes)
+        latest = 0.0  # to which pings can put off the deadline
         async with self._open(self.dialect.url(self.endpoint), content) as (body_pieces, silence):
             async for piece in body_pieces:
-                before = reader.progress
+                progress, pings = reader.progress, reader.pings
                 read_events(events.feed(piece), reader)
-                # Keep-alive comments, pings and empty deltas say nothing about the model.
-                if reader.progress != before:
-                    silence.deadline = anyio.current_time() + self._silence_seconds
+                # Keep-alive comments and empty deltas say nothing about the model.
+                renewed = anyio.current_time() + self._silence_seconds
+                if reader.progress != progress:
+                    silence.deadline = renewed
+                    latest = renewed + (_MOST_SILENCES - 1) * self._silence_seconds
+                elif reader.pings != pings:
+                    silence.deadline = min(renewed, latest)
                 if reader.done:
                     await _drain(body_pieces)
                     break

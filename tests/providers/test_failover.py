@@ -216,6 +216,28 @@ async def test_what_adds_nothing_to_a_reply_does_not_break_a_silence(rig, raw, l
     assert "silent" in (await rig.failure()).message
 
 
+@pytest.mark.parametrize("endless", [False, True])
+async def test_pings_bridge_hidden_thinking_but_not_for_ever(rig, raw, endless):
+    def events():
+        thinking = {"type": "thinking", "thinking": ""}
+        yield {"type": "content_block_start", "index": 0, "content_block": thinking}
+        for _ in repeat(None) if endless else range(15):
+            threading.Event().wait(0.05)  # the provider's pace
+            yield {"type": "ping"}
+        text = {"type": "text", "text": "Whole"}
+        yield {"type": "content_block_start", "index": 1, "content_block": text}
+        yield {"type": "message_delta", "delta": {"stop_reason": "end_turn"}}
+        yield {"type": "message_stop"}
+
+    body = (f"data: {json.dumps(event)}\n\n".encode() for event in events())
+    raw("a", Raw(body), dialect="anthropic")
+    rig.settings |= {"silence_seconds": 0.6, "retries": 0}
+    if endless:
+        assert "silent" in (await rig.failure()).message
+    else:
+        assert (await rig.ask()).text == "Whole"
+
+
 async def test_a_self_hosted_model_may_be_silent_for_longer(rig, scripted):
     scripted("a", Say("Slow", chunk=2, delay=0.1), self_hosted=True)
     rig.settings["silence_seconds"] = 0.01
