@@ -115,13 +115,13 @@ class Executor:
             del self._running[work]
             self._window.touch()
 
-    def perform(self, step: Step, transcript: Transcript) -> None:
-        """Run a call. Whatever goes wrong, short of an interrupt, ends up in the transcript."""
+    def perform(self, step: Step, transcript: Transcript, statements: int | None = None) -> None:
+        """Run a call, or so many statements of its code. Only an interrupt is raised."""
         shell, touch = self._shell, self._window.touch
         name, arguments = step.call.name, step.arguments
         try:
             if name == "run_python":
-                run_code(shell, arguments["code"], transcript, touch)
+                run_code(shell, arguments["code"], transcript, touch, statements)
             elif name == "inspect":
                 text = interrupts.allowing(lambda: inspect_name(shell.user_ns, arguments["name"]))
                 transcript.add("stream", {"name": "stdout", "text": text})

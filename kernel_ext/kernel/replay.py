@@ -6,19 +6,25 @@ from collections.abc import Sequence
 from msgspec.structs import replace
 
 from kernel_ext.kernel import user_tools
+from kernel_ext.kernel.capture import top_level_statements
 from kernel_ext.kernel.cell import Cell
 from kernel_ext.kernel.extension import Extension
+from kernel_ext.kernel.extent import extent
 from kernel_ext.kernel.interrupts import brief_interrupt
 from kernel_ext.kernel.outcome import Outcome
 from kernel_ext.kernel.screens import Screen
 from kernel_ext.link.reading import gather, read
-from kernel_ext.values.errors import AgentError, Failure
+from kernel_ext.redaction import find_marker
+from kernel_ext.values.environment import Process
+from kernel_ext.values.errors import AgentError
 from kernel_ext.values.ledger import Entry
 from kernel_ext.values.messages import Image, Result
 from kernel_ext.values.work import Note, Step, Work
 
 # What differs between two runs of the same code: object addresses, and the names of cells' files.
 _INCIDENTAL = re.compile(r"0x[0-9a-fA-F]{6,}|ipykernel_\d+|<ipython-input-\d+")
+_STALE = "The code's output differs from the record, so the answer may be stale."
+_ASK_ANEW = "Run the cell without `--replay`."
 
 
 def choose(extension: Extension, recorded: Sequence[Entry]) -> Work:
@@ -41,37 +47,66 @@ def replay(extension: Extension, work: Work) -> Outcome:
         raise AgentError("Consent mode is `deny`, so nothing is replayed.", "consent")
     in_kernel = {"run_python", *(tool.spec.name for tool in user_tools.declared())}
     ran = [step for step in work.steps if step.claim and step.result]
-    notes, broken = ["Replayed from the journal, with no model request."], None
-    changed = False
-    for step in ran:
-        if step.call.name in in_kernel and not broken:
-            recorded, step.result = step.result, _run_again(extension, step)
-            assert recorded
-            changed |= _gist(step.result) != _gist(recorded)
-            broken = step.result if step.result.is_error and not recorded.is_error else None
-    if changed:
-        notes.append("The code's output differs from the record, so the answer may be stale.")
+    steps = [step for step in ran if step.call.name in in_kernel]
+    if mask := find_marker(str([step.arguments for step in steps])):
+        message = f"The recorded code holds {mask} in place of a value. {_ASK_ANEW}"
+        raise AgentError(message, "replay")
+    notes, failure = ["Replayed from the journal, with no model request."], None
+    # The model was told that its variables had gone, and has made again those that it needed.
+    lasting = [step for step in steps if _kernel(step) == _kernel(steps[-1])]
+    if lasting != steps:
+        notes.append("The steps from before the kernel was restarted were not repeated.")
+    try:
+        for step in lasting:
+            notes.append(_repeat(extension, step))
+    except AgentError as error:
+        failure = error.failure
     if skipped := {step.call.name for step in ran} - in_kernel - {"inspect", "read_file"}:
         notes.append(f"Not repeated: {', '.join(sorted(skipped))}.")
-    work.items += [Note(text, "note", work.ended_at or 0) for text in notes]
+    work.items += [Note(text, "note", work.ended_at or 0) for text in dict.fromkeys(notes) if text]
     children = gather(work, extension.window)
     Cell.flush()
     Screen(Cell(extension.shell), blocking=True).finish(work, children)
     outcome = Outcome(work, children)
-    if broken:
-        message = "The recorded code now raises an error. Run the cell without `--replay`."
-        outcome.status, outcome.error = "failed", Failure("replay", message)
+    if failure:
+        outcome.status, outcome.error = "failed", failure
     return outcome
 
 
-def _run_again(extension: Extension, step: Step) -> Result:
+def _kernel(step: Step) -> Process | None:
+    return step.claim.kernel if step.claim else None
+
+
+def _repeat(extension: Extension, step: Step) -> str:
+    """Give a step the effect that it had, and say what the user should know of that."""
+    recorded = step.result
+    assert recorded
+    if not recorded.is_error:
+        step.result = _run_again(extension, step, None, raises=False)
+        is_same = _gist(step.result) == _gist(recorded)
+        return "" if is_same else _STALE
+    if step.call.name != "run_python":
+        return f"A call of {step.call.name} that had failed was not repeated."
+    reach = extent(recorded, top_level_statements(extension.shell, step.arguments["code"]))
+    _run_again(extension, step, reach.statements, raises=reach.raises)
+    return "A step that had raised was repeated only as far as it got, and shows its old output."
+
+
+def _run_again(extension: Extension, step: Step, statements: int | None, *, raises: bool) -> Result:
     executor = extension.follower.executor
     transcript = executor.transcript()
     try:
-        executor.perform(step, transcript)
+        executor.perform(step, transcript, statements)
     except KeyboardInterrupt:
         raise brief_interrupt() from None
-    return replace(transcript.result(), call=step.call.id)
+    result = replace(transcript.result(), call=step.call.id)
+    if result.is_error == raises:
+        return result
+    step.result = result
+    if raises:
+        message = "Code that had raised half-way now runs on, so later steps might repeat its work."
+        raise AgentError(f"{message} Set up your variables again. {_ASK_ANEW}", "replay")
+    raise AgentError(f"The recorded code now raises an error. {_ASK_ANEW}", "replay")
 
 
 def _gist(result: Result) -> tuple[str, tuple[Image, ...]]:

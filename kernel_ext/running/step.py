@@ -120,7 +120,7 @@ class Step:
         result = None
         try:
             result = self._execute(code)
-            self._failed = not result.success
+            self._failed |= not result.success
             self._interrupted |= isinstance(result.error_in_exec, KeyboardInterrupt)
             self._catch_up()
         finally:
@@ -174,6 +174,7 @@ class Step:
     def _show_error(self, error: BaseException) -> None:
         if self._interrupted and isinstance(error, asyncio.CancelledError):
             error = KeyboardInterrupt().with_traceback(error.__traceback__)
+        self._failed = True  # even if the code runs on, as it does after a `%run` that fails
         self._showed_interrupt |= isinstance(error, KeyboardInterrupt)
         # `%debug` and `%tb` look here.
         sys.last_type, sys.last_value, sys.last_traceback = type(error), error, error.__traceback__

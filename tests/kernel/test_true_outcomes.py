@@ -1,10 +1,13 @@
 """An outcome says what happened, and says the same wherever it is read."""
 
+import ast
 import threading
 
 import pytest
 
+from kernel_ext.kernel.extent import extent
 from kernel_ext.testing import Fail, Say, run_python
+from kernel_ext.values.messages import Result
 from tests.support.kernels import until
 
 SAME = "(r.to_dict() == (again := kernel_ext.outcome(r.id)).to_dict(), r.value == again.value)"
@@ -123,3 +126,56 @@ def test_an_export_that_fails_leaves_no_file_in_the_way(world, kernel, model):
     assert "Cannot write out.md" in failed.error
     kernel.run("%session export out.md")
     assert "Done." in (world.work / "out.md").read_text()
+
+
+SAVE, DIVIDE = "open('out/mass', 'w').close()", "mass /= 1000"
+MEND = f"import os; os.makedirs('out', exist_ok=True)\n{SAVE}\n{DIVIDE}"
+
+
+@pytest.mark.parametrize(
+    ("steps", "mass"),
+    [
+        ([f"{SAVE}\n{DIVIDE}", MEND], 4.2),
+        ([f"{SAVE}; {DIVIDE}", MEND], 4.2),
+        ([f"with open('out/mass', 'w'):\n    {DIVIDE}", MEND], 4.2),
+        ([f"mass *= 2\n{SAVE}\n{DIVIDE}", MEND], 8.4),
+        (["for by in (2, 0, 5):\n    mass /= by", DIVIDE], 2.1),
+        (["mass *= (", DIVIDE], 4.2),
+    ],
+)
+def test_a_replay_has_the_effect_that_a_failed_step_had(kernel, model, steps, mass):
+    model.add(*map(run_python, steps), "Done.")
+    for _ in range(2):
+        kernel.run("mass = 4200\n%consent mode allow")
+        shown = kernel.run("%%agent --replay\nConvert it.", "c").text
+        assert kernel.value("mass") == mass
+    assert "only as far as it got" in shown
+
+
+def test_a_replay_fails_where_a_loop_that_broke_off_now_runs_on(kernel, model):
+    model.add(run_python(f"for _ in 'ab':\n    {SAVE}\n    {DIVIDE}"), run_python(MEND), "Done.")
+    kernel.run("mass = 4200\n%consent mode allow")
+    kernel.run("%%agent --replay\nConvert it.", "c")
+    assert "now runs on" in kernel.fail("%%agent --replay\nConvert it.", "c").error
+
+
+def test_a_step_of_the_first_release_is_repeated_up_to_its_tracebacks_line():
+    error = {"output_type": "error", "traceback": [f"Line 2: {SAVE}", "FileNotFoundError"]}
+    statements = ast.parse(f"mass *= 2\n{SAVE}\n{DIVIDE}").body
+    assert extent(Result("", True, outputs=(error,)), statements) == (1, False)
+
+
+def test_a_replay_does_not_add_the_steps_of_a_dead_kernel_to_those_that_redid_them(kernel, model):
+    cell, setup = "%%agent --replay\nConvert it.", "mass = 4200\n%consent mode allow"
+    gate = threading.Event()
+    model.add(run_python(DIVIDE), Say(calls=run_python(DIVIDE).calls, gate=gate), "Done.")
+    kernel.run(setup)
+    kernel.start(cell, "c")
+    until(lambda: len(model.requests) == 2)
+    kernel.restart()
+    gate.set()
+    kernel.run("%load_ext kernel_ext")
+    for _ in range(2):
+        kernel.run(setup)
+        kernel.run(cell, "c")
+        assert kernel.value("mass") == 4.2
