@@ -88,7 +88,8 @@ def _repeat(extension: Extension, step: Step) -> str:
     if step.call.name != "run_python":
         return f"A call of {step.call.name} that had failed was not repeated."
     reach = extent(recorded, top_level_statements(extension.shell, step.arguments["code"]))
-    _run_again(extension, step, reach.statements, raises=reach.raises)
+    if reach.statements:
+        _run_again(extension, step, reach.statements, raises=reach.raises)
     return "A step that had raised was repeated only as far as it got, and shows its old output."
 
 

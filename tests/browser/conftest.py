@@ -43,7 +43,7 @@ def notebook(lab, setup):
     """Gives the shared page, saved with these cells after one that begins a conversation."""
 
     def notebook(*cells):
-        lab.fill(setup.replace("\n", "\n%session new\n", 1), *cells)
+        lab.fill(setup.replace("\n", "\n%session new\n%consent mode ask\n", 1), *cells)
         lab.save()
         return lab
 
