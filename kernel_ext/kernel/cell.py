@@ -1,6 +1,7 @@
 """One execution of a cell, kept so that any thread can write under it at any time."""
 
 import sys
+from datetime import datetime
 from typing import Any, Literal
 
 from IPython.core.interactiveshell import InteractiveShell
@@ -22,6 +23,7 @@ class Cell:
         self.id: str = self._request.get("metadata", {}).get("cellId") or ""
         self.page: str = header.get("session", "")
         self.request_id: str = header.get("msg_id", "")
+        self.sent_at: datetime | None = header.get("date")  # by the page's clock
         # nbconvert, papermill and nbval allow no input. Nobody can click there either.
         content = self._request.get("content", {})
         self.is_batch = bool(self.kernel) and not content.get("allow_stdin", False)

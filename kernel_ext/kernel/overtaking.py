@@ -35,7 +35,7 @@ class Overtaker:
         self._timers: list[threading.Timer] = []
         self._acting = threading.RLock()
         self._context = copy_context()  # ipykernel 7.0 needs it for a widget's message
-        self._last_sent: datetime | None = None
+        self._last_sent = Cell(follower.shell).sent_at
         self._last_call = ""
 
     def close(self) -> None:
@@ -46,7 +46,8 @@ class Overtaker:
     def notice(self, message: Json) -> None:
         """Take note of a shell message as it arrives. This must be quick, on any thread."""
         if message["msg_type"] == "execute_request" and not message["content"].get("silent"):
-            cell, by_hand = Cell(self._follower.shell, message), self._is_by_hand(message)
+            cell = Cell(self._follower.shell, message)
+            by_hand = self._is_by_hand(cell)
             if self._follower.is_active:
                 self._plan(message, lambda: self._overtake(cell, by_hand))
         elif work := self._follower.stopped_by(message["content"]):
@@ -68,9 +69,9 @@ class Overtaker:
         with self._acting:
             return cell.request_id in self._done
 
-    def _is_by_hand(self, request: Json) -> bool:
+    def _is_by_hand(self, cell: Cell) -> bool:
         """Tell a cell that was run by itself from one of Run All, which must keep its place."""
-        before, self._last_sent = self._last_sent, request["header"].get("date")
+        before, self._last_sent = self._last_sent, cell.sent_at
         calls = [step.call.id for work in self._window.open_works() for step in work.steps[-1:]]
         known, self._last_call = self._last_call, "".join(calls)
         if self._last_call and self._last_call != known:  # it may be an answer to a new call

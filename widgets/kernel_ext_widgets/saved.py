@@ -26,7 +26,7 @@ def outputs(work: Work, children: Sequence[Work] = (), *, with_error: bool = Fal
         elif isinstance(item, Note):
             page.aside(item.text)
         elif isinstance(item, Step):
-            _describe(page, item, ended=work.ending is not None)
+            _describe(page, item, ended=work.ending is not None and not work.paused)
             if shown := list(_displays(item)):
                 kept += [_display(page.bundle()), *shown]
                 page = Document()
