@@ -17,6 +17,7 @@ from msgspec import Struct
 
 from kernel_ext.agent.textfile import TextFile, staged, with_lf
 from kernel_ext.agent.tool import HostTool, Review, ToolError, Use, describe, parse
+from kernel_ext.redaction import without_keys
 from kernel_ext.settings import Settings
 from kernel_ext.values.base import Json
 from kernel_ext.values.environment import Environment
@@ -113,7 +114,7 @@ class ReadFile(HostTool):
                 return _listing(place.path, size)
             place.require_regular()
             with place.path.open(encoding="utf-8-sig") as file:
-                return _page(file, wish.path, max(wish.line, 1), size)
+                return without_keys(_page(file, wish.path, max(wish.line, 1), size))
 
         return Result(await _off_loop(wish.path, read))
 

@@ -1,6 +1,7 @@
 """The commands that speak to the host. Their docstrings are their help."""
 
 import os
+import signal
 import sys
 import time
 from collections.abc import Iterator
@@ -8,14 +9,14 @@ from contextlib import contextmanager, suppress
 
 from kernel_ext.link import launch, system
 from kernel_ext.link import protocol as p
-from kernel_ext.link.client import Client
+from kernel_ext.link.client import Client, Refusal
 from kernel_ext.link.home import Home
 from kernel_ext.link.reading import gather, read, work_id
 from kernel_ext.settings import Settings
 from kernel_ext.settings.files import load_settings
 from kernel_ext.values.base import encode
 from kernel_ext.values.cards import Answer, Card, arguments_from
-from kernel_ext.values.environment import Environment
+from kernel_ext.values.environment import Environment, Process
 from kernel_ext.values.errors import AgentError
 from kernel_ext.values.text import headline, printable
 from kernel_ext_widgets import terminal
@@ -162,7 +163,16 @@ def cancel(id: str | None) -> None:
 
 def stop() -> None:
     """Stop the host and all that it started. Open work is paused, not lost."""
-    client, home = _running(), Home.find()
+    home = Home.find()
+    try:
+        client = _running()
+    except Refusal:  # its release takes no request from this one
+        if not (address := home.address()):
+            raise
+        process = system.process_of(address.pid)
+        os.kill(address.pid, signal.SIGTERM)
+        _await_end(process)
+        return
     if client is None and home.address():  # one was killed: the next clears up after it
         client = launch.connect(home, None, Settings())
     if client is None:
@@ -171,6 +181,10 @@ def stop() -> None:
     process = system.process_of(client.welcome.pid)
     with linked(client), suppress(ConnectionError):
         client.request(p.Stop())
+    _await_end(process)
+
+
+def _await_end(process: Process) -> None:
     deadline = time.monotonic() + 120
     while system.is_alive(process):
         if time.monotonic() > deadline:

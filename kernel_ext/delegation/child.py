@@ -73,8 +73,7 @@ class Child:
         await run_turn(self._desk)
         _raise(step_failure(self._desk.work))
         await self._collect(kernel)
-        if self._value is None:
-            _raise(missing_result(self._desk.work))
+        _raise(missing_result(self._desk.work, self._value))
 
     async def _collect(self, kernel: ChildKernel) -> None:
         value = await kernel.collect(self._desk.settings.delegation.max_bytes)

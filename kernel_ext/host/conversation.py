@@ -1,9 +1,9 @@
 """A conversation that the host holds in memory: the one place where its events are recorded."""
 
 import time
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from functools import lru_cache
-from typing import Protocol
+from typing import Protocol, TypeVar
 
 import anyio
 
@@ -16,11 +16,13 @@ from kernel_ext.redaction import Mask
 from kernel_ext.values import dialogue
 from kernel_ext.values import events as e
 from kernel_ext.values.environment import Environment, Process
-from kernel_ext.values.errors import Failure
+from kernel_ext.values.errors import Failure, NoRoom
 from kernel_ext.values.ledger import Ledger
 from kernel_ext.values.messages import Usage
 from kernel_ext.values.sessions import State, Summary
 from kernel_ext.values.work import Delta, Work
+
+T = TypeVar("T")
 
 # No portable call waits for a process that is not our child, so a detached one is looked at.
 _LOOK_SECONDS = 0.2
@@ -55,6 +57,8 @@ class Conversation:
         self.jobs: dict[int, Task] = {}
         self.idle_since: float | None = None
         self.retell = lru_cache(maxsize=256)(lambda work: dialogue.messages(journal.work(work)))
+        self.owed: list[Callable[[], object]] = []  # see `insist`
+        self._no_room: NoRoom | None = None  # while something is owed, and not being paid
         self._home = home
         self._change = anyio.Event()
         self._posted: Summary | None = None
@@ -64,6 +68,8 @@ class Conversation:
 
     def record(self, *events: e.AnyEvent, blobs: Mapping[str, bytes] = {}) -> None:
         """Commit events, all or none. Only then are they folded in and told to anyone."""
+        if self._no_room:
+            raise NoRoom(str(self._no_room))
         now, first = time.time(), self.ledger.number + 1
         records = [e.Record(number, now, event) for number, event in enumerate(events, first)]
         self.journal.append(self.id, records, blobs)
@@ -79,6 +85,28 @@ class Conversation:
                 window.push(news)
         self._post()
         self.wake()
+
+    def insist(self, act: Callable[[], T]) -> T:
+        """Do what takes something back. If the disk is full, nothing else happens before it."""
+        try:
+            return act()
+        except NoRoom as error:
+            self.owed.append(act)
+            self._no_room = self._no_room or error
+            raise NoRoom(
+                "The journal cannot be written. Check whether its disk is full. "
+                "This takes effect as soon as there is room, and nothing new begins before it."
+            ) from error
+
+    def pay(self) -> None:
+        """Try again what `insist` could not do."""
+        self._no_room = None
+        try:
+            while self.owed:
+                self.owed[0]()
+                del self.owed[0]
+        except NoRoom as error:
+            self._no_room = error
 
     def stream(self, delta: Delta) -> None:
         if work := self.ledger.open.get(delta.work):

@@ -93,6 +93,12 @@ class Conversations:
         paths = tuple(binding.path for binding in self.journal.bindings(row.id) if binding.path)
         return Summary(row.name, "idle", row.persistent, paths=paths)
 
+    def pay(self) -> None:
+        """Make up for the stops and revokes that a full disk has held back."""
+        for conversation in self.live.values():
+            if conversation.owed:
+                conversation.pay()
+
     def retire(self, conversation: Conversation) -> None:
         """Free a conversation's memory. Its journal stays."""
         if self.live.pop(conversation.id, None):

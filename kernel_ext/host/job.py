@@ -30,6 +30,8 @@ from kernel_ext.values.work import Delta, Work
 
 log = logging.getLogger(__name__)
 
+_Pairs = tuple[tuple[str, str], ...]
+
 _STALL_SECONDS = 1
 
 
@@ -87,6 +89,7 @@ class Job:
         self._pause(why)
         with anyio.move_on_after(_STALL_SECONDS):
             await self.changed()
+        self.conversation.pay()
         await checkpoint_if_cancelled()
         self.work.paused = self.root.paused = False
 
@@ -163,12 +166,12 @@ class UserKernel:
 
 def mask_for(choice: Choice, environment: Environment) -> Mask:
     keys = frozenset(key_variables(choice, environment))
-    return _mask(tuple(environment.variables.items()), keys)
+    return _mask(tuple(environment.variables.items()), keys, tuple(environment.secrets.items()))
 
 
 @lru_cache(maxsize=32)
-def _mask(variables: tuple[tuple[str, str], ...], keys: frozenset[str]) -> Mask:
-    mask = Mask(dict(variables), keys)
+def _mask(variables: _Pairs, keys: frozenset[str], python: _Pairs) -> Mask:
+    mask = Mask(dict(variables), keys, dict(python))
     logs.masks.add(mask)
     return mask
 

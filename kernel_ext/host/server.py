@@ -136,7 +136,7 @@ class Server:
             return None
         return p.Refused(
             f"An older host ({RELEASE}) is in the middle of a run or a tool call, and leaves "
-            "after it. Try again then, or run `jupyter agent stop` in the older environment."
+            "after it. Try again then, or run `jupyter agent stop`."
         )
 
     async def _make_way(self) -> None:
@@ -189,6 +189,7 @@ def _answer(window: Window, envelope: p.Envelope, tasks: TaskGroup) -> None:
             fail(error)
 
     try:
+        window.host.conversations.pay()
         value = serve(_decode(envelope), window)
         if inspect.isawaitable(value):
             tasks.start_soon(later, value)

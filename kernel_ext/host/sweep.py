@@ -41,6 +41,7 @@ class Sweep:
 
     def round(self) -> None:
         now, live = self._clock(), self._conversations.live
+        self._conversations.pay()
         for conversation in list(live.values()):
             if conversation.windows or conversation.jobs or conversation.ledger.cards:
                 conversation.idle_since = None

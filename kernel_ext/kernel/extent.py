@@ -12,6 +12,7 @@ from typing import NamedTuple
 from kernel_ext.values.messages import Result
 
 _FRAME = re.compile(r"Line (\d+)(:| in | of )")
+_BAD_VALUE = ("ValueError", "TypeError", "ZeroDivisionError")
 
 
 class Extent(NamedTuple):
@@ -29,13 +30,18 @@ def extent(recorded: Result, statements: Sequence[ast.stmt]) -> Extent:
         completed = sum((statement.end_lineno or 0) < line for statement in statements)
     if completed >= len(statements):  # it showed an error and ran on, or it cannot be parsed
         return Extent(len(statements), raises=bool(statements))
-    if len(frames) > 1 or _was_inside(statements[completed], line):
+    failing, name = statements[completed], errors[-1].get("ename") if errors else ""
+    # A call such as `rows.extend(map(float, texts))` can meet a bad value half-way.
+    met_bad_value = isinstance(failing, ast.Expr) and name in _BAD_VALUE
+    if len(frames) > 1 or met_bad_value or _was_inside(failing, line):
         return Extent(completed + 1, raises=True)
     return Extent(completed, raises=False)
 
 
 def _was_inside(statement: ast.stmt, line: int) -> bool:
     """Whether a statement that raised at this line may have done a part of its work."""
-    body = getattr(statement, "body", None)
-    is_loop = isinstance(statement, ast.For | ast.AsyncFor | ast.While)
-    return is_loop or bool(body and line > statement.lineno and line >= body[0].lineno)
+    if isinstance(statement, ast.For | ast.AsyncFor | ast.While):
+        return True
+    if not (body := getattr(statement, "body", None)) or line < body[0].lineno:
+        return False
+    return line > body[0].end_lineno or _was_inside(body[0], line)

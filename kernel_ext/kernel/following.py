@@ -31,7 +31,6 @@ from kernel_ext_widgets.actions import Actions
 OnBegun = Callable[[p.Begun], None]
 
 _CANCEL_SECONDS = 2  # how long an interrupted cell waits for the host to confirm
-_NO_ANSWER = "Interrupted. The host does not answer. This is cancelled as soon as it does."
 
 
 @dataclass(frozen=True)
@@ -246,9 +245,8 @@ class Follower:
         if not self._window.was_linked or is_restarting(self.shell):
             return interrupts.brief_interrupt()
         request = p.Cancel(shown[0].work) if shown else p.Withdraw(ticket)
-        if self._window.insist(request, _CANCEL_SECONDS):
-            return interrupts.brief_interrupt()
-        return interrupts.brief_interrupt(_NO_ANSWER)
+        delay = self._window.insist(request, _CANCEL_SECONDS)
+        return interrupts.brief_interrupt(f"Interrupted. {delay}".rstrip())
 
     def _needs_main_thread(self) -> bool:
         has_kernel = hasattr(self.shell, "kernel") and not self.shell.exit_now

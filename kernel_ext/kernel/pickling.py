@@ -1,7 +1,11 @@
-"""Pickling within a limit."""
+"""Pickling within a limit, and keeping the user's classes fit for it."""
 
 from collections.abc import Callable
 from typing import Any
+
+import msgspec
+
+_TYPE_PARTS = (msgspec.inspect.Type, msgspec.inspect.Field)
 
 
 class TooLarge(Exception):
@@ -20,3 +24,18 @@ class Bounded:
         if self._room < 0:
             raise TooLarge
         self._sink(view)
+
+
+def drop_msgspec_caches(shape: Any) -> None:
+    """msgspec keeps a cache on each class that it has decoded, and then that cannot be pickled."""
+    seen: set[int] = set()
+    parts: list[msgspec.Struct] = [msgspec.inspect.type_info(shape)]
+    while parts:
+        if id(part := parts.pop()) in seen:
+            continue
+        seen.add(id(part))
+        if "__msgspec_cache__" in getattr(cls := getattr(part, "cls", None), "__dict__", ()):
+            delattr(cls, "__msgspec_cache__")
+        for inner in msgspec.structs.astuple(part):
+            members = inner if isinstance(inner, tuple) else (inner,)
+            parts += [each for each in members if isinstance(each, _TYPE_PARTS)]

@@ -82,18 +82,19 @@ def _repeat(extension: Extension, step: Step) -> str:
     recorded = step.result
     assert recorded
     if not recorded.is_error:
-        step.result = _run_again(extension, step, None, raises=False)
+        step.result = _run_again(extension, step, None, "")
         is_same = _gist(step.result) == _gist(recorded)
         return "" if is_same else _STALE
     if step.call.name != "run_python":
         return f"A call of {step.call.name} that had failed was not repeated."
     reach = extent(recorded, top_level_statements(extension.shell, step.arguments["code"]))
     if reach.statements:
-        _run_again(extension, step, reach.statements, raises=reach.raises)
+        _run_again(extension, step, reach.statements, _error(recorded) if reach.raises else "")
     return "A step that had raised was repeated only as far as it got, and shows its old output."
 
 
-def _run_again(extension: Extension, step: Step, statements: int | None, *, raises: bool) -> Result:
+def _run_again(extension: Extension, step: Step, statements: int | None, error: str) -> Result:
+    """Run a step, which must end in this very `error`, or in none."""
     executor = extension.follower.executor
     transcript = executor.transcript()
     try:
@@ -101,13 +102,19 @@ def _run_again(extension: Extension, step: Step, statements: int | None, *, rais
     except KeyboardInterrupt:
         raise brief_interrupt() from None
     result = replace(transcript.result(), call=step.call.id)
-    if result.is_error == raises:
+    if _error(result) == error:
         return result
     step.result = result
-    if raises:
-        message = "Code that had raised half-way now runs on, so later steps might repeat its work."
+    if error:
+        message = "Code that had raised half-way ends otherwise now, so its effect is not the same."
         raise AgentError(f"{message} Set up your variables again. {_ASK_ANEW}", "replay")
     raise AgentError(f"The recorded code now raises an error. {_ASK_ANEW}", "replay")
+
+
+def _error(result: Result) -> str:
+    errors = [output for output in result.outputs if output["output_type"] == "error"]
+    said = f"{errors[-1]['ename']}: {errors[-1]['evalue']}" if errors else "an error"
+    return _INCIDENTAL.sub("", said) if result.is_error else ""
 
 
 def _gist(result: Result) -> tuple[str, tuple[Image, ...]]:

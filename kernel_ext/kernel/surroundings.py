@@ -13,6 +13,7 @@ from kernel_ext.kernel import user_tools
 from kernel_ext.kernel.cell import Cell
 from kernel_ext.kernel.notebook import Added, instructions
 from kernel_ext.link import system
+from kernel_ext.redaction import kernel_secrets
 from kernel_ext.settings import Settings
 from kernel_ext.settings.files import load_settings
 from kernel_ext.values.environment import Environment
@@ -82,6 +83,7 @@ class Surroundings:
             self.instructions().text,
             str(self.notebook_folder),
             tuple(map(str, sys.path)),
+            kernel_secrets(self._shell.user_ns),
         )
 
     def _load(self) -> None:

@@ -11,6 +11,7 @@ from kernel_ext.kernel import asking
 from kernel_ext.kernel.extension import Extension
 from kernel_ext.kernel.following import Manner
 from kernel_ext.kernel.outcome import Outcome
+from kernel_ext.kernel.pickling import drop_msgspec_caches
 from kernel_ext.link import protocol as p
 from kernel_ext.values.errors import AgentError, Failure
 from kernel_ext.values.work import Work
@@ -62,6 +63,8 @@ def parse(text: str, shape: Any) -> Any:
         with suppress(msgspec.ValidationError):
             return msgspec.convert(text, shape)
         raise
+    finally:
+        drop_msgspec_caches(shape)
 
 
 def _schema(shape: Any) -> str:

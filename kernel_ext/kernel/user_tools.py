@@ -11,6 +11,7 @@ from typing import Any, TypeVar, get_type_hints, overload
 
 import msgspec
 
+from kernel_ext.kernel.pickling import drop_msgspec_caches
 from kernel_ext.values.base import Json
 from kernel_ext.values.environment import UserTool
 from kernel_ext.values.errors import AgentError
@@ -77,6 +78,8 @@ def bind(name: str, arguments: Json) -> Callable[[], object]:
         converted = msgspec.convert(arguments, entry.shape, strict=False, dec_hook=_path)
     except msgspec.ValidationError as error:
         raise AgentError(f"Wrong arguments: {error}. Correct them and call again.") from None
+    finally:
+        drop_msgspec_caches(entry.shape)
     call = inspect.signature(entry.function).bind_partial()
     call.arguments.update({key: getattr(converted, key) for key in arguments})
     call.apply_defaults()

@@ -73,18 +73,21 @@ class Window:
             with suppress(Cut):
                 client.send(request)
 
-    def insist(self, request: p.Request[Any], seconds: float) -> bool:
-        """Send what must get through, and say whether the host took it within these seconds.
+    def insist(self, request: p.Request[Any], seconds: float) -> str:
+        """Send what must get through. If it has not within these seconds, say what holds it up.
 
-        If it did not, it does when it wakes, or the next host is told before anything else.
+        A frozen host takes it when it wakes, and a new one is told before anything else.
         """
         self._owed.append(request)
+        response = None
         with suppress(Cut, Empty):
             response = self._client.send(request).get(timeout=seconds) if self._client else None
-            if response and not response.error:
-                self._owed = [each for each in self._owed if each is not request]
-                return True
-        return False
+        if response is None:
+            return "The host does not answer. This takes effect as soon as it does."
+        if response.error:
+            return response.error.message
+        self._owed = [each for each in self._owed if each is not request]
+        return ""
 
     def refresh(self) -> None:
         """Let open work know of changed settings. With no link there is nothing to tell."""

@@ -29,8 +29,12 @@ _DECODER: msgspec.json.Decoder[p.FromHost] = msgspec.json.Decoder(p.FromHost)
 Mailbox = SimpleQueue[p.Response | None]
 
 
+class Refusal(AgentError):
+    """The host has proved who it is, and will not serve this window."""
+
+
 class Client:
-    """Raises `OSError` when no host answers, and `AgentError` when the host refuses."""
+    """Raises `OSError` when no host answers, and `Refusal` when the host refuses."""
 
     def __init__(self, address: Address, identity: Identity | None, seconds: float) -> None:
         self._socket = system.dial(address.endpoint, seconds)
@@ -101,7 +105,8 @@ class Client:
             case p.Welcome():
                 return answer
             case p.Refused():
-                raise AgentError(answer.message, "host")
+                # Release 0.1.0 does not know that a later `jupyter agent stop` can end it.
+                raise Refusal(answer.message.replace(" in the older environment", ""), "host")
         raise Cut("the host is leaving")
 
     def _exactly(self, length: int) -> bytes:

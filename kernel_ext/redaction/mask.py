@@ -6,7 +6,7 @@ from collections.abc import Iterable, Mapping
 from typing import Self, TypeVar
 
 from kernel_ext.redaction.free_text import map_free_text
-from kernel_ext.redaction.rules import is_secret, is_word, may_name_secret
+from kernel_ext.redaction.rules import is_secret, is_word, looks_like_key, may_name_secret
 from kernel_ext.values.errors import AgentError
 
 T = TypeVar("T")
@@ -21,6 +21,7 @@ _MARKER = re.compile(r"\[masked: [^\]\s]{1,200}\]")
 _URL_PASSWORD = re.compile(r"(://[^/:@\s]*+:)([^/@\s{]++)(?=@)")
 _QUOTED = re.compile(r"""\b(\w++)["']?\]?(?: *: *str)? *[=:] *[rb]?["']([^"'\n]+)(?=["'])""")
 _BARE = re.compile(r"^ *+(?:export |%env )?([A-Z][A-Z\d_]*+)[= ]([^\s\"'()\[=]++=*)$", re.M)
+_LABELLED = re.compile(r"""\b(\w++)["']? *+[=:] *+["']?([\w+/.~-]{16,}+=*+)""")
 
 
 def marker(name: str) -> str:
@@ -33,16 +34,24 @@ def find_marker(text: str) -> str | None:
 
 
 class Mask:
-    """Replaces each secret with the name of its variable. `also` names more that hold one."""
+    """Replaces each secret with the name of its variable.
 
-    def __init__(self, variables: Mapping[str, str], also: Iterable[str] = ()) -> None:
+    `variables` are those of an environment, of which `also` names more that hold a secret.
+    `python` are Python's own.
+    """
+
+    def __init__(
+        self, variables: Mapping[str, str], also: Iterable[str] = (), python: Mapping[str, str] = {}
+    ) -> None:
         named = set(also)
         found: dict[str, str] = {}
-        for name, value in variables.items():
+        for name, value in (*python.items(), *variables.items()):
             if name in named or is_secret(name, value.strip()):
                 found[value.strip()] = name
             if "@" in value and (password := _URL_PASSWORD.search(value)):
                 found[password[2]] = name
+            if ";" in value:  # a connection string
+                found |= {match[2]: name for match in _LABELLED.finditer(value) if _is_key(match)}
         self._names = {
             secret: found[secret]
             for secret in sorted(found, key=len, reverse=True)
@@ -52,18 +61,14 @@ class Mask:
     @classmethod
     def of_kernel(cls, namespace: Mapping[str, object] = {}) -> Self:
         """Mask the secrets of this process's environment, and of these Python variables."""
-        own = {
-            name: value
-            for name, value in list(namespace.items())
-            if type(value) is str and type(name) is str and is_secret(name, value)
-        }
-        # A variable may have the name of one in the environment, and another value.
-        shadowed = {f"{name} ": os.environ[name] for name in own.keys() & os.environ.keys()}
-        return cls({**os.environ, **shadowed, **own}, also=shadowed)
+        return cls(os.environ, python=kernel_secrets(namespace))
 
     def text(self, text: str) -> str:
         for secret, name in self._names.items():
-            text = text.replace(secret, marker(name))
+            if secret.isdecimal() and secret in text:  # but not as a part of a longer number
+                text = marker(name).join(re.split(rf"(?<![\d.]){secret}(?!\d)", text))
+            else:
+                text = text.replace(secret, marker(name))
         return text
 
     def source(self, text: str) -> str:
@@ -75,7 +80,7 @@ class Mask:
 
         text = self.text(text)
         if may_name_secret(text):
-            text = _BARE.sub(hide, _QUOTED.sub(hide, text))
+            text = without_keys(_BARE.sub(hide, _QUOTED.sub(hide, text)))
         return _URL_PASSWORD.sub(rf"\1{marker('password')}", text)
 
     def value(self, value: T) -> T:
@@ -103,6 +108,28 @@ class Mask:
             if start != -1:
                 held = min(held, start)
         return text[:held], text[held:]
+
+
+def kernel_secrets(namespace: Mapping[str, object]) -> dict[str, str]:
+    """Give the Python variables that hold a secret."""
+    return {
+        name: value
+        for name, value in list(namespace.items())
+        if type(value) is str and type(name) is str and is_secret(name, value)
+    }
+
+
+def without_keys(text: str) -> str:
+    """Mask what both looks like a key and is labelled as one, as in a configuration file."""
+
+    def hide(match: re.Match[str]) -> str:
+        return match[0].removesuffix(match[2]) + marker(match[1]) if _is_key(match) else match[0]
+
+    return _LABELLED.sub(hide, text)
+
+
+def _is_key(labelled: re.Match[str]) -> bool:
+    return looks_like_key(labelled[2]) and is_secret(labelled[1], labelled[2])
 
 
 def without_echoes(text: str, keys: Iterable[str]) -> str:

@@ -3,6 +3,7 @@
 import re
 
 _HINT = re.compile("key|token|secret|pass|pwd|credential|auth|pat$", re.I)
+# Whatever has such a name is a secret, unless it is the path of one.
 _SURE_NAME = re.compile(
     r"""
       (?i: secret | passw(?:or)?d | passphrase | credential | authorization
@@ -11,6 +12,9 @@ _SURE_NAME = re.compile(
     """,
     re.VERBOSE,
 )
+# Such a name is a secret's more often than not. Only in the environment does "key" say that.
+_LIKELY_NAME = re.compile(r"[A-Z\d_]*KEYS?(?:_\d+)?|(?:\w*_)?token")
+_DATA_NAME = re.compile(r"(?:SORT|PARTITION|PRIMARY|JOIN|GROUP|LABEL|TEXT|ID|S3|OBJECT|CACHE)_KEY")
 _UNSURE_NAME = re.compile(r"(?:key|token|(?:^|_)(?:pass|pwd|auth))s?(?:$|[_\d-])", re.I)
 _POINTER_NAME = re.compile(r"_(?:file|path|dir|url|env|name|col|column|sock)$", re.I)
 
@@ -18,11 +22,13 @@ _LONGEST_WORDS = 15  # a longer run of words may be a passphrase
 _NO_WORD = re.compile(r"secret|^sk-|[b-df-hj-np-tv-xz]{5}", re.I)
 _NAMES_ITSELF = re.compile(r".password|password.|[-_ .](?:key|token|pass)$", re.I)
 _SPECIAL_TOKEN = re.compile(r"<[^<>\s]{1,40}>|\[[A-Z_]{1,20}\]")
-_FILE = re.compile(r"(?:[\w .~:=-]*+[/\\])++[\w -]*+(?:\.[a-z][a-z\d]{1,7}+)++")
+_FILE = re.compile(r"[\w .~:=/\\-]*\.(?:json|pem|key|p12|ya?ml|txt|csv|parquet)|~/[\w./-]*")
 _IDENTIFIER = re.compile(
     r"[A-Za-z][a-z]{0,20}+\d?(?:[A-Z][a-z]{2,20}+|[_ .](?:[A-Za-z][a-z]{0,20}+|ID|\d{1,4}+))*+"
 )
-_DATE = re.compile(r"(?:19|20)\d\d-?\d\d-?\d\d")
+_KEY_CHARACTERS = re.compile(r"[\w+/=.:~-]{12,}", re.ASCII)
+_LONG_RUN = re.compile(r"[A-Za-z\d]{12,}")
+_CHANGE_OF_KIND = re.compile(r"(?=[a-z][A-Z\d]|[A-Z]\d|\d[A-Za-z])")
 
 
 def may_name_secret(text: str) -> bool:
@@ -32,18 +38,28 @@ def may_name_secret(text: str) -> bool:
 
 def is_secret(name: str, value: str) -> bool:
     """Tell `password = "…"` and `key = "sk-1f3…"` from the everyday `sort_key = "species"`."""
-    if not may_name_secret(name) or _POINTER_NAME.search(name):
+    if not may_name_secret(name) or _POINTER_NAME.search(name) or _FILE.fullmatch(value):
         return False
     if "token" in name.lower() and _SPECIAL_TOKEN.fullmatch(value):  # a tokenizer's
         return False
     if _SURE_NAME.search(name):
-        is_path = value.startswith(("/", "~/")) and (
-            name.lower() == "pwd" or _FILE.fullmatch(value)
-        )
-        return not is_path
-    # Such a name is more often a table's in Python than it is in the environment.
-    long_enough = len(value) >= (8 if name.isupper() else 12)
-    return long_enough and bool(_UNSURE_NAME.search(name)) and not _names_data(value)
+        return (name.lower(), value[:1]) != ("pwd", "/")
+    if _LIKELY_NAME.fullmatch(name) and not _DATA_NAME.search(name):
+        is_identifier = _IDENTIFIER.fullmatch(value) and not _NO_WORD.search(value)
+        return len(value) >= 8 and not is_identifier and not is_word(value)
+    return bool(_UNSURE_NAME.search(name)) and looks_like_key(value)
+
+
+def looks_like_key(value: str) -> bool:
+    """Whether a machine has made this up, where a person would have chosen words and numbers."""
+    if not _KEY_CHARACTERS.fullmatch(value):
+        return False
+    return value.startswith("sk-") or any(map(_is_jumble, _LONG_RUN.findall(value)))
+
+
+def _is_jumble(run: str) -> bool:
+    is_long_mix = len(run) >= 16 and not (run.isalpha() or run.isdigit())
+    return is_long_mix or len(_CHANGE_OF_KIND.findall(run)) > 3
 
 
 def is_word(value: str) -> bool:
@@ -58,9 +74,3 @@ def is_word(value: str) -> bool:
     return len(words) <= 2 and all(
         word.isalpha() and word in (word.lower(), word.title(), word.upper()) for word in words
     )
-
-
-def _names_data(value: str) -> bool:
-    """Whether this reads as the key of a column, a partition or a stored file."""
-    is_identifier = _IDENTIFIER.fullmatch(value) and not _NO_WORD.search(value)
-    return bool(is_identifier or is_word(value) or _DATE.fullmatch(value) or _FILE.fullmatch(value))

@@ -33,6 +33,7 @@ class Environment(Value, frozen=True):
     instructions: str = ""  # from AGENTS.md
     notebook_folder: str = ""  # what may be read with no card; by default `folder`
     import_path: tuple[str, ...] = ()
+    secrets: dict[str, str] = {}  # the Python variables that hold one
 
     def __repr__(self) -> str:
         return f"Environment(folder={self.folder!r}, python={self.python!r})"

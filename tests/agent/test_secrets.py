@@ -14,6 +14,7 @@ from kernel_ext.values.events import AnyEvent
 from tests.release.make_journal import JOURNALS
 
 SECRET = "abab-secret-abab"
+KEY = "q7Zr2LmX9vB4tK8nW3pD"
 
 
 def test_which_variables_look_secret():
@@ -54,6 +55,16 @@ def test_a_secret_is_masked_however_the_stream_is_cut(parts, size):
         ("PAD_TOKEN", "<|endoftext|>"),
         ("pad_token", "<|endoftext|>"),
         ("eos_token", "<｜end▁of▁sentence｜>"),
+        ("sort_key", "Body Mass (g)"),
+        ("batch_key", "10x_chemistry"),
+        ("file_key", "GSM4138110_rep1"),
+        ("key", "2024-03-01 12:00"),
+        ("TOKEN_LIMIT", "10000000"),
+        ("TOKEN_MODEL", "cl100k_base"),
+        ("AUTH_HOST", "127.0.0.1"),
+        ("PARTITION_KEY", "year=2024"),
+        ("SSH_KEY", "~/.ssh/id_rsa"),
+        ("GOOGLE_APPLICATION_CREDENTIALS", "service-account.json"),
         ("join_key", "flightNumber"),
         ("email_pat", r"[a-z0-9.]+@[a-z]+"),
     ],
@@ -75,6 +86,36 @@ def test_an_everyday_value_is_left_alone_whatever_its_name(name, value):
 )
 def test_a_weak_password_is_still_a_secret(value):
     assert Mask({"DB_PASSWORD": value}).text(value) == "[masked: DB_PASSWORD]"
+
+
+def test_a_number_is_masked_only_where_it_stands_by_itself():
+    masked = Mask({"DB_PASSWORD": "12345678"}).text("0.12345678, 123456789, 12345678")
+    assert masked == "0.12345678, 123456789, [masked: DB_PASSWORD]"
+
+
+@pytest.mark.parametrize(
+    "line",
+    [
+        "A_KEY={} # live",
+        "G_API_KEY = {}",
+        "  api_key: {}",
+        '{{"token": "{}"}}',
+        "A=1;AccountKey={}==",
+    ],
+)
+def test_a_labelled_key_is_masked_in_any_kind_of_file(line):
+    assert KEY not in Mask({}).source(line.format(KEY))
+    assert KEY not in Mask({"CONNECTION": f"{line.format(KEY)};"}).text(f"{KEY}==")
+
+
+def test_a_key_in_a_python_variable_or_a_file_leaves_by_no_door(world, kernel, model):
+    (world.work / "config.py").write_text(f"API_KEY = '{KEY[::-1]}'\nPASSWORD = 'postgres'")
+    model.add(call("read_file", path="config.py"), "Done.")
+    kernel.run(f"key = '{KEY}'")
+    assert "holds the value of key" in kernel.fail("%%delegate --share key\nGo.").error
+    kernel.run(f"%agent Is {KEY} right?")
+    assert model.requests[-1].results == ["API_KEY = '[masked: API_KEY]'\nPASSWORD = 'postgres'"]
+    assert KEY not in f"{model.requests} {world.events()}"
 
 
 def test_a_variable_does_not_unmask_its_namesake_in_the_environment(monkeypatch):

@@ -135,3 +135,20 @@ def test_a_full_disk_pauses_a_run_and_costs_no_child(world, model, gate, then):
     kernel.run(CELL, "c")
     assert kernel.value("run.value, run.recoveries") == ([1, 2, 3, 4], [])
     assert (ran(world).total(), len(model.requests)) == (4, 8)
+
+
+@pytest.mark.skipif(not hasattr(psutil, "RLIMIT_FSIZE"), reason="It limits another process")
+@pytest.mark.parametrize("how", ["interrupt", "%session cancel", "%consent mode deny"])
+def test_a_stop_on_a_full_disk_comes_before_anything_else(world, kernel, model, gate, how):
+    model.add(each_runs(f"{NOTE}\n{gate.code}\nresult = item"))
+    kernel.run("%consent mode allow\nitems = [1, 2, 3, 4]")
+    run = kernel.start(CELL, "c")
+    gate.wait()
+    until(lambda: len(ran(world)) == 2)
+    world.host().rlimit(psutil.RLIMIT_FSIZE, (1, psutil.RLIM_INFINITY))
+    said = (kernel.interrupt() or run) if how == "interrupt" else kernel.start(how)
+    until(lambda: "as soon as there is room" in said.text)
+    gate.open()
+    world.host().rlimit(psutil.RLIMIT_FSIZE, (psutil.RLIM_INFINITY, psutil.RLIM_INFINITY))
+    until(lambda: any(event["type"] == "Ended" and event["work"] == 1 for event in world.events()))
+    assert ran(world) == {"1": 1, "2": 1}

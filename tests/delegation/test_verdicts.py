@@ -30,6 +30,8 @@ def scripted(second):
         ([GOOD, call("no_such_tool")], "step"),
         ([GOOD, call("give_up", reason="The file is empty.")], "gave_up"),
         ([run_python("1 / 0"), run_python("print(item)")], "result"),
+        ([run_python("result = [item]\n1 / 0"), run_python("print(result[:5])")], "step"),
+        ([run_python("1 / 0"), run_python("result = None")], "result"),
         ([], "result"),
     ],
 )

@@ -28,6 +28,17 @@ def test_a_typed_question_has_one_outcome(world, model, answers, ending):
     assert ending[0] in kernel.run("%outcome list").text
 
 
+def test_a_value_of_the_notebooks_own_class_is_kept_and_the_class_unharmed(kernel, model):
+    model.add('[{"mass": 1, "sex": "f"}]')
+    kernel.run(
+        "import dataclasses, enum\nSex = enum.Enum('Sex', {'F': 'f'})\n"
+        "@dataclasses.dataclass\nclass Bird:\n    mass: int\n    sex: Sex\n"
+        "r = kernel_ext.ask('Which?', returns=list[Bird])"
+    )
+    assert kernel.value("kernel_ext.outcome(r.id).value == [Bird(1, Sex.F)]")
+    kernel.run("import cloudpickle\ncloudpickle.dumps(Bird);")
+
+
 def test_a_typed_question_fails_once_the_kernel_that_could_check_it_is_gone(world, kernel, model):
     model.add(Say("12", gate=(gate := threading.Event())))
     kernel.start("kernel_ext.ask('How many?', returns=int)")
@@ -140,6 +151,8 @@ MEND = f"import os; os.makedirs('out', exist_ok=True)\n{SAVE}\n{DIVIDE}"
         ([f"with open('out/mass', 'w'):\n    {DIVIDE}", MEND], 4.2),
         ([f"mass *= 2\n{SAVE}\n{DIVIDE}", MEND], 8.4),
         (["for by in (2, 0, 5):\n    mass /= by", DIVIDE], 2.1),
+        ([f"import os\nif not os.path.isdir('out'):\n    raise SystemError\n{DIVIDE}", MEND], 4.2),
+        (["all = []\nall.extend(map(float, '2x'))", f"mass *= all[0]\n{DIVIDE}"], 8.4),
         (["mass *= (", DIVIDE], 4.2),
     ],
 )
@@ -156,7 +169,15 @@ def test_a_replay_fails_where_a_loop_that_broke_off_now_runs_on(kernel, model):
     model.add(run_python(f"for _ in 'ab':\n    {SAVE}\n    {DIVIDE}"), run_python(MEND), "Done.")
     kernel.run("mass = 4200\n%consent mode allow")
     kernel.run("%%agent --replay\nConvert it.", "c")
-    assert "now runs on" in kernel.fail("%%agent --replay\nConvert it.", "c").error
+    assert "ends otherwise" in kernel.fail("%%agent --replay\nConvert it.", "c").error
+
+
+def test_so_does_one_where_the_loop_now_breaks_off_later(world, kernel, model):
+    loop = "for name in 'ab':\n    open(f'{name}/mass', 'w').close()\n    mass /= 10"
+    model.add(run_python(loop), run_python("import os; os.makedirs('a', exist_ok=True)"), "Done.")
+    kernel.run("mass = 4200\n%consent mode allow")
+    kernel.run("%%agent --replay\nConvert it.", "c")
+    assert "ends otherwise" in kernel.fail("%%agent --replay\nConvert it.", "c").error
 
 
 def test_a_step_of_the_first_release_is_repeated_up_to_its_tracebacks_line():

@@ -89,5 +89,10 @@ def list_rules(request: p.ListRules, window: Window) -> list[str]:
 
 @serve.register
 def revoke(request: p.Revoke, window: Window) -> None:
-    window.conversation.record(e.Revoked(0, request.tool))
-    window.conversation.reconsider()
+    conversation = window.conversation
+
+    def take_back() -> None:
+        conversation.record(e.Revoked(0, request.tool))
+        conversation.reconsider()
+
+    conversation.insist(take_back)

@@ -1,5 +1,7 @@
 """Following, executing and cancelling open work."""
 
+from functools import partial
+
 from msgspec.structs import replace
 
 from kernel_ext.host.conversation import Conversation
@@ -27,9 +29,14 @@ def refresh(request: p.Refresh, window: Window) -> None:
             is_own_turn = work.kernel == window.kernel and work.started.kind == "turn"
             if is_own_turn and (job := conversation.jobs.get(work.id)):
                 job.use(environment)
-            if _takes_mode(window, conversation, work, settings.consent.mode):
-                conversation.record(e.ModeSet(work.id, settings.consent.mode))
-        conversation.reconsider()
+        conversation.insist(partial(_set_mode, window, conversation, settings.consent.mode))
+
+
+def _set_mode(window: Window, conversation: Conversation, mode: Mode) -> None:
+    for work in conversation.ledger.roots:
+        if _takes_mode(window, conversation, work, mode):
+            conversation.record(e.ModeSet(work.id, mode))
+    conversation.reconsider()
 
 
 def _takes_mode(window: Window, conversation: Conversation, work: Work, mode: Mode) -> bool:
@@ -66,12 +73,18 @@ def hand_in(request: p.HandIn, window: Window) -> None:
     conversation = window.host.conversations.holding(request.work)
     work = conversation.work(request.work)
     step = work.step(request.result.call)
-    if step.claim and step.claim.kernel == window.kernel and not step.result:
-        conversation.record(e.Returned(work.id, window.masked(request.result)))
-        if work.ending:
-            conversation.retell.cache_clear()
-    if request.cancel:
-        conversation.end(work, "cancelled")
+    try:
+        if step.claim and step.claim.kernel == window.kernel and not step.result:
+            conversation.record(e.Returned(work.id, window.masked(request.result)))
+            if work.ending:
+                conversation.retell.cache_clear()
+    finally:
+        if request.cancel:
+            _stop(conversation, work)
+
+
+def _stop(conversation: Conversation, work: Work) -> None:
+    conversation.insist(partial(conversation.end, work, "cancelled"))
 
 
 @serve.register
@@ -94,7 +107,7 @@ def withdraw(request: p.Withdraw, window: Window) -> None:
     for conversation in window.attached:
         for work in conversation.ledger.roots:
             if work.started.origin.ticket == request.ticket:
-                conversation.end(work, "cancelled")
+                _stop(conversation, work)
 
 
 @serve.register
@@ -104,12 +117,12 @@ def cancel(request: p.Cancel, window: Window) -> list[int]:
         conversation = conversations.holding(request.work)
         work = conversation.ledger.open.get(request.work)
         if work:
-            conversation.end(work, "cancelled")
+            _stop(conversation, work)
         return [work.id] if work else []
     if window.identity:
-        return window.conversation.cancel_all()
+        return window.conversation.insist(window.conversation.cancel_all)
     busy = [each for each in conversations.live.values() if each.ledger.open]
     if len(busy) > 1:
         ids = ", ".join(str(work.id) for each in busy for work in each.ledger.roots)
         raise AgentError(f"Several conversations have open work. Name one of: {ids}.")
-    return busy[0].cancel_all() if busy else []
+    return busy[0].insist(busy[0].cancel_all) if busy else []
