@@ -12,9 +12,9 @@ from kernel_ext.agent.turn import check_budget
 from kernel_ext.delegation.child import Child
 from kernel_ext.delegation.family import Family
 from kernel_ext.delegation.kernels.service import ChildKernels, Launcher
-from kernel_ext.delegation.labels import short_labels
 from kernel_ext.delegation.tally import plan_of, verdict
 from kernel_ext.values.errors import AgentError
+from kernel_ext.values.labels import short_labels
 from kernel_ext.values.runs import Assignment, Board, FailedRow, Plan
 from kernel_ext.values.text import headline
 from kernel_ext.values.work import Delta, Work
@@ -61,7 +61,8 @@ class Run:
         work = family.desk.work
         self._plan = plan_of(work)
         self._left = deque(sorted(set(range(len(self._plan.assignments))) - set(work.children)))
-        self._labels = short_labels([part.label for part in self._plan.assignments])
+        labels = short_labels([part.label for part in self._plan.assignments])
+        self._labels = [f"#{number} {label}" for number, label in enumerate(labels, 1)]
         self._ended: Counter[str] = Counter()
         self._failures: deque[FailedRow] = deque(maxlen=_MOST_FAILURES)
         for index, child in work.children.items():

@@ -145,17 +145,20 @@ class Follower:
                 has_cards = self._window.cards_of(showing.work)
                 showing.screen.notice_page(page, cell if has_cards else None)
 
-    def notice_queued(self, cell: Cell) -> None:
+    def notice_queued(self, cell: Cell, by_hand: bool) -> None:
         """A cell waits for the kernel. It may be the very one that keeps the kernel busy."""
-        if not (cell.id and cell.has_widgets):
+        if not cell.has_widgets:
             return
         with self._window.lock:
             for hold in self._holds[:1]:
-                if hold.cell.id == cell.id:
+                # The classic notebook does not say which cell it runs.
+                looks_alike = by_hand and hold.cell.source == cell.source
+                if hold.cell.id == cell.id and (cell.id or looks_alike):
                     hold.reruns.append(cell)
                     for showing in hold.showings:
                         showing.screen.notice_rerun(cell)
-            self.notice_page(cell.page, cell)
+            if cell.id:
+                self.notice_page(cell.page, cell)
 
     def _start(
         self,
@@ -214,7 +217,10 @@ class Follower:
             )
             return PlainScreen(cell, why, self.actions(cell), blocking=True, quiet=quiet)
         if cell.has_widgets:
-            return WidgetScreen(cell, self.actions(cell), blocking=blocking, quiet=quiet)
+            screen = WidgetScreen(cell, self.actions(cell), blocking=blocking, quiet=quiet)
+            # A cell that was edited while it blocked also holds the work that it began before.
+            screen.owns_cell &= self._joins.get(cell.request_id) != ()
+            return screen
         if blocking and not cell.kernel:
             from kernel_ext.kernel.terminal import TerminalScreen
 
@@ -232,8 +238,8 @@ class Follower:
                 self._holds.remove(hold)
                 works = tuple(showing.work for showing in hold.showings)
                 for rerun in hold.reruns:
-                    if rerun.source == cell.source:
-                        self._joins[rerun.request_id] = self.joins(rerun) + works
+                    same = works if rerun.source == cell.source else ()
+                    self._joins[rerun.request_id] = self.joins(rerun) + same
                 self.stage.finish_ended(blocking=hold.showings)
                 for showing in hold.showings:
                     self.stage.to_background(showing)

@@ -95,7 +95,7 @@ class Overtaker:
         commands = _commands(cell.source) if by_hand else []
         answers = any(line.partition(" ")[0] in _NEEDS_CARD for _, line in commands)
         if not commands or (answers and not self._has_cards()):
-            self._follower.notice_queued(cell)
+            self._follower.notice_queued(cell, by_hand)
             return
         self._done.add(cell.request_id)
         try:

@@ -52,6 +52,7 @@ class Screen:
     def notice_rerun(self, cell: Cell) -> None:
         """Its cell was run again, so a page has wiped it and shows only the output of `cell`."""
         self.reruns.append(cell)
+        self._introduce(cell)
 
     def notice_page(self, page: str, cell: Cell | None = None) -> None:
         """Another page has attached. If it runs `cell` while a card is open, show it there."""
@@ -82,8 +83,13 @@ class Screen:
         """After an error the kernel drops its queue, so a rerun may never draw this itself."""
         for cell in self.reruns:
             cell.clear()
+            self._introduce(cell)
             for output in _saved(work, children, with_error=True):
                 cell.put(output)
+
+    def _introduce(self, rerun: Cell) -> None:
+        if rerun.source != self.cell.source:
+            rerun.say("First, what this cell began before it was edited:")
 
 
 class PlainScreen(Screen):
@@ -138,7 +144,7 @@ class WidgetScreen(Screen):
         self._actions = actions
         self._view: WorkView | None = None
         self._display_id = secrets.token_hex(8)
-        self._owns_cell = cell.source.lstrip().startswith(("%%agent", "%%delegate"))
+        self.owns_cell = cell.source.lstrip().startswith(("%%agent", "%%delegate"))
         self._other_pages: set[str] = set()
         self._shown_on = {cell.page}
 
@@ -176,7 +182,7 @@ class WidgetScreen(Screen):
         if self._view is None:
             return super().finish(work, children)
         outputs = _saved(work, children, with_error=not self.blocking)
-        if self._owns_cell and self.blocking:
+        if self.owns_cell and self.blocking:
             self.cell.clear()
         else:
             first = outputs.pop(0)

@@ -55,7 +55,10 @@ class Surroundings:
             return Identity(process, f"{process.pid}@{process.born}")
         from ipykernel.connect import get_connection_file
 
-        return Identity(process, Path(get_connection_file()).stem, str(path), cell.id)
+        key = Path(get_connection_file()).stem
+        if Path(path).is_dir():  # the classic notebook names only its folder, which others share
+            path = Path(path, f"notebook-{key[-8:]}")
+        return Identity(process, key, str(path), cell.id)
 
     @property
     def folder(self) -> Path:

@@ -12,6 +12,7 @@ import subprocess
 import sys
 from collections.abc import Callable, Iterator
 from contextlib import closing, contextmanager, suppress
+from functools import partial
 from typing import Any
 
 from IPython.utils.text import LSString, SList
@@ -30,6 +31,8 @@ class Commands:
     def capture(self, patches: Patches) -> None:
         patches.divert(self._shell, "system", self._system)
         patches.divert(self._shell, "getoutput", self._getoutput)
+        if os.name == "posix":
+            patches.divert(os, "system", partial(_system_that_stops, os.system))
 
     def _system(self, cmd: str) -> None:
         status = _run(self._shell.var_expand(cmd, depth=_CALLER), sys.stdout.write)
@@ -47,6 +50,14 @@ class Commands:
             raise subprocess.CalledProcessError(status, command)
         if status:
             self._note(f"Exit status {status}." if status > 0 else f"Ended by signal {-status}.")
+
+
+def _system_that_stops(system: Callable[[str], int], command: str) -> int:
+    """`os.system` hides an interrupt from its caller, so a loop of commands would run on."""
+    status = system(command)
+    if os.WIFSIGNALED(status) and os.WTERMSIG(status) == signal.SIGINT:
+        signal.raise_signal(signal.SIGINT)
+    return status
 
 
 def _run(command: str, write: Callable[[str], object]) -> int:

@@ -4,6 +4,7 @@ import pytest
 from playwright.sync_api import expect
 
 from kernel_ext.testing import call, run_python
+from tests.support.browser import ClassicPage, Notebook7Page
 from tests.support.kernels import Gate
 
 pytestmark = [pytest.mark.browser, pytest.mark.xdist_group("browser")]
@@ -62,6 +63,40 @@ def test_so_does_the_last_reply_or_reason(notebook, model, gate, asked, button):
     gate.open()
     expect(page.output(1)).to_contain_text("Done.")
     assert model.requests[-1].results[0].endswith("last")
+
+
+@pytest.mark.parametrize("busy", [True, False])
+def test_each_page_approves_the_text_that_it_shows(notebook, open_page, model, gate, busy):
+    model.add(run_python("print('theirs')"), "Done.")
+    first = notebook("%%agent --bg\nPrint.", gate.code)
+    first.run(0)
+    first.run(1)
+    expect(first.card).to_be_visible()
+    first.save()
+    second = open_page(first.name)
+    expect(second.card).to_be_visible()
+    if busy:
+        first.run(2)
+        gate.wait()
+    type_over(second, second.card.locator("textarea"), "print('edited')")
+    expect(first.card.locator(".kx-code")).to_contain_text("theirs" if busy else "edited")
+    first.button("Allow").click()
+    gate.open()
+    expect(first.output(1)).to_contain_text("Done.")
+    assert model.requests[-1].results[0].split()[-1] == ("theirs" if busy else "edited")
+
+
+def test_an_edit_is_there_after_a_reload_and_runs(notebook, model):
+    model.add(run_python("print('theirs')"), "Done.")
+    page = notebook("%%agent\nPrint.")
+    page.run_all()
+    type_over(page, page.card.locator("textarea"), "print('mine')")
+    expect(page.card).to_contain_text("Edited.")
+    page.save()
+    page.reload()
+    page.button("Allow").click()
+    expect(page.output(1)).to_contain_text("Done.")
+    assert model.requests[-1].results[0].endswith("\nmine")
 
 
 def test_a_refused_click_can_be_made_again(notebook, model):
@@ -151,3 +186,25 @@ def test_keys_on_a_focused_button_are_no_notebook_commands(notebook, model):
     page.tab.keyboard.press("Enter")
     expect(page.output(1)).to_contain_text("Done.")
     assert [cell.source for cell in page.save().cells][1:] == ["%%agent\nGo."]
+
+
+def test_nor_are_they_in_notebook_7(server, open_page, setup, model):
+    model.add(run_python("1"), "Done.")
+    page = open_page(server.write(setup, "%%agent\nGo."), Notebook7Page)
+    page.run_all()
+    page.button("Allow").focus()
+    page.tab.keyboard.type("xbadd")
+    page.button("Allow").click()
+    expect(page.output(1)).to_contain_text("Done.")
+    assert len(page.save().cells) == 2
+
+
+def test_a_blocked_cell_attaches_in_the_classic_notebook_too(server, open_page, setup, model):
+    model.add(lambda seen: "Added." if seen.results else run_python("total += 10"))
+    page = open_page(server.write(f"{setup}\ntotal = 0", "%%agent\nAdd ten."), ClassicPage)
+    page.run_all()
+    expect(page.card).to_be_visible()
+    page.tab.evaluate("Jupyter.notebook.get_cell(1).execute()")
+    page.output(1).get_by_role("button", name="Always allow").click()
+    expect(page.output(1)).to_contain_text("nothing was done twice")
+    assert len(model.requests) == 2

@@ -2,8 +2,8 @@
 
 import pytest
 
-from kernel_ext.delegation.labels import short_labels
 from kernel_ext.testing import Fail, call, run_python
+from kernel_ext.values.labels import short_labels
 from tests.support.children import STATUSES, each_runs
 from tests.support.kernels import until
 
@@ -66,17 +66,20 @@ def test_the_board_names_a_failure_while_the_run_goes_on(kernel, model, gate):
     model.add(each_runs(f"assert not item.endswith('1.csv'), 'no header'\n{gate.code}"))
     folder = "/srv/projects/field-study/2024/exports/by-station/cleaned/by-month"
     kernel.run(f"items = [f'{folder}/part-{{n}}.csv' for n in (1, 2)]\n%consent mode allow")
-    kernel.start(CELL)
+    run = kernel.start(CELL)
     kernel.sees("part-1.csv'</b> failed. Its last step failed. AssertionError: no header")
     kernel.sees("#2 \\u2026part-2.csv")
+    kernel.click("Cancel")
+    assert "First: …part-1.csv': Its last step failed" in run.wait().error
+    assert "…part-1.csv'  failed" in run.text
 
 
 @pytest.mark.parametrize(
     ("labels", "short"),
     [
-        (["1", "1"], ["#1 1", "#2 1"]),
-        ([f"/{'deep/' * 20}{name}.csv" for name in "ab"], ["#1 …a.csv", "#2 …b.csv"]),
-        ([f"/srv/{name}/{'deep/' * 20}x.csv" for name in "ab"], ["#1 …a/…", "#2 …b/…"]),
+        (["1", "1"], ["1", "1"]),
+        ([f"/{'deep/' * 20}{name}.csv" for name in "ab"], ["…a.csv", "…b.csv"]),
+        ([f"/srv/{name}/{'deep/' * 20}x.csv" for name in "ab"], ["…a/…", "…b/…"]),
     ],
 )
 def test_short_labels_keep_what_differs(labels, short):

@@ -120,12 +120,42 @@ def test_stop_ends_a_running_step_and_the_model_is_not_asked_again(kernel, model
 
 
 def test_stop_ends_a_program_that_the_step_waits_for(world, kernel, model):
-    model.add(run_python("import os\nos.system('touch began; sleep 600')"))
+    model.add(run_python("import os\nfor _ in 'ab': os.system('touch began; sleep 600')"))
     run = kernel.start("%%agent\nGo.")
     kernel.click("Allow")
     until((world.work / "began").exists)
     kernel.click("Stop")
     assert "Stopped" in run.wait().text
+
+
+def test_a_step_that_outlasts_a_stop_is_not_called_stopped(world, kernel, model, gate):
+    deaf = "import signal\nsignal.signal(signal.SIGINT, signal.SIG_IGN)"
+    model.add(run_python(f"{deaf}\n{gate.code}"))
+    run = kernel.start("%%agent\nGo.")
+    kernel.click("Allow")
+    gate.wait()
+    kernel.click("Stop")
+    until(lambda: any(event["type"] == "Ended" for event in world.events()))
+    gate.open()
+    assert "this step ran to its end" in run.wait().text
+
+
+def test_an_edited_cell_keeps_the_record_of_what_it_began_before(kernel, model):
+    model.add(run_python("old = 1"), "Old.", run_python("new = 1"), "New.")
+    kernel.start("%%agent\nAdd ten.", "c")
+    kernel.button("Allow")
+    rerun = kernel.start("%%agent\nAdd twenty.", "c")
+    until(lambda: rerun.has_widget)
+    kernel.click("Always allow")
+    places = [rerun.wait().text.index(text) for text in ("before it was edited", "Old.", "New.")]
+    assert places == sorted(places)
+
+
+def test_notebooks_that_are_known_only_by_their_folder_share_nothing(world, model):
+    model.add("One.", "Two.")
+    for prompt in ("The first.", "The second."):
+        world.kernel(".").run(f"%agent {prompt}")
+    assert "The first." not in str(model.requests[-1].messages)
 
 
 def test_the_model_learns_that_a_prompt_was_stopped_and_what_it_had_said(kernel, model):

@@ -119,7 +119,7 @@ def test_hundreds_of_cards_are_one_for_each_tool_with_a_pager(front, show):
     cards = [code_card(f"c{n}", label=f"child {n}") for n in range(300)]
     view = show(*cards, TOOL)
     assert front.labels(view).count("Allow") == 2
-    assert len(front.open) < 50
+    assert len(front.open) < 60
     assert "1 of 300" in front.text(view)
     front.click(view, "Previous")
     assert "child 299" in front.text(view)

@@ -110,3 +110,9 @@ def test_highlighting_changes_no_character(source):
 @pytest.mark.parametrize("unit", ["$a ", "\\(", "\\begin{a}", "[", "> ", "*a ", "`", "$$\n"])
 def test_endless_unclosed_markup_is_survived(unit):
     assert not hostile.dangers(commonmark(safe_markdown(unit * 2000 + "<script>")))
+
+
+@pytest.mark.parametrize("text", ["2*3*4 is 24", "width*height*depth", "x**2 + y**2"])
+def test_arithmetic_keeps_its_signs(text):
+    for page in (live(text), markdown2html_mistune(safe_markdown(text))):
+        assert shown(page).get_text().strip() == text

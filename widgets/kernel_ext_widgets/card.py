@@ -70,7 +70,7 @@ class CardView:
 
     @property
     def _text(self) -> str:
-        return str(self._editor.value) if self._editor else self._listing.text
+        return self._editor.text if self._editor else self._listing.text
 
     @property
     def _edit(self) -> str | None:
@@ -126,12 +126,12 @@ class CardView:
         return Answer(decision, arguments=arguments_from(self._card, self._edit))
 
     def _denial(self) -> Answer:
-        return Answer("deny", self._field.value.strip())
+        return Answer("deny", self._field.text.strip())
 
     def _reply(self) -> Answer:
-        if not self._field.value.strip():
+        if not self._field.text.strip():
             raise AgentError("Type an answer first.")
-        return Answer("answer", self._field.value.strip())
+        return Answer("answer", self._field.text.strip())
 
 
 def _title(card: Card) -> str:

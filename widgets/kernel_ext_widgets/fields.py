@@ -9,7 +9,7 @@ from collections.abc import Callable
 from typing import Any
 
 import ipywidgets
-from traitlets import Bool, HasTraits
+from traitlets import Bool, HasTraits, Unicode
 
 from kernel_ext.values.base import Json
 from kernel_ext_widgets.parts import Press, Text, Textarea
@@ -20,24 +20,48 @@ class _Submits(HasTraits):
 
     first = Bool().tag(sync=True)
     second = Bool().tag(sync=True)
+    shown = Unicode().tag(sync=True)  # each page copies `value` here, whoever has changed it
+    value: str
 
-    def __init__(self, **traits: Any) -> None:
-        super().__init__(**traits, continuous_update=False)
-        self.typed_in = False
+    def __init__(self, value: str = "", **traits: Any) -> None:
+        super().__init__(**traits, value=value, shown=value, continuous_update=False)
+        self.texts: dict[str, str] = {}  # what each page shows, once that has changed
+        self._page = ""  # the one whose message is being handled
+        self._submitted: str | None = None
         self._buttons: dict[str, Press] = {}  # by flag
+        self._link = ipywidgets.jsdlink((self, "value"), (self, "shown"))
+
+    @property
+    def text(self) -> str:
+        """During a click, what that page showed. It may not have heard of another page's edit."""
+        return self.value if self._submitted is None else self._submitted
 
     def button(self, label: str, clicked: Callable[[], None], classes: str = "") -> Press:
         flag = ("first", "second")[len(self._buttons)]
         self._buttons[flag] = _Submit(self, flag, label, clicked, classes)
         return self._buttons[flag]
 
+    def _handle_msg(self, msg: Json) -> None:
+        """ipywidgets has no public way to tell which page a change comes from."""
+        self._page = msg["header"].get("session", "")
+        super()._handle_msg(msg)  # type: ignore[misc]
+
     def set_state(self, sync_data: Json) -> None:
+        if (text := sync_data.get("value", sync_data.get("shown"))) is not None:
+            self.texts[self._page] = text
         if "value" in sync_data:
-            self.typed_in = True
-            super().set_state({"value": sync_data["value"]})  # type: ignore[misc]
+            super().set_state({"value": text})  # type: ignore[misc]
         for flag, button in self._buttons.items():
             if sync_data.get(flag) and not button.disabled:
-                button.click()
+                self._submitted = self.texts.get(self._page, self.shown)
+                try:
+                    button.click()
+                finally:
+                    self._submitted = None
+
+    def close(self) -> None:
+        self._link.close()
+        super().close()  # type: ignore[misc]
 
 
 class Line(_Submits, Text):
@@ -58,7 +82,7 @@ class _Submit(Press):
 
     def pressed(self) -> None:
         # A first edit is never held back. So if none has come, there is none to wait for.
-        if not self._field.typed_in and not self.disabled:
+        if not self._field.texts and not self.disabled:
             self.click()
 
     def close(self) -> None:

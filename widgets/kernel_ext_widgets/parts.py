@@ -14,11 +14,14 @@ from kernel_ext.values.base import Json
 _SOURCE = files(__package__).joinpath("style.css").read_text(encoding="utf-8")
 _CSS = " ".join(re.sub(r"/\*.*?\*/", "", _SOURCE).split())
 _BOX_SIZE = 8
-# Without this, JupyterLab takes a key on a focused button for a command, such as "cut the cell".
-_KEEP_KEYS = (
-    "this.closest('.kx').onkeydown = "
-    "event => { if (!event.ctrlKey && !event.metaKey) event.stopPropagation() }"
-)
+# Without this, a key on a focused button is taken for a command, such as "cut the cell".
+# JupyterLab listens as the event bubbles. Notebook 7 listens before that, but heeds the attribute.
+_KEEP_KEYS = """
+    const view = this.closest('.kx');
+    view.onkeydown = event => { if (!event.ctrlKey && !event.metaKey) event.stopPropagation() };
+    view.addEventListener('focusin', ({ target }) =>
+        target.toggleAttribute('data-lm-suppress-shortcuts', target.matches('button')));
+"""
 
 
 class _Bare:

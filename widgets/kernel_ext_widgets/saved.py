@@ -3,9 +3,11 @@
 The same work always gives the same data. What varies goes into metadata, which nbval ignores.
 """
 
+import math
 from collections.abc import Iterator, Sequence
 
 from kernel_ext.values.base import Json
+from kernel_ext.values.labels import short_labels
 from kernel_ext.values.messages import Reply
 from kernel_ext.values.text import printable
 from kernel_ext.values.work import Note, Step, Work
@@ -27,6 +29,8 @@ def outputs(work: Work, children: Sequence[Work] = (), *, with_error: bool = Fal
             page.aside(item.text)
         elif isinstance(item, Step):
             _describe(page, item, ended=work.ending is not None and not work.paused)
+            if work.state == "cancelled" and _outlasted(item, work):
+                page.aside("The stop came too late: this step ran to its end.")
             if shown := list(_displays(item)):
                 kept += [_display(page.bundle()), *shown]
                 page = Document()
@@ -46,10 +50,11 @@ def add_children(page: Document, children: Sequence[Work]) -> None:
     numbered = list(enumerate(children, 1))
     urgent = sorted(numbered, key=lambda pair: _URGENCY.get(pair[1].state, 1))
     listed = sorted(urgent[:_MOST_CHILDREN], key=lambda pair: pair[0])
+    labels = short_labels([child.started.label for child in children])
     page.line(wording.tally(children))
     page.table(
         ("#", "Child", "Status", "Answer"),
-        [(n, child.started.label, child.state, wording.child_result(child)) for n, child in listed],
+        [(n, labels[n - 1], child.state, wording.child_result(child)) for n, child in listed],
     )
     if left_out := len(children) - len(listed):
         page.aside(f"{left_out:,} more are in the outcome's children.")
@@ -63,6 +68,11 @@ def _describe(page: Document, step: Step, *, ended: bool) -> None:
     page.aside(wording.decision(step))
     if ended:
         page.aside(wording.unfinished(step))
+
+
+def _outlasted(step: Step, work: Work) -> bool:
+    succeeded = step.result is not None and not step.result.is_error
+    return succeeded and (step.returned_at or 0) > (work.ended_at or math.inf)
 
 
 def _displays(step: Step) -> Iterator[Json]:

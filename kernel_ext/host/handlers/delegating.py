@@ -52,11 +52,11 @@ def _runs_of_cell(window: Window, request: p.Delegate) -> list[Work]:
     """The runs that this very cell has made of this task: the open ones, and the latest."""
     conversation, cell = window.conversation, request.origin.cell
     latest = conversation.ledger.cells.get(cell)
-    if latest is None:
-        return []
-    works = [work for work in conversation.ledger.roots if work.started.origin.cell == cell]
-    if latest.status:
-        works.append(conversation.work(latest.id))
+    ids = sorted(conversation.ledger.entries.keys() & request.joins)
+    if latest:
+        ids += [work.id for work in conversation.ledger.roots if work.started.origin.cell == cell]
+        ids.append(latest.id)
+    works = [conversation.work(work) for work in dict.fromkeys(ids)]
     task = window.masked(request.task)
     return [work for work in works if work.started.plan and work.started.prompt == task]
 

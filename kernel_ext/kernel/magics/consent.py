@@ -85,6 +85,8 @@ class ConsentMagic(Subcommands):
             if not self.window.is_linked and mode != "ask" and self.extension.waiting():
                 self.window.request(p.Describe())  # a run may have outlived its kernel
             self.window.refresh()
+            if self._queued:  # its cell still looks as if it were waiting
+                self.say(f"Consent mode is `{mode}` from now on.")
             edited = [card.id for card in self.window.cards.copy().values() if card.edit]
             if edited and mode == "allow":
                 self.say(f"Edited cards still wait for your click: {', '.join(edited)}.")

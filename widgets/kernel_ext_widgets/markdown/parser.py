@@ -10,10 +10,12 @@ from collections.abc import Sequence
 from markdown_it import MarkdownIt, rules_block
 from markdown_it.parser_block import RuleFuncBlockType
 from markdown_it.rules_block import StateBlock
+from markdown_it.rules_inline import StateInline
 from markdown_it.token import Token
 
 from kernel_ext_widgets.markdown import formulas, tables
 from kernel_ext_widgets.markdown.numbering import keep_numbers
+from kernel_ext_widgets.markdown.plain import ARITHMETIC
 from kernel_ext_widgets.markdown.reveal import reveal
 
 _DEEPEST = 20  # lists and quotes inside one another; nbconvert follows no more
@@ -28,6 +30,14 @@ def parse(markdown: str, numbers: Sequence[int] = ()) -> list[Token]:
 class _Parser(MarkdownIt):
     def validateLink(self, url: str) -> bool:
         return bool(_TAME_LINK.match(url))
+
+
+def _arithmetic(state: StateInline, silent: bool) -> bool:
+    """Keep the signs in `2*3*4`, which as emphasis would read as 234."""
+    if signs := ARITHMETIC.match(state.src, state.pos, state.posMax):
+        state.pending += "" if silent else signs[0]
+        state.pos = signs.end()
+    return bool(signs)
 
 
 def _bounded(container: RuleFuncBlockType) -> RuleFuncBlockType:
@@ -65,6 +75,7 @@ def _make_parser() -> MarkdownIt:
     # A definition would vanish from the page, and one far below cannot be known while streaming.
     parser.disable("reference")
     parser.inline.ruler.before("escape", "math", formulas.inline_math)
+    parser.inline.ruler.before("emphasis", "arithmetic", _arithmetic)
     # `alt` names the blocks that a rule may interrupt.
     blocks = parser.block.ruler
     blocks.after("fence", "math", formulas.block_math, {"alt": ["paragraph"]})

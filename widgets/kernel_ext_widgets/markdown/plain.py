@@ -6,6 +6,8 @@ A wrong "no" only costs a rewrite, so each check errs on that side.
 import re
 from itertools import pairwise
 
+ARITHMETIC = re.compile(r"(?<=\w)\*(?=\w)|(?<=\w)\*\*(?=\d)", re.ASCII)
+
 # Without these there is no tag, link, formula or open code block, whoever parses the text.
 _ACTIVE = re.compile(r"[<$\\]|&#?\w+;|\][(:\[]|```|~~~")
 # Each list or quote that a line is in takes at least one of these parts of its margin.
@@ -18,7 +20,7 @@ _ROW = re.compile(r"\|(?:(?:[^|`]|`[^|`]++`)*+\|)++ *")
 
 def is_plain(text: str) -> bool:
     """Say whether every renderer shows all of a text, and finds nothing active in it."""
-    if _ACTIVE.search(text) or _DEEP.search(text):
+    if _ACTIVE.search(text) or _DEEP.search(text) or ARITHMETIC.search(text):
         return False
     return _counts_from_one(text) and all(
         sum(map(block.count, "*_~")) <= _MOST_MARKS

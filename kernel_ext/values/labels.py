@@ -5,14 +5,15 @@ from collections.abc import Sequence
 from itertools import takewhile
 
 _ROOM = 40
+_END = 30
 _WORD_START = re.compile(r"(?<=[/\\ ])")
 
 
 def short_labels(labels: Sequence[str]) -> list[str]:
-    """Number the labels. Where they are long, leave out what they all begin or end with."""
+    """Where labels are long, leave out what they all begin or end with."""
     if max(map(len, labels)) > _ROOM and len(set(labels)) > 1:
         labels = _without_common_ends([_WORD_START.split(label) for label in labels])
-    return [f"#{number} {_fitted(label)}" for number, label in enumerate(labels, 1)]
+    return [_fitted(label) for label in labels]
 
 
 def _without_common_ends(labels: Sequence[list[str]]) -> list[str]:
@@ -34,4 +35,4 @@ def _shared(labels: Sequence[list[str]]) -> int:
 
 def _fitted(label: str) -> str:
     label = " ".join(label.split())
-    return label if len(label) <= 2 * _ROOM else f"{label[:_ROOM]}…{label[-_ROOM:]}"
+    return label if len(label) <= 2 * _END else f"{label[:_END]}…{label[-_END:]}"
