@@ -5,7 +5,6 @@ from collections.abc import Iterator
 from kernel_ext.delegation.family import Family
 from kernel_ext.delegation.watchdog import Brood
 from kernel_ext.values.errors import Failure
-from kernel_ext.values.labels import short_labels
 from kernel_ext.values.messages import Result
 from kernel_ext.values.runs import Plan
 from kernel_ext.values.text import cut_middle, headline
@@ -30,20 +29,18 @@ def brood(family: Family, run: Work | None, *, queued: bool) -> Brood:
 
 def verdict(family: Family, run: Work) -> Failure | None:
     """A run has completed when all its children have."""
-    faults, failed = {}, []
-    for index, child in enumerate(_children(family, run)):
+    faults, failures = [], []
+    for child in _children(family, run):
         if fault := _fault(child):
-            faults[index] = fault
-            failed += [index] if child and child.state == "failed" else []
+            faults.append(fault)
+        if child and child.state == "failed":
+            failures.append(fault)
     if not faults:
         return None
-    parts = plan_of(run).assignments
-    if (total := len(parts)) == 1:
+    if (total := len(plan_of(run).assignments)) == 1:
         return Failure("children", faults[0])
     again = " Running the cell again redoes only those." if run.started.origin.cell else ""
-    index = min(failed or faults)  # a failure says more than a cancel does
-    label = short_labels([part.label for part in parts])[index]
-    first = f"{label}: {headline(faults[index], 300)}"
+    first = headline((failures or faults)[0], 300)  # a failure says more than a cancel does
     return Failure(
         "children",
         f"{len(faults):,} of {total:,} children did not complete.{again}\nFirst: {first}",

@@ -70,7 +70,7 @@ def test_the_board_names_a_failure_while_the_run_goes_on(kernel, model, gate):
     kernel.sees("part-1.csv'</b> failed. Its last step failed. AssertionError: no header")
     kernel.sees("#2 \\u2026part-2.csv")
     kernel.click("Cancel")
-    assert "First: …part-1.csv': Its last step failed" in run.wait().error
+    assert "First: Its last step failed" in run.wait().error
     assert "…part-1.csv'  failed" in run.text
 
 
