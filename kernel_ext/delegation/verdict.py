@@ -26,8 +26,8 @@ def step_failure(child: Work) -> Failure | None:
         return None
     if step.answer and step.answer.decision == "deny":
         return Failure("denied", f"Its last step was denied. {step.answer.text}".strip())
-    errors = [output for output in step.result.outputs if output["output_type"] == "error"]
-    cause = f"{errors[-1]['ename']}: {errors[-1]['evalue']}" if errors else step.result.text
+    error = step.result.last_error
+    cause = f"{error['ename']}: {error['evalue']}" if error else step.result.text
     return Failure("step", f"Its last step failed. {headline(cause, _CAUSE_CHARACTERS)}")
 
 

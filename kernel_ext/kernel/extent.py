@@ -22,15 +22,15 @@ class Extent(NamedTuple):
 
 def extent(recorded: Result, statements: Sequence[ast.stmt]) -> Extent:
     """Give the extent of a step that failed."""
-    errors = [output for output in recorded.outputs if output["output_type"] == "error"]
-    frames = [f for line in errors[-1]["traceback"] if (f := _FRAME.match(line))] if errors else []
+    error = recorded.last_error
+    frames = [f for line in error["traceback"] if (f := _FRAME.match(line))] if error else []
     line = int(frames[0][1]) if frames and frames[0][2] == ":" else 0
     completed = recorded.statements
     if completed is None:  # release 0.1.0 kept only the traceback
         completed = sum((statement.end_lineno or 0) < line for statement in statements)
     if completed >= len(statements):  # it showed an error and ran on, or it cannot be parsed
         return Extent(len(statements), raises=bool(statements))
-    failing, name = statements[completed], errors[-1].get("ename") if errors else ""
+    failing, name = statements[completed], error.get("ename") if error else ""
     # A call such as `rows.extend(map(float, texts))` can meet a bad value half-way.
     met_bad_value = isinstance(failing, ast.Expr) and name in _BAD_VALUE
     if len(frames) > 1 or met_bad_value or _was_inside(failing, line):

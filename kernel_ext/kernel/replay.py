@@ -112,8 +112,8 @@ def _run_again(extension: Extension, step: Step, statements: int | None, error: 
 
 
 def _error(result: Result) -> str:
-    errors = [output for output in result.outputs if output["output_type"] == "error"]
-    said = f"{errors[-1]['ename']}: {errors[-1]['evalue']}" if errors else "an error"
+    error = result.last_error
+    said = f"{error['ename']}: {error['evalue']}" if error else "an error"
     return _INCIDENTAL.sub("", said) if result.is_error else ""
 
 

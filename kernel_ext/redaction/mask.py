@@ -65,7 +65,9 @@ class Mask:
 
     def text(self, text: str) -> str:
         for secret, name in self._names.items():
-            if secret.isdecimal() and secret in text:  # but not as a part of a longer number
+            if secret not in text:
+                continue
+            if secret.isdecimal():  # but not as a part of a longer number
                 text = marker(name).join(re.split(rf"(?<![\d.]){secret}(?!\d)", text))
             else:
                 text = text.replace(secret, marker(name))

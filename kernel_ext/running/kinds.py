@@ -15,6 +15,7 @@ Kind = Literal[
     "number", "text", "plain", "moment", "missing", "mapping", "collection",
     "frame", "series", "index", "array", "lazy", "function", "other",
 ]  # fmt: skip
+TABLES = ("frame", "series", "index", "array")
 
 _KNOWN: dict[str, dict[Kind, str]] = {
     "builtins": {

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator
 from itertools import islice
 from typing import Any
 
-from kernel_ext.running.kinds import kind_of, library, type_name
+from kernel_ext.running.kinds import TABLES, kind_of, library, type_name
 
 _DEEPEST = 4
 _BRACKETS = {"list": "[]", "tuple": "()", "set": "{}", "frozenset": "{}"}
@@ -30,7 +30,7 @@ class Preview:
             return self._quoted(value, room)
         if kind in ("mapping", "collection") and depth < _DEEPEST:
             return self._container(value, room, name, depth + 1)
-        if kind in ("frame", "series", "index", "array"):
+        if kind in TABLES:
             return f"<{library(value)} {type_name(value)} of shape {value.shape}>"
         return f"<{type_name(value)}>"
 

@@ -7,7 +7,7 @@ import sys
 from typing import TYPE_CHECKING, Any
 
 from kernel_ext.running.bundles import Emit
-from kernel_ext.running.kinds import kind_of, learn
+from kernel_ext.running.kinds import TABLES, kind_of, learn
 from kernel_ext.running.patches import Patches
 from kernel_ext.running.preview import Preview
 
@@ -46,7 +46,7 @@ class Values:
         if self._shell.ast_node_interactivity == "last_expr_or_assign" and len(names) == 1:
             return  # IPython has shown it
         learn()
-        if len(names) == 1 and kind_of(first) in ("frame", "series", "index", "array"):
+        if len(names) == 1 and kind_of(first) in TABLES:
             self._show(first)  # its library abridges it
         else:
             lines = (f"{name} = {self._glance(name, value)}" for name, value in values.items())
