@@ -1,6 +1,7 @@
 """Cards, and the ways to answer them."""
 
 import json
+import threading
 
 from kernel_ext.testing import Say, call, run_python
 from tests.support.kernels import until
@@ -11,7 +12,7 @@ DECISIONS = "[(c.decision, c.decided_by) for c in kernel_ext.outcome().tool_call
 def test_a_click_runs_the_code_while_run_all_waits_behind(kernel, model):
     model.add(run_python("df = 6 * 7"), "It is 42.")
     kernel.run("df = 0")
-    run, queued = kernel.start("%%agent\nWhat?"), kernel.start("print(df)")
+    run, queued = kernel.start("%%agent\nWhat?"), kernel.start("print(df)", pause=0)
     kernel.sees("jupyter agent allow")
     assert not queued.done
     kernel.click("Allow")
@@ -45,11 +46,23 @@ def test_a_lone_consent_cell_answers_one_card_only(world, kernel, model):
     assert kernel.value("'a' in dir(), 'b' in dir()") == (True, False)
 
 
-def test_a_consent_cell_further_down_in_run_all_keeps_its_place(world, kernel, model):
-    model.add(run_python("ran = 1"), "Done.")
-    kernel.start("import os, time\nwhile not os.path.exists('go'): time.sleep(0.01)")
-    run, later = kernel.start("%agent go"), kernel.start("%consent mode allow")
-    (world.work / "go").touch()
+def test_a_program_may_answer_a_new_card_faster_than_a_hand_could(kernel, model):
+    model.add(run_python("6 * 7"), "Done.")
+    run = kernel.start("%agent go")
+    kernel.button("Allow")
+    kernel.start("%consent allow", pause=0)
+    assert "Done." in run.wait().text
+    assert model.requests[1].results == ["42"]
+
+
+def test_a_consent_cell_further_down_in_run_all_keeps_its_place(kernel, model):
+    arrived = threading.Event()
+    model.add(Say(calls=run_python("ran = 1").calls, gate=arrived), "Done.")
+    run = kernel.start("%agent go")
+    until(lambda: model.requests)
+    later = kernel.start("%consent mode allow", pause=0)
+    kernel.send("kernel_info_request", {}).wait()  # messages are read in order
+    arrived.set()
     kernel.click("Deny")
     later.wait()
     assert (run.wait().status, kernel.value("'ran' in dir()")) == ("ok", False)

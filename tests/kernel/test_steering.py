@@ -71,7 +71,7 @@ def test_an_approval_that_waits_for_a_busy_kernel_is_taken_back_too(
     gate.wait()
     streaming.set()
     until(lambda: [event["type"] for event in world.events()].count("Offered") == 2)
-    kernel.sees("ran")
+    kernel.sees("True")  # so the kernel has queued this step ahead of the command
     kernel.start(f"%consent {command}")
     until(lambda: any(event["type"] == "Lapsed" for event in world.events()))
     gate.open()
@@ -87,7 +87,6 @@ def test_modes_that_were_queued_end_in_the_order_of_their_cells(world, kernel, m
     kernel.click("Allow")
     gate.wait()
     kernel.start("x = 1\n%consent mode allow")
-    world.cli("status")  # as long as a hand takes
     kernel.start("%consent mode deny")
     until(lambda: any(event["type"] == "ModeSet" for event in world.events()))
     gate.open()

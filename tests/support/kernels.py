@@ -10,6 +10,7 @@ import time
 import uuid
 from contextlib import suppress
 from dataclasses import dataclass, field
+from datetime import UTC, datetime, timedelta
 from pathlib import Path
 from queue import Empty
 
@@ -18,6 +19,7 @@ from jupyter_client.kernelspec import KernelSpec
 
 PATIENCE = 45
 WIDGET_VIEW = "application/vnd.jupyter.widget-view+json"
+_CONTENT = ("value", "description", "tooltip", "outputs")  # the traits that a user reads
 
 
 def until(condition, what="the condition", timeout=PATIENCE):
@@ -76,6 +78,7 @@ class Kernel:
         self.batch = batch
         self.widgets = {}  # model id -> state, for those that are open
         self._runs = {}
+        self._clock = datetime.now(UTC)  # the page's, which only `start` moves
         self._shell = threading.Lock()
         self._sockets = Path(tempfile.mkdtemp(prefix="kx-"))
         self.manager = KernelManager(transport="ipc", ip=str(self._sockets / "ipc"))
@@ -90,8 +93,13 @@ class Kernel:
     def pid(self):
         return self.manager.provisioner.pid
 
-    def start(self, code, cell=None):
-        """Send a cell, and do not wait. `cell` is its id, for a cell that is run again."""
+    def start(self, code, cell=None, pause=1):
+        """Send a cell, and do not wait. `cell` is its id, for a cell that is run again.
+
+        It is dated `pause` seconds after the cell before, however fast or slow this machine is.
+        So it counts as run by hand, and with 0 as part of Run All.
+        """
+        self._clock += timedelta(seconds=pause)
         content = {"code": code, "silent": False, "store_history": True, "stop_on_error": True}
         content |= {"allow_stdin": not self.batch, "user_expressions": {}}
         return self.send("execute_request", content, {"cellId": cell} if cell else {})
@@ -123,6 +131,7 @@ class Kernel:
 
     def send(self, kind, content, metadata=None):
         message = self.client.session.msg(kind, content, metadata=metadata or {})
+        message["header"]["date"] = self._clock
         run = self._runs[message["header"]["msg_id"]] = Run()
         with self._shell:
             self.client.shell_channel.send(message)
@@ -157,8 +166,14 @@ class Kernel:
         until(lambda: sent.idles)
 
     def sees(self, text):
-        """Wait until some open widget holds this text."""
-        until(lambda: text in json.dumps(list(self.widgets.values())), f"no widget has {text!r}")
+        """Wait until some open widget shows this text. Its styling does not count."""
+
+        def shown():
+            states = list(self.widgets.values())
+            parts = [state.get(key) for state in states for key in _CONTENT]
+            return json.dumps([part for part in parts if not str(part).startswith("<style")])
+
+        until(lambda: text in shown(), f"no widget has {text!r}")
 
     def new_page(self):
         """Go on as a reloaded page does: under another session id, restoring the widgets."""
