@@ -5,6 +5,7 @@ import pickle
 import re
 
 from kernel_ext.values.errors import Failure
+from kernel_ext.values.messages import last_error
 from kernel_ext.values.text import headline
 from kernel_ext.values.work import Step, Work
 
@@ -26,7 +27,7 @@ def step_failure(child: Work) -> Failure | None:
         return None
     if step.answer and step.answer.decision == "deny":
         return Failure("denied", f"Its last step was denied. {step.answer.text}".strip())
-    error = step.result.last_error
+    error = last_error(step.result)
     cause = f"{error['ename']}: {error['evalue']}" if error else step.result.text
     return Failure("step", f"Its last step failed. {headline(cause, _CAUSE_CHARACTERS)}")
 

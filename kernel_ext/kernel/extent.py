@@ -9,7 +9,7 @@ import re
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from kernel_ext.values.messages import Result
+from kernel_ext.values.messages import Result, last_error
 
 _FRAME = re.compile(r"Line (\d+)(:| in | of )")
 _BAD_VALUE = ("ValueError", "TypeError", "ZeroDivisionError")
@@ -22,7 +22,7 @@ class Extent(NamedTuple):
 
 def extent(recorded: Result, statements: Sequence[ast.stmt]) -> Extent:
     """Give the extent of a step that failed."""
-    error = recorded.last_error
+    error = last_error(recorded)
     frames = [f for line in error["traceback"] if (f := _FRAME.match(line))] if error else []
     line = int(frames[0][1]) if frames and frames[0][2] == ":" else 0
     completed = recorded.statements

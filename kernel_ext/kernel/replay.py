@@ -18,7 +18,7 @@ from kernel_ext.redaction import find_marker
 from kernel_ext.values.environment import Process
 from kernel_ext.values.errors import AgentError
 from kernel_ext.values.ledger import Entry
-from kernel_ext.values.messages import Image, Result
+from kernel_ext.values.messages import Image, Result, last_error
 from kernel_ext.values.work import Note, Step, Work
 
 # What differs between two runs of the same code: object addresses, and the names of cells' files.
@@ -112,7 +112,7 @@ def _run_again(extension: Extension, step: Step, statements: int | None, error: 
 
 
 def _error(result: Result) -> str:
-    error = result.last_error
+    error = last_error(result)
     said = f"{error['ename']}: {error['evalue']}" if error else "an error"
     return _INCIDENTAL.sub("", said) if result.is_error else ""
 

@@ -63,10 +63,10 @@ class Result(Value, frozen=True, tag=True):
     call: str = ""  # the id of the call; the turn fills it in
     statements: int | None = None  # of code that raised: how many top-level ones ran to their end
 
-    @property
-    def last_error(self) -> Json | None:
-        """The last `error` among the outputs."""
-        return next((out for out in reversed(self.outputs) if out["output_type"] == "error"), None)
+
+def last_error(result: Result) -> Json | None:
+    """Give the last `error` among a result's outputs."""
+    return next((out for out in reversed(result.outputs) if out["output_type"] == "error"), None)
 
 
 Message = Prompt | Reply | Result
