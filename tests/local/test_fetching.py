@@ -15,6 +15,7 @@ from kernel_ext.values.environment import Environment
 from kernel_ext.values.errors import AgentError
 from tests.local.hub import Hub
 from tests.support.tiny import local_models
+from tests.support.world import children_with
 
 pytestmark = pytest.mark.anyio
 WEIGHTS = bytes(range(256)) * 100_000
@@ -52,7 +53,7 @@ async def refusal(model, environment):
 
 
 def fetchers():
-    return [child for child in psutil.Process().children() if "model" in child.cmdline()]
+    return children_with(psutil.Process(), "cmdline", "model")
 
 
 async def test_a_download_says_its_size_shows_progress_and_happens_once(hub, environment):

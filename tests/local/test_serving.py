@@ -12,6 +12,7 @@ import pytest
 from kernel_ext.values.environment import OWNER_VARIABLE
 from kernel_ext.values.errors import AgentError
 from tests.support import tiny
+from tests.support.world import children_with
 
 pytestmark = [
     pytest.mark.anyio,
@@ -28,7 +29,7 @@ def environment(tmp_path):
 
 
 def servers():
-    return [child for child in psutil.Process().children() if child.name() == "llama-server"]
+    return children_with(psutil.Process(), "name", "llama-server")
 
 
 async def serve(models, environment, model="tiny", status=lambda _: None):
@@ -86,12 +87,15 @@ async def test_a_dead_server_is_started_again(environment, tmp_path):
 
 async def test_a_cancelled_load_leaves_no_server(environment, tmp_path):
     async with tiny.local_models(tmp_path) as models:
-        async with anyio.create_task_group() as caller:
-            caller.start_soon(serve, models, environment)
-            while not servers():
-                await anyio.sleep(0.01)
-            caller.cancel_scope.cancel()
-        assert not servers()
+        for turns in range(40):  # of the event loop: the first few are inside the spawn
+            async with anyio.create_task_group() as caller:
+                caller.start_soon(serve, models, environment)
+                while not (started := servers()):
+                    await anyio.lowlevel.checkpoint()
+                for _ in range(turns % 8):
+                    await anyio.lowlevel.checkpoint()
+                caller.cancel_scope.cancel()
+            assert not any(server.is_running() for server in started)
 
 
 async def test_a_load_that_takes_too_long_names_the_setting(environment, tmp_path):

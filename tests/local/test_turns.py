@@ -14,7 +14,7 @@ import pytest
 from kernel_ext.testing import Fail
 from tests.support import tiny
 from tests.support.kernels import until
-from tests.support.world import World, is_gone
+from tests.support.world import World, children_with, is_gone
 
 pytestmark = [pytest.mark.model, pytest.mark.xdist_group("model"), pytest.mark.timeout(1800)]
 ROOT = Path(__file__).parents[2]
@@ -57,7 +57,7 @@ def assert_computed(outcome):
 
 
 def llama_servers(world):
-    return [child for child in world.host().children() if child.name() == "llama-server"]
+    return children_with(world.host(), "name", "llama-server")
 
 
 @pytest.mark.parametrize("dialect", ["openai-chat", "openai-responses", "anthropic"])

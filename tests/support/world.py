@@ -149,6 +149,16 @@ class World:
             tenancy.clear(self.home)
 
 
+def children_with(parent, attribute, word):
+    """The children with this word in their "name" or "cmdline". Any may end while we look."""
+    found = []
+    for child in parent.children():
+        with suppress(psutil.NoSuchProcess):
+            if word in getattr(child, attribute)():
+                found.append(child)
+    return found
+
+
 def is_gone(process):
     try:
         return not process.is_running() or process.status() == psutil.STATUS_ZOMBIE

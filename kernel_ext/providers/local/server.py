@@ -5,9 +5,11 @@ import re
 import secrets
 import socket
 import subprocess
+from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from pathlib import Path
+from typing import Any
 
 import anyio
 from anyio.abc import Process
@@ -88,9 +90,8 @@ class Server:
         )
         try:
             with log.open("wb") as output:
-                process = await anyio.open_process(
+                process = await begin(
                     [launch.program, "--model", launch.weights, *launch.options, *listen],
-                    stdin=subprocess.DEVNULL,
                     stdout=output,
                     stderr=output,
                     cwd=log.parent,
@@ -133,6 +134,13 @@ class Server:
         if isinstance(self._address, Path):
             return await anyio.connect_unix(self._address)
         return await anyio.connect_tcp(_LOOPBACK, self._address)
+
+
+async def begin(command: Sequence[str | Path], **options: Any) -> Process:
+    """Start a process, even when cancelled: a spawn that is cut short leaves nothing to `end`."""
+    with anyio.CancelScope(shield=True):
+        process = await anyio.open_process(command, stdin=subprocess.DEVNULL, **options)
+    return process  # noqa: RET504  (mypy takes any scope to swallow exceptions)
 
 
 async def end(process: Process) -> None:

@@ -1,7 +1,6 @@
 """Finding a model and a llama-server, and having what is missing fetched."""
 
 import shutil
-import subprocess
 import tempfile
 from collections.abc import Callable
 from pathlib import Path
@@ -10,7 +9,7 @@ import anyio
 import msgspec
 from anyio.streams.buffered import BufferedByteReceiveStream
 
-from kernel_ext.providers.local.server import Launch, complaint, end
+from kernel_ext.providers.local.server import Launch, begin, complaint, end
 from kernel_ext.providers.local.store import HubModel, Store, other_choices, own_file
 from kernel_ext.values.environment import Environment
 from kernel_ext.values.errors import AgentError, Failure
@@ -59,9 +58,7 @@ class Supply:
         environment = self._environment
         command = [environment.python, "-P", "-m", f"{__package__}.fetch", str(self._store.folder)]
         with tempfile.TemporaryFile() as errors:
-            process = await anyio.open_process(
-                [*command, *job], stdin=subprocess.DEVNULL, stderr=errors, env=environment.variables
-            )
+            process = await begin([*command, *job], stderr=errors, env=environment.variables)
             try:
                 assert process.stdout
                 failure = await _relay(BufferedByteReceiveStream(process.stdout), status)
