@@ -74,7 +74,7 @@ class Host:
 
     def leave(self, farewell: Leaving | None) -> None:
         """With no farewell, a kernel that is following work starts the next host."""
-        self.server.farewell = self.server.farewell or farewell
+        self.server.close(farewell)
         self._leaving.set()
 
     def _leave_if_unused(self) -> None:

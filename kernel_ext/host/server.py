@@ -44,11 +44,12 @@ class Server:
 
     def __init__(self, host: Parts, home: Home, transport: str) -> None:
         self.windows: set[Window] = set()
-        self.farewell: p.Leaving | None = None
         self._host = host
         self._home = home
         self._transport = transport
         self._accepting = anyio.CancelScope()
+        self._closed = False
+        self._farewell: p.Leaving | None = None
         self._successor: str | None = None
         self._emptied = anyio.Event()
 
@@ -57,11 +58,17 @@ class Server:
         self._listen()
         tasks.start_soon(self._keep_lease)
 
+    def close(self, farewell: p.Leaving | None) -> None:
+        """Take no more windows or requests. A window that is turned away starts the next host."""
+        self._closed = True
+        self._farewell = self._farewell or farewell
+
     async def stop(self) -> None:
+        self.close(None)
         self._accepting.cancel()
         for window in self.windows:
-            if self.farewell:
-                window.push(self.farewell)
+            if self._farewell:
+                window.push(self._farewell)
             window.outbox.close()
         if self.windows:
             self._emptied = anyio.Event()
@@ -86,7 +93,7 @@ class Server:
 
     async def _keep_lease(self) -> None:
         while tenancy.renew(self._home, self.address):
-            if tenancy.has_lost_socket(self.address) and not self._accepting.cancel_called:
+            if tenancy.has_lost_socket(self.address) and not self._closed:
                 with suppress(OSError):  # then the next round tries again
                     self._listen()
             await anyio.sleep(tenancy.LEASE_SECONDS)
@@ -116,7 +123,7 @@ class Server:
         return msgspec.json.decode(await _read_frame(incoming, frames.HELLO_BYTES), type=p.Hello)
 
     def _object_to(self, hello: p.Hello) -> p.Refused | p.Leaving | None:
-        if self._accepting.cancel_called:
+        if self._closed:
             return p.Leaving(self._successor)
         if hello.protocol < p.PROTOCOL:
             return p.Refused(
@@ -157,7 +164,7 @@ class Server:
                 while True:
                     await outbox.room()
                     envelope = _ENVELOPES.decode(await _read_frame(incoming, frames.FRAME_BYTES))
-                    if not self._accepting.cancel_called:
+                    if not self._closed:
                         _answer(window, envelope, tasks)
             except AgentError as error:
                 await stream.send(frames.pack(p.Refused(str(error))))

@@ -10,13 +10,14 @@ import pytest
 from kernel_ext.host import tenancy
 from kernel_ext.host.app import Host
 from kernel_ext.host.outbox import Outbox
+from kernel_ext.link import launch
 from kernel_ext.link import protocol as p
 from kernel_ext.settings import Settings
 from kernel_ext.testing import Say, call, run_python
 from kernel_ext.values.cards import Answer
 from kernel_ext.values.errors import AgentError
 from kernel_ext.values.messages import Result
-from tests.support.kernels import until
+from tests.support.kernels import PATIENCE, until
 from tests.support.windows import Wire, identity
 
 QUESTION = call("ask_user", question="Which year?")
@@ -213,3 +214,27 @@ async def test_a_thousand_attaches_and_cuts_leave_nothing_behind(world):
             left = set(conversation.windows), outboxes, asyncio.all_tasks() - before
             host.leave(None)
     assert left == (set(), [], set())
+
+
+@pytest.mark.anyio
+@pytest.mark.parametrize("farewell", [None, p.Leaving()])
+async def test_a_host_that_has_decided_to_leave_welcomes_nobody(world, farewell):
+    """A window that is turned away starts the next host. One that is welcomed would be cut."""
+    reached = []
+
+    class Latecomer:
+        """As the last service it stops first, while the socket still listens."""
+
+        async def start(self, tasks):
+            pass
+
+        async def stop(self):
+            reach = launch.reach, world.home, identity(world), PATIENCE
+            reached.append(await anyio.to_thread.run_sync(*reach))
+
+    world.home.create()
+    host = Host(world.home, Settings())
+    host.parts.registry.install("test", lambda door: door.add_service("late", Latecomer()))
+    with tenancy.occupy(world.home, 1):
+        await host.run(lambda: host.leave(farewell))
+    assert reached == [None]
