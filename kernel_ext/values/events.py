@@ -28,11 +28,11 @@ class Origin(Value, frozen=True):
     background: bool = False
 
 
-class Event(Value, frozen=True, tag=True):
+class Event(Value, frozen=True):
     work: int  # the turn, run or child that it is about; 0 for the conversation itself
 
 
-class Started(Event, frozen=True):
+class Started(Event, frozen=True, tag="Started"):
     kind: Kind
     prompt: Free[str]
     origin: Origin
@@ -51,52 +51,52 @@ class Started(Event, frozen=True):
     tries: int = 0  # how many answers the asking kernel will judge, if it wants a typed value
 
 
-class Requested(Event, frozen=True):
+class Requested(Event, frozen=True, tag="Requested"):
     """A request is on its way to a provider. It counts as an attempt, however it ends."""
 
     to: Answerer
     characters: int
 
 
-class Attempted(Event, frozen=True):
+class Attempted(Event, frozen=True, tag="Attempted"):
     attempt: Attempt
 
 
-class Replied(Event, frozen=True):
+class Replied(Event, frozen=True, tag="Replied"):
     reply: Reply
 
 
-class Raised(Event, frozen=True):
+class Raised(Event, frozen=True, tag="Raised"):
     card: Card
 
 
-class Edited(Event, frozen=True):
+class Edited(Event, frozen=True, tag="Edited"):
     """The user has typed over an open card, or with None has put its own text back."""
 
     call: str
     text: Free[str | None]
 
 
-class Decided(Event, frozen=True):
+class Decided(Event, frozen=True, tag="Decided"):
     call: str
     answer: Answer
     by: Decider
     fingerprint: str = ""
 
 
-class Lapsed(Event, frozen=True):
+class Lapsed(Event, frozen=True, tag="Lapsed"):
     """What approved a call was taken back before the call was claimed."""
 
     call: str
 
 
-class Offered(Event, frozen=True):
+class Offered(Event, frozen=True, tag="Offered"):
     """An approved call waits for the executing kernel to claim it."""
 
     call: str
 
 
-class Claimed(Event, frozen=True):
+class Claimed(Event, frozen=True, tag="Claimed"):
     """A call is about to run, and will never be offered again."""
 
     call: str
@@ -104,52 +104,52 @@ class Claimed(Event, frozen=True):
     ticket: str = ""
 
 
-class Returned(Event, frozen=True):
+class Returned(Event, frozen=True, tag="Returned"):
     result: Result
 
 
-class Told(Event, frozen=True):
+class Told(Event, frozen=True, tag="Told"):
     """A message to the model that the user did not write, and does not see."""
 
     text: Free[str]
     about_move: bool = False
 
 
-class Noted(Event, frozen=True):
+class Noted(Event, frozen=True, tag="Noted"):
     """A line for the user that the model does not see."""
 
     text: Free[str]
     kind: str = "note"  # or "fallback", "rewind", "recovery", "input"
 
 
-class Moved(Event, frozen=True):
+class Moved(Event, frozen=True, tag="Moved"):
     """Another kernel executes from here on. Approvals that were not claimed lapse."""
 
     kernel: Process
 
 
-class Paused(Event, frozen=True):
+class Paused(Event, frozen=True, tag="Paused"):
     crashed: bool = False
 
 
-class Resumed(Event, frozen=True):
+class Resumed(Event, frozen=True, tag="Resumed"):
     pass
 
 
-class Born(Event, frozen=True):
+class Born(Event, frozen=True, tag="Born"):
     """A run has a child for one of its assignments, or a turn has a run."""
 
     child: int
     index: int
 
 
-class Reordered(Event, frozen=True):
+class Reordered(Event, frozen=True, tag="Reordered"):
     """A run's cell was run again, with the same items in this order of their indexes."""
 
     order: tuple[int, ...]
 
 
-class Ended(Event, frozen=True):
+class Ended(Event, frozen=True, tag="Ended"):
     status: Status
     error: Failure | None = None
     partial: Free[str] = ""  # text that was streaming at that moment
@@ -158,33 +158,33 @@ class Ended(Event, frozen=True):
     answerers: tuple[Answerer, ...] = ()  # who answered a run's children, the commonest first
 
 
-class Followed(Event, frozen=True):
+class Followed(Event, frozen=True, tag="Followed"):
     """A kernel drew the ending for this page."""
 
     kernel: Process
     page: str
 
 
-class Acked(Event, frozen=True):
+class Acked(Event, frozen=True, tag="Acked"):
     pass
 
 
-class Chosen(Event, frozen=True):
+class Chosen(Event, frozen=True, tag="Chosen"):
     choice: Choice
 
 
-class Granted(Event, frozen=True):
+class Granted(Event, frozen=True, tag="Granted"):
     """A tool is always allowed: for as long as this kernel lives, and for `work` until it ends."""
 
     tool: str
     kernel: Process
 
 
-class Revoked(Event, frozen=True):
+class Revoked(Event, frozen=True, tag="Revoked"):
     tool: str | None
 
 
-class ModeSet(Event, frozen=True):
+class ModeSet(Event, frozen=True, tag="ModeSet"):
     mode: Mode
 
 
@@ -217,7 +217,7 @@ AnyEvent = (
 )
 
 
-class Record(Value, frozen=True, tag=True):
+class Record(Value, frozen=True, tag="Record"):
     """An event in its place in a conversation."""
 
     number: int

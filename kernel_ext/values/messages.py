@@ -37,12 +37,12 @@ def new_call_id() -> str:
     return "".join(secrets.choice(string.ascii_letters + string.digits) for _ in range(9))
 
 
-class Prompt(Value, frozen=True, tag=True):
+class Prompt(Value, frozen=True, tag="Prompt"):
     text: Free[str]
     images: tuple[Image, ...] = ()
 
 
-class Reply(Value, frozen=True, tag=True):
+class Reply(Value, frozen=True, tag="Reply"):
     text: Free[str] = ""
     calls: tuple[Call, ...] = ()
     stop: Stop = "end"
@@ -53,7 +53,7 @@ class Reply(Value, frozen=True, tag=True):
     native: Free[Any] = None  # signatures and the like, verbatim, for this provider and model alone
 
 
-class Result(Value, frozen=True, tag=True):
+class Result(Value, frozen=True, tag="Result"):
     """What came of a call: `text` and `images` for the model, `outputs` for the user."""
 
     text: Free[str]

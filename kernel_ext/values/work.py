@@ -23,7 +23,7 @@ State = e.Status | Literal["running", "waiting", "paused", "not started"]
 _CHARACTERS_PER_TOKEN = 4  # on average, where nobody has counted
 
 
-class Delta(Value, frozen=True, tag=True):
+class Delta(Value, frozen=True, tag="Delta"):
     """News that is sent at once and never journalled."""
 
     work: int
@@ -41,13 +41,13 @@ class Draft(Struct):
     status: str = ""
 
 
-class Note(Value, frozen=True, tag=True):
+class Note(Value, frozen=True, tag="Note"):
     text: str
     kind: str
     time: float
 
 
-class Step(Struct, tag=True):
+class Step(Struct, tag="Step"):
     """A call, on its way from the model's wish to a result."""
 
     call: Call
@@ -95,19 +95,19 @@ class Work(Struct):
     mode: Mode
     items: list[Reply | Step | Note | e.Told] = []  # in order; a reply's steps follow it directly
     attempts: list[Attempt] = []
-    request: e.Requested | None = None  # the one that is under way
-    requested_at: float = 0.0
     children: dict[int, int] = {}  # index in the plan -> id
-    order: tuple[int, ...] = ()  # of those indexes, where the input order is not the plan's
     granted: set[str] = set()
     draft: Draft = field(default_factory=Draft)
     board: Board | None = None
     move_untold: bool = False  # the model has yet to learn that the kernel is another
     paused: bool = False
-    unborn: bool = False  # it stands for a child that has not left the queue
     crashes: int = 0  # since it last made progress
     ending: e.Ended | None = None
     ended_at: float | None = None
+    request: e.Requested | None = None  # the one that is under way
+    requested_at: float = 0.0
+    order: tuple[int, ...] = ()  # of the plan's indexes, where the input order differs
+    unborn: bool = False  # it stands for a child that has not left the queue
 
     @classmethod
     def begin(cls, started: e.Started, time: float) -> "Work":

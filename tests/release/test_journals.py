@@ -33,3 +33,18 @@ def test_its_outcomes_and_values_are_there_and_its_open_turn_goes_on(world, mode
     assert kernel.value("kernel_ext.outcome(7).text") == "The report covers 2009."
     told = [message["content"] for message in model.requests[0].messages]
     assert ("What is 6 × 7?" in told[1], "2009" in told) == (True, True)
+
+
+def test_what_release_0_1_0_pickled_still_loads(world):
+    """A pickle names each class by its module, and lists a value's fields by position."""
+    world.home.create()
+    shutil.copy(JOURNALS / "format-1.sqlite", world.home.journal)
+    kernel = world.kernel()
+    path = JOURNALS / "release-0.1.0.pickle"
+    kernel.run(f"import pickle\nold = pickle.loads({path.read_bytes()!r})")
+    then = json.loads((JOURNALS / "format-1.json").read_text())
+    assert narrowed(kernel.value("[each.to_dict() for each in old['outcomes']]"), then) == then
+    assert kernel.value("old['outcomes'][1].value") == [{"twice": 42}, None]
+    assert "Turn 1: completed" in kernel.run("old['outcomes'][0]").text
+    assert kernel.value("[old['card'].work, old['card'].kind]") == [7, "question"]
+    assert kernel.value("all(getattr(kernel_ext, n) is it for n, it in old['exports'].items())")
