@@ -7,36 +7,36 @@ from contextlib import closing
 from statistics import median
 
 from benchmarks.bench import scratch_world
-from kernel_ext.host.database import Database
-from kernel_ext.host.journal import Journal
-from kernel_ext.link import protocol as p
+from kernel_ext.host.storage.database import Database
+from kernel_ext.host.storage.journal import Journal
+from kernel_ext.ipc import protocol as p
 from kernel_ext.testing import Say, Seen
 from kernel_ext.values import events as e
 from kernel_ext.values.cards import Answer, Card
 from kernel_ext.values.messages import Attempt, Call, Reply, Result
-from kernel_ext.values.work import Delta
+from kernel_ext.values.task import Delta
+from tests.support.clients import Client, identity
 from tests.support.kernels import until
-from tests.support.windows import Window, identity
 from tests.support.world import World
 
 _RUNS, _STREAMS, _WORDS = 5, 100, 200
 
 
-def _turn(work: int, origin: e.Origin) -> list[e.AnyEvent]:
+def _turn(task: int, origin: e.Origin) -> list[e.AnyEvent]:
     """Ten events: a prompt, a call that was approved and ran, and an answer."""
-    call = Call(f"call{work}", "run_python", {"code": "df.groupby('species').mass.mean()"})
-    card = Card(str(work), "code", call.name, call.arguments or {}, work=work, call=call.id)
+    call = Call(f"call{task}", "run_python", {"code": "df.groupby('species').mass.mean()"})
+    card = Card(str(task), "code", call.name, call.arguments or {}, work=task, call=call.id)
     return [
-        e.Started(work, "turn", "Which species is the heaviest?", origin, after=work - 1 or None),
-        e.Attempted(work, Attempt("bench", "m", 1.0)),
-        e.Replied(work, Reply(calls=(call,))),
-        e.Raised(work, card),
-        e.Decided(work, call.id, Answer("allow"), "user"),
-        e.Claimed(work, call.id, origin.kernel),
-        e.Returned(work, Result("Adelie 3700.66\n" * 20, call=call.id)),
-        e.Replied(work, Reply("Gentoo penguins are the heaviest. " * 15)),
-        e.Ended(work, "completed"),
-        e.Followed(work, origin.kernel, "page"),
+        e.Started(task, "turn", "Which species is the heaviest?", origin, after=task - 1 or None),
+        e.Attempted(task, Attempt("bench", "m", 1.0)),
+        e.Replied(task, Reply(calls=(call,))),
+        e.Raised(task, card),
+        e.Decided(task, call.id, Answer("allow"), "user"),
+        e.Claimed(task, call.id, origin.kernel),
+        e.Returned(task, Result("Adelie 3700.66\n" * 20, call=call.id)),
+        e.Replied(task, Reply("Gentoo penguins are the heaviest. " * 15)),
+        e.Ended(task, "completed"),
+        e.Followed(task, origin.kernel, "page"),
     ]
 
 
@@ -59,9 +59,9 @@ def attach(count: int) -> float:
     with scratch_world() as world:
         _fill(world, count)
         for _ in range(_RUNS):
-            world.window("other.ipynb")
+            world.client("other.ipynb")
             began = time.perf_counter()
-            assert world.window().request(p.Read()).id == count // 10
+            assert world.client().request(p.Read()).id == count // 10
             times.append(time.perf_counter() - began)
             world.stop_host()
     return median(times)
@@ -94,20 +94,20 @@ def stream(count: int) -> tuple[float, int]:
         together.wait()
         return Say(answer(seen.prompt), chunk=9, delay=0.02)
 
-    def is_flawed(window: Window) -> bool:
-        name = window.welcome.conversation
-        work, news = window.ask(name), window.news
+    def is_flawed(client: Client) -> bool:
+        name = client.welcome.conversation
+        task, news = client.ask(name), client.news
         while not (isinstance(news[-1], e.Record) and isinstance(news[-1].event, e.Ended)):
             time.sleep(0.05)
         streamed = "".join(each.text for each in news if isinstance(each, Delta))
-        return not streamed == window.ended(work).text == answer(name)
+        return not streamed == client.ended(task).text == answer(name)
 
     together = threading.Barrier(count)
     with scratch_world() as world, ThreadPoolExecutor(count) as pool:
         world.model.add(respond)
-        windows = [world.window(f"{number:03}.ipynb") for number in range(count)]
+        clients = [world.client(f"{number:03}.ipynb") for number in range(count)]
         began = time.perf_counter()
-        flawed = sum(pool.map(is_flawed, windows))
+        flawed = sum(pool.map(is_flawed, clients))
         return time.perf_counter() - began, flawed
 
 

@@ -15,7 +15,7 @@ from statistics import median
 import psutil
 
 from benchmarks.bench import MB, Kernel, long_answer, scripted_server
-from kernel_ext.link.home import Home
+from kernel_ext.ipc.home import Home
 
 ROOT = Path(__file__).parents[1]
 _COLD_RUNS, _WARM_RUNS, _IDLE_SECONDS = 5, 40, 60

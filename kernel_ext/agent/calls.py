@@ -10,17 +10,16 @@ from anyio.lowlevel import checkpoint_if_cancelled
 from msgspec.structs import replace
 
 from kernel_ext.agent.consent import new_card_id
-from kernel_ext.agent.desk import Desk
-from kernel_ext.agent.room import keep
-from kernel_ext.agent.tool import HostTool, Tool, ToolError, Use
+from kernel_ext.agent.recorder import Recorder, write_when_possible
+from kernel_ext.agent.tools.base import HostTool, Tool, ToolError, Use
 from kernel_ext.redaction import find_marker
 from kernel_ext.values.base import encode
 from kernel_ext.values.cards import Answer, Card
 from kernel_ext.values.errors import AgentError, suggestion
 from kernel_ext.values.events import Claimed, Decided, Noted, Raised, Returned
 from kernel_ext.values.messages import Call, Result
+from kernel_ext.values.task import Step
 from kernel_ext.values.text import cut_middle, headline
-from kernel_ext.values.work import Step
 
 log = logging.getLogger(__name__)
 
@@ -30,40 +29,40 @@ EFFECT_UNKNOWN = (
 )
 
 
-async def advance(desk: Desk, step: Step) -> None:
+async def advance(recorder: Recorder, step: Step) -> None:
     """Move a call on by one stage: to a decision, or from there to a result."""
     result = None
     async with anyio.create_task_group() as timers:
         try:
-            result = await _next_stage(desk, step, timers)
+            result = await _next_stage(recorder, step, timers)
         except ToolError as error:
             result = Result(str(error), is_error=True)
         timers.cancel_scope.cancel()
     if result and not step.result:
         # Kernels bound their own output, with notes that this must leave alone.
-        limit = 2 * desk.settings.context.output_characters
-        text = cut_middle(desk.mask.text(result.text), limit)
-        returned = Returned(desk.work.id, replace(result, text=text, call=step.call.id))
-        await keep(desk, lambda: desk.record(returned))
+        limit = 2 * recorder.settings.context.output_characters
+        text = cut_middle(recorder.mask.text(result.text), limit)
+        returned = Returned(recorder.task.id, replace(result, text=text, call=step.call.id))
+        await write_when_possible(recorder, lambda: recorder.record(returned))
 
 
-async def _next_stage(desk: Desk, step: Step, timers: TaskGroup) -> Result | None:
+async def _next_stage(recorder: Recorder, step: Step, timers: TaskGroup) -> Result | None:
     if step.card:
-        await _await_answer(desk, step)
+        await _await_answer(recorder, step)
         return None
     match step.answer:
         case Answer(decision="deny", text=reason):
             return Result(f"The user denied this call. {reason}".strip(), is_error=True)
         case Answer(decision="answer", text=text, arguments=form):
             return Result(text if form is None else f"{text}\n{encode(form).decode()}".strip())
-    tool = _find(await desk.tools(), step)
+    tool = _find(await recorder.tools(), step)
     if tool.nature != "person" and not step.claim:
         _refuse_if_masked(step)
     if tool.nature == "quick":
-        timers.start_soon(_unwedge, desk, step, tool, timers.cancel_scope)
+        timers.start_soon(_unwedge, recorder, step, tool, timers.cancel_scope)
     if step.answer:
-        return await _run(desk, step, tool)
-    await _review(desk, step, tool)
+        return await _run(recorder, step, tool)
+    await _review(recorder, step, tool)
     return None
 
 
@@ -95,66 +94,70 @@ def _malformed(call: Call) -> str:
     )
 
 
-async def _review(desk: Desk, step: Step, tool: Tool) -> None:
-    work, call = desk.work, step.call
+async def _review(recorder: Recorder, step: Step, tool: Tool) -> None:
+    task, call = recorder.task, step.call
     with _blamed(tool):
-        review = await tool.review(step.arguments, desk.environment)
+        review = await tool.review(step.arguments, recorder.environment)
     if review is None:
-        desk.record(Decided(work.id, call.id, Answer("allow"), "policy"))
+        recorder.record(Decided(task.id, call.id, Answer("allow"), "policy"))
         return
     card = Card(
         new_card_id(),
         tool=call.name,
         arguments=step.arguments,
-        work=work.id,
+        work=task.id,
         call=call.id,
-        root=desk.root.id,
-        label=work.started.label,
+        root=recorder.root.id,
+        label=task.started.label,
         **vars(review),
     )
-    if not _apply_rules(desk, card):
-        desk.record(Raised(work.id, card))
+    if not _apply_rules(recorder, card):
+        recorder.record(Raised(task.id, card))
 
 
-async def _await_answer(desk: Desk, step: Step) -> None:
-    while step.card and not _apply_rules(desk, step.card):
-        await desk.changed()
+async def _await_answer(recorder: Recorder, step: Step) -> None:
+    while step.card and not _apply_rules(recorder, step.card):
+        await recorder.changed()
 
 
-def _apply_rules(desk: Desk, card: Card) -> bool:
-    if ruling := desk.rules().rule(card):
-        desk.record(Decided(card.work, card.call, *ruling, card.fingerprint))
+def _apply_rules(recorder: Recorder, card: Card) -> bool:
+    if ruling := recorder.rules().rule(card):
+        recorder.record(Decided(card.work, card.call, *ruling, card.fingerprint))
     return ruling is not None
 
 
-async def _run(desk: Desk, step: Step, tool: Tool) -> Result | None:
+async def _run(recorder: Recorder, step: Step, tool: Tool) -> Result | None:
     if step.edited and not step.claim:
         with _blamed(tool):
-            await tool.review(step.arguments, desk.environment)
+            await tool.review(step.arguments, recorder.environment)
         if not step.answer:
             return None
     await checkpoint_if_cancelled()
-    use = Use(desk.work.id, step.call.id, step.arguments, desk.environment, step.fingerprint)
+    use = Use(
+        recorder.task.id, step.call.id, step.arguments, recorder.environment, step.fingerprint
+    )
     if not isinstance(tool, HostTool):
-        return await desk.executor.execute(tool.spec.name, use)
+        return await recorder.executor.execute(tool.spec.name, use)
     if not step.claim:
-        desk.record(Claimed(use.work, use.call))
+        recorder.record(Claimed(use.work, use.call))
     elif not tool.repeatable:
         raise ToolError(EFFECT_UNKNOWN)
     with _blamed(tool):
         return await tool.run(use)
 
 
-async def _unwedge(desk: Desk, step: Step, tool: Tool, scope: anyio.CancelScope) -> None:
+async def _unwedge(recorder: Recorder, step: Step, tool: Tool, scope: anyio.CancelScope) -> None:
     """End a quick call that hangs. Waiting for a busy kernel to begin it does not count."""
     while not isinstance(tool, HostTool) and not step.claim:
-        await desk.changed()
-    seconds = desk.settings.watchdog.quick_seconds
+        await recorder.changed()
+    seconds = recorder.settings.watchdog.quick_seconds
     await anyio.sleep(seconds)
     if not step.result:
         said = f"`{tool.spec.name}` gave no answer within {seconds:g} s, and was abandoned."
         result = Result(f"{said} Its effect is unknown.", is_error=True, call=step.call.id)
-        desk.record(Noted(desk.work.id, said, "recovery"), Returned(desk.work.id, result))
+        recorder.record(
+            Noted(recorder.task.id, said, "recovery"), Returned(recorder.task.id, result)
+        )
     scope.cancel()
 
 

@@ -8,9 +8,9 @@ from typing import Literal
 
 from kernel_ext.cli import autoload
 from kernel_ext.cli.commands import host
-from kernel_ext.link import protocol as p
-from kernel_ext.link.client import Client
-from kernel_ext.link.home import Home
+from kernel_ext.ipc import protocol as p
+from kernel_ext.ipc.connection import Connection
+from kernel_ext.ipc.home import Home
 from kernel_ext.settings.files import load_settings, settings_files
 from kernel_ext.values.errors import AgentError
 from kernel_ext.values.release import RELEASE
@@ -77,20 +77,23 @@ def _settings() -> Iterator[Finding]:
 
 
 def _host() -> Iterator[Finding]:
-    with host() as client:
-        welcome = client.welcome
+    with host() as connection:
+        welcome = connection.welcome
         yield "ok", f"The host ({welcome.release}, process {welcome.pid}) is in {Home.find().path}"
-        for each in client.request(p.ListServices())[1]:
+        for each in connection.request(p.ListServices())[1]:
             yield "FAIL", f"{each.owner}: {each.subject} {each.message}"
             yield "note", "Correct or remove that, then run `jupyter agent stop`."
-        yield from _providers(client)
+        yield from _providers(connection)
 
 
-def _providers(client: Client) -> Iterator[Finding]:
+def _providers(connection: Connection) -> Iterator[Finding]:
     try:
-        links = client.request(p.ListLinks())
+        reports = connection.request(p.ListProviders())
     except AgentError as error:
         yield "note" if error.kind == "no_provider" else "FAIL", str(error)
         return
-    for link in links:
-        yield "ok" if link.ok else "FAIL", f"Provider {link.name} ({link.model}): {link.status}"
+    for report in reports:
+        yield (
+            "ok" if report.ok else "FAIL",
+            f"Provider {report.name} ({report.model}): {report.status}",
+        )

@@ -5,19 +5,19 @@ from collections.abc import Awaitable, Callable
 
 import anyio
 
-from kernel_ext.agent.turn import run_turn
-from kernel_ext.delegation.family import Family
+from kernel_ext.agent.loop import run_turn
+from kernel_ext.delegation.results import count_children, report, run_failure
 from kernel_ext.delegation.run import Queue
-from kernel_ext.delegation.tally import brood, report, verdict
 from kernel_ext.delegation.tool import Delegate, run_of
-from kernel_ext.delegation.watchdog import Brood, DelegationWatch, Stopwatch
+from kernel_ext.delegation.tree import TaskTree
+from kernel_ext.delegation.watchdog import ChildCounts, DelegationWatch, Stopwatch
 from kernel_ext.values.errors import AgentError
 from kernel_ext.values.events import Noted, Returned, Told
 from kernel_ext.values.messages import Result
-from kernel_ext.values.work import Step, Work
+from kernel_ext.values.task import Step, Task
 
 _LOST = "The children had ended but their result did not arrive, so it was read from the journal."
-_UNBORN = "A child was never started, so the delegation was ended with what it had."
+_UNSTARTED = "A child was never started, so the delegation was ended with what it had."
 _RETRIED = "The delegation still did not return, so the turn was stopped and taken up again."
 
 
@@ -25,67 +25,68 @@ class Recovery:
     def __init__(self, tool: Delegate, queue: Queue) -> None:
         self._tool, self._queue = tool, queue
 
-    async def watch_run(self, family: Family, go: Callable[[], Awaitable[None]]) -> None:
+    async def watch_run(self, tree: TaskTree, go: Callable[[], Awaitable[None]]) -> None:
         """Drive a run. One that a turn called for is watched by that turn instead."""
-        async with anyio.create_task_group() as tasks:
-            if family.desk.work is family.desk.root:
-                tasks.start_soon(self._guard_run, family)
+        async with anyio.create_task_group() as group:
+            if tree.recorder.task is tree.recorder.root:
+                group.start_soon(self._guard_run, tree)
             await go()
-            tasks.cancel_scope.cancel()
+            group.cancel_scope.cancel()
 
-    async def watch_turn(self, family: Family) -> None:
+    async def watch_turn(self, tree: TaskTree) -> None:
         """Drive a turn, and begin it again where a lost delegation left it."""
-        desk, recovered = family.desk, list[str]()
+        recorder, recovered = tree.recorder, list[str]()
         while True:
-            async with anyio.create_task_group() as tasks:
-                tasks.start_soon(self._guard_turn, family, recovered, tasks.cancel_scope)
-                await run_turn(desk)
-                tasks.cancel_scope.cancel()
+            async with anyio.create_task_group() as group:
+                group.start_soon(self._guard_turn, tree, recovered, group.cancel_scope)
+                await run_turn(recorder)
+                group.cancel_scope.cancel()
                 return
             # Only the guard gets us here. A cancel by the user passes through.
-            if (step := desk.work.open_step) and step.call.id in recovered:
+            if (step := recorder.task.open_step) and step.call.id in recovered:
                 lost = Result("The result was lost.", is_error=True, call=step.call.id)
-                outcomes = report(family, run_of(family, step.call.id)).text
-                desk.record(
-                    Noted(desk.work.id, _RETRIED, "recovery"),
-                    Returned(desk.work.id, lost),
+                outcomes = report(tree, run_of(tree, step.call.id)).text
+                recorder.record(
+                    Noted(recorder.task.id, _RETRIED, "recovery"),
+                    Returned(recorder.task.id, lost),
                     Told(
-                        desk.work.id, f"[Go on from these results. Do not redo them.]\n{outcomes}"
+                        recorder.task.id,
+                        f"[Go on from these results. Do not redo them.]\n{outcomes}",
                     ),
                 )
 
-    async def _guard_run(self, family: Family) -> None:
-        run, watch = family.desk.work, _watch(family, 0)
-        while not watch.check(seen := self._brood(family, run)):
-            await anyio.sleep(family.desk.settings.watchdog.check_seconds)
-        _conclude(family, run, seen)
+    async def _guard_run(self, tree: TaskTree) -> None:
+        run, watch = tree.recorder.task, _watch(tree, 0)
+        while not watch.check(seen := self._count_children(tree, run)):
+            await anyio.sleep(tree.recorder.settings.watchdog.check_seconds)
+        _conclude(tree, run, seen)
 
     async def _guard_turn(
-        self, family: Family, recovered: list[str], turn: anyio.CancelScope
+        self, tree: TaskTree, recovered: list[str], turn: anyio.CancelScope
     ) -> None:
-        desk = family.desk
+        recorder = tree.recorder
         while True:
-            step = desk.work.open_step
+            step = recorder.task.open_step
             if step and step.call.id in self._tool.deliveries:
-                await self._guard_call(family, step, recovered, turn)
+                await self._guard_call(tree, step, recovered, turn)
             else:
-                await desk.changed()
+                await recorder.changed()
 
     async def _guard_call(
-        self, family: Family, step: Step, recovered: list[str], turn: anyio.CancelScope
+        self, tree: TaskTree, step: Step, recovered: list[str], turn: anyio.CancelScope
     ) -> None:
-        call, watch = step.call.id, _watch(family, len(recovered))
+        call, watch = step.call.id, _watch(tree, len(recovered))
         while True:
-            await anyio.sleep(family.desk.settings.watchdog.check_seconds)
+            await anyio.sleep(tree.recorder.settings.watchdog.check_seconds)
             if step.result:
                 return
-            run = run_of(family, call)
-            match watch.check(seen := self._brood(family, run)):
+            run = run_of(tree, call)
+            match watch.check(seen := self._count_children(tree, run)):
                 case "release":
                     recovered.append(call)
-                    _conclude(family, run, seen)
+                    _conclude(tree, run, seen)
                     if delivery := self._tool.deliveries.get(call):
-                        delivery.put(report(family, run))
+                        delivery.put(report(tree, run))
                 case "retry":
                     turn.cancel()
                 case "give_up":
@@ -95,18 +96,20 @@ class Recovery:
                         "watchdog",
                     )
 
-    def _brood(self, family: Family, run: Work | None) -> Brood:
+    def _count_children(self, tree: TaskTree, run: Task | None) -> ChildCounts:
         queued = run is not None and self._queue.holds(run.id)
-        return brood(family, run, queued=queued or family.desk.root.paused)  # or the disk is full
+        return count_children(
+            tree, run, queued=queued or tree.recorder.root.paused
+        )  # or the disk is full
 
 
-def _watch(family: Family, recoveries: int) -> DelegationWatch:
-    limits = family.desk.settings.watchdog
+def _watch(tree: TaskTree, recoveries: int) -> DelegationWatch:
+    limits = tree.recorder.settings.watchdog
     return DelegationWatch(limits, Stopwatch(time.monotonic, limits.check_seconds), recoveries)
 
 
-def _conclude(family: Family, run: Work | None, seen: Brood) -> None:
-    desk = family.desk
-    desk.record(Noted(desk.work.id, _LOST if seen.settled else _UNBORN, "recovery"))
+def _conclude(tree: TaskTree, run: Task | None, seen: ChildCounts) -> None:
+    recorder = tree.recorder
+    recorder.record(Noted(recorder.task.id, _LOST if seen.settled else _UNSTARTED, "recovery"))
     if run:
-        family.end(run, verdict(family, run))
+        tree.end(run, run_failure(tree, run))

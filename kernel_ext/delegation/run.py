@@ -7,17 +7,16 @@ from contextlib import asynccontextmanager, contextmanager
 import anyio
 from anyio.abc import TaskStatus
 
-from kernel_ext.agent.room import keep
-from kernel_ext.agent.turn import check_budget
+from kernel_ext.agent.loop import check_budget
+from kernel_ext.agent.recorder import write_when_possible
 from kernel_ext.delegation.child import Child
-from kernel_ext.delegation.family import Family
 from kernel_ext.delegation.kernels.service import ChildKernels, Launcher
-from kernel_ext.delegation.tally import plan_of, verdict
+from kernel_ext.delegation.results import plan_of, run_failure
+from kernel_ext.delegation.tree import TaskTree
 from kernel_ext.values.errors import AgentError
-from kernel_ext.values.labels import short_labels
-from kernel_ext.values.runs import Assignment, Board, FailedRow, Plan
+from kernel_ext.values.runs import Assignment, Board, FailedRow, Plan, short_labels
+from kernel_ext.values.task import Delta, Task
 from kernel_ext.values.text import headline
-from kernel_ext.values.work import Delta, Work
 
 _BOARD_SECONDS = 0.5
 _MOST_FAILURES = 10
@@ -55,72 +54,75 @@ class Queue:
 class Run:
     """What is left to do is read from the journal, so a run resumes as it begins."""
 
-    def __init__(self, family: Family, kernels: ChildKernels, queue: Queue) -> None:
-        self._family, self._desk = family, family.desk
+    def __init__(self, tree: TaskTree, kernels: ChildKernels, queue: Queue) -> None:
+        self._tree, self._recorder = tree, tree.recorder
         self._kernels, self._queue = kernels, queue
-        work = family.desk.work
-        self._plan = plan_of(work)
-        self._left = deque(sorted(set(range(len(self._plan.assignments))) - set(work.children)))
+        task = tree.recorder.task
+        self._plan = plan_of(task)
+        self._left = deque(sorted(set(range(len(self._plan.assignments))) - set(task.children)))
         labels = short_labels([part.label for part in self._plan.assignments])
         self._labels = [f"#{number} {label}" for number, label in enumerate(labels, 1)]
         self._ended: Counter[str] = Counter()
         self._failures: deque[FailedRow] = deque(maxlen=_MOST_FAILURES)
-        for index, child in work.children.items():
-            self._count(index, family.read(child))
+        for index, child in task.children.items():
+            self._count(index, tree.read(child))
         self._active: dict[int, Child] = {}  # by index
         self._over_budget: AgentError | None = None
 
-    async def go(self) -> None:
-        desk = self._desk
-        with self._queue.waiting(desk.work.id):
-            launcher = await self._kernels.launcher(desk.environment, self._plan.kernelspec)
-        lanes = anyio.Semaphore(self._plan.parallel or desk.settings.delegation.parallel)
-        async with anyio.create_task_group() as tasks:
-            tasks.start_soon(self._keep_board)
+    async def drive(self) -> None:
+        recorder = self._recorder
+        with self._queue.waiting(recorder.task.id):
+            launcher = await self._kernels.launcher(recorder.environment, self._plan.kernelspec)
+        slots = anyio.Semaphore(self._plan.parallel or recorder.settings.delegation.parallel)
+        async with anyio.create_task_group() as group:
+            group.start_soon(self._keep_board)
             async with anyio.create_task_group() as children:
                 while self._left:
-                    await children.start(self._admit_next, lanes, launcher)
-            tasks.cancel_scope.cancel()
+                    await children.start(self._admit_next, slots, launcher)
+            group.cancel_scope.cancel()
         self._show_board()
         if self._over_budget:
             raise self._over_budget
-        failure = verdict(self._family, desk.work)
-        await keep(desk, lambda: self._family.end(desk.work, failure))
+        failure = run_failure(self._tree, recorder.task)
+        await write_when_possible(recorder, lambda: self._tree.end(recorder.task, failure))
 
     async def _admit_next(
-        self, lanes: anyio.Semaphore, launcher: Launcher, *, task_status: TaskStatus[None]
+        self, slots: anyio.Semaphore, launcher: Launcher, *, task_status: TaskStatus[None]
     ) -> None:
-        desk = self._desk
-        async with lanes, self._queue.place(desk.work.id, desk.settings.delegation.max_kernels):
+        recorder = self._recorder
+        async with (
+            slots,
+            self._queue.place(recorder.task.id, recorder.settings.delegation.max_kernels),
+        ):
             index = self._left.popleft()
             admitted = self._within_budget()
             task_status.started()
             if admitted:
-                await self._raise_child(index, launcher)
+                await self._run_child(index, launcher)
 
     def _within_budget(self) -> bool:
         try:
-            check_budget(self._desk.spent(), self._desk.settings.agent)
+            check_budget(self._recorder.spent(), self._recorder.settings.agent)
         except AgentError as error:
             self._over_budget = error
             self._left.clear()
         return self._over_budget is None
 
-    async def _raise_child(self, index: int, launcher: Launcher) -> None:
+    async def _run_child(self, index: int, launcher: Launcher) -> None:
         assignment = self._plan.assignments[index]
-        task = assignment.task or self._desk.work.started.prompt
+        prompt = assignment.prompt or self._recorder.task.started.prompt
         briefing = _briefing(self._plan, assignment)
-        family = await keep(
-            self._desk, lambda: self._family.bear(index, assignment.label, briefing, task)
+        tree = await write_when_possible(
+            self._recorder, lambda: self._tree.add_child(index, assignment.label, briefing, prompt)
         )
-        child = self._active[index] = Child(family, self._plan, assignment)
+        child = self._active[index] = Child(tree, self._plan, assignment)
         try:
-            await family.drive(lambda: child.live(launcher))
+            await tree.drive(lambda: child.run(launcher))
         finally:
             del self._active[index]
-        self._count(index, family.desk.work)
+        self._count(index, tree.recorder.task)
 
-    def _count(self, index: int, child: Work) -> None:
+    def _count(self, index: int, child: Task) -> None:
         self._ended[child.state] += 1
         if child.ending and (error := child.ending.error):
             self._failures.append(FailedRow(self._labels[index], headline(error.message, 200)))
@@ -131,19 +133,19 @@ class Run:
             await anyio.sleep(_BOARD_SECONDS)
 
     def _show_board(self) -> None:
-        ended, root = self._ended, self._desk.root
+        ended, root = self._ended, self._recorder.root
         board = Board(
             len(self._plan.assignments),
             ended["completed"],
             ended["failed"],
             ended["cancelled"],
             tuple(child.row(self._labels[index]) for index, child in self._active.items()),
-            self._desk.spent(),
+            self._recorder.spent(),
             tuple(self._failures),
-            self._family.answerers(),
+            self._tree.answerers(),
         )
         if board != root.board:
-            self._desk.stream(Delta(root.id, board=board))
+            self._recorder.stream(Delta(root.id, board=board))
 
 
 def _briefing(plan: Plan, assignment: Assignment) -> str:

@@ -5,16 +5,16 @@ from collections.abc import Callable
 import anyio
 from msgspec import Struct
 
-from kernel_ext.agent.tool import HostTool, ToolError, Use, describe, parse
-from kernel_ext.delegation.family import Family
-from kernel_ext.delegation.tally import report
+from kernel_ext.agent.tools.base import HostTool, ToolError, Use, describe, parse
+from kernel_ext.delegation.results import report
+from kernel_ext.delegation.tree import TaskTree
 from kernel_ext.settings import Settings
 from kernel_ext.values.base import Json
 from kernel_ext.values.environment import Environment
 from kernel_ext.values.messages import Result
 from kernel_ext.values.runs import Assignment, Plan
+from kernel_ext.values.task import Task
 from kernel_ext.values.text import headline
-from kernel_ext.values.work import Work
 
 
 class Tasks(Struct):
@@ -47,9 +47,9 @@ class Delegate(HostTool):
     nature = "delegation"
     repeatable = True  # begun again, it finds its run in the journal
 
-    def __init__(self, family_of: Callable[[int], Family]) -> None:
+    def __init__(self, tree_of: Callable[[int], TaskTree]) -> None:
         self.deliveries: dict[str, Delivery] = {}  # by call
-        self._family_of = family_of
+        self._tree_of = tree_of
 
     async def review(self, arguments: Json, environment: Environment) -> None:
         """It needs no card: its children raise their own."""
@@ -59,14 +59,14 @@ class Delegate(HostTool):
             raise ToolError(f"Give 1 to {most} tasks, none of them empty.")
 
     async def run(self, use: Use) -> Result:
-        family = self._family_of(use.work)
+        tree = self._tree_of(use.work)
         tasks = parse(use.arguments, Tasks).tasks
         plan = Plan(tuple(Assignment(headline(task, 60), task) for task in tasks))
-        family.start_run(_index(family.desk.work, use.call), use.call, plan)
+        tree.start_run(_index(tree.recorder.task, use.call), use.call, plan)
         delivery = self.deliveries[use.call] = Delivery()
         try:
             async with anyio.create_task_group() as courier:
-                courier.start_soon(deliver, family, use.call, delivery)
+                courier.start_soon(deliver, tree, use.call, delivery)
                 result = await delivery.take()
                 courier.cancel_scope.cancel()
         finally:
@@ -74,19 +74,19 @@ class Delegate(HostTool):
         return result
 
 
-async def deliver(family: Family, call: str, delivery: Delivery) -> None:
-    run = run_of(family, call)
+async def deliver(tree: TaskTree, call: str, delivery: Delivery) -> None:
+    run = run_of(tree, call)
     while run and not run.ending:
-        await family.desk.changed()
-    delivery.put(report(family, run))
+        await tree.recorder.changed()
+    delivery.put(report(tree, run))
 
 
-def run_of(family: Family, call: str) -> Work | None:
+def run_of(tree: TaskTree, call: str) -> Task | None:
     """Each call has a run of its own, so it never takes another's children for its own."""
-    turn = family.desk.work
+    turn = tree.recorder.task
     run = turn.children.get(_index(turn, call))
-    return None if run is None else family.read(run)
+    return None if run is None else tree.read(run)
 
 
-def _index(turn: Work, call: str) -> int:
+def _index(turn: Task, call: str) -> int:
     return [step.call.id for step in turn.steps].index(call)

@@ -7,7 +7,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Literal
 
-from kernel_ext.delegation.kernels.wire import Pulse, died
+from kernel_ext.delegation.kernels.connection import Pulse, died
 from kernel_ext.settings import Settings
 from kernel_ext.settings.delegation import Watchdog
 from kernel_ext.values.errors import Failure
@@ -32,7 +32,7 @@ class Stopwatch:
 
 
 @dataclass(frozen=True)
-class ChildSighting:
+class ChildStatus:
     # "person" and "queue" are waits that are not the child's doing; "tool" is an outside tool.
     awaits: Literal["model", "kernel", "tool", "person", "queue"]
     progress: object = None  # differs from the last whenever the child has got further
@@ -50,7 +50,7 @@ class ChildWatch:
         self._stalled = 0.0
         self.seconds = 0.0  # those that count
 
-    def check(self, seen: ChildSighting) -> Failure | None:
+    def check(self, seen: ChildStatus) -> Failure | None:
         lap = self._stopwatch.lap()
         if seen.pulse == "dead":
             return died().failure
@@ -75,20 +75,20 @@ class ChildWatch:
 
 
 @dataclass(frozen=True)
-class Brood:
+class ChildCounts:
     """The children of one delegation: those born since it began, and no others."""
 
     ended: int = 0
     live: int = 0
-    unborn: int = 0
+    unstarted: int = 0
     queued: bool = False  # it waits its turn for a kernel
 
     @property
     def settled(self) -> bool:
-        return self.ended > 0 and not (self.live or self.unborn or self.queued)
+        return self.ended > 0 and not (self.live or self.unstarted or self.queued)
 
     @property
-    def barren(self) -> bool:
+    def stuck(self) -> bool:
         return not (self.settled or self.live or self.queued)
 
 
@@ -105,17 +105,17 @@ class DelegationWatch:
         self._exhausted = recoveries >= limits.max_recoveries
         self._stage: Literal["watching", "armed", "spent"] = "watching"
         self._streak = 0
-        self._barren = 0.0
+        self._stuck = 0.0
 
-    def check(self, brood: Brood) -> Remedy | None:
+    def check(self, children: ChildCounts) -> Remedy | None:
         lap = self._stopwatch.lap()
         if self._stage == "spent":
             return None
-        self._streak = self._streak + 1 if brood.settled or self._stage == "armed" else 0
-        self._barren = self._barren + lap if brood.barren else 0.0
+        self._streak = self._streak + 1 if children.settled or self._stage == "armed" else 0
+        self._stuck = self._stuck + lap if children.stuck else 0.0
         if self._stage == "armed":
             return self._move("spent", "retry") if self._streak >= _SETTLED_CHECKS else None
-        overdue = brood.barren and self._barren >= self._limits.birth_seconds
+        overdue = children.stuck and self._stuck >= self._limits.birth_seconds
         if self._streak < _SETTLED_CHECKS and not overdue:
             return None
         return self._move("spent", "give_up") if self._exhausted else self._move("armed", "release")

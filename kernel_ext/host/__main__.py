@@ -1,4 +1,4 @@
-"""`python -m kernel_ext.host FOLDER`, as `link.launch` starts it.
+"""`python -m kernel_ext.host FOLDER`, as `scope.launch` starts it.
 
 It reads the settings from standard input. Its last line of output is "ready", or why it is not.
 """
@@ -12,22 +12,22 @@ import anyio
 import msgspec
 from traitlets.config import Config
 
-from kernel_ext.host import logs, tenancy
 from kernel_ext.host.app import Host
-from kernel_ext.host.job import failure_of
-from kernel_ext.link import system
-from kernel_ext.link.home import Home
+from kernel_ext.host.process import lock, logs
+from kernel_ext.host.runner.job import failure_of
+from kernel_ext.ipc.home import Home
 from kernel_ext.settings import Settings
+from kernel_ext.system import processes
 
 
 def main() -> None:
-    system.leave_parent()
+    processes.leave_parent()
     home = Home(Path(sys.argv[1]))
     settings = Settings(Config(msgspec.json.decode(sys.stdin.buffer.read())))
     try:
         home.create()
-        crashed_by = tenancy.lease_end(home)
-        with tenancy.occupy(home, settings.host.start_seconds) as ours:
+        crashed_by = lock.lease_end(home)
+        with lock.occupy(home, settings.host.start_seconds) as ours:
             if ours:
                 logs.start(home.log, settings.host.log_bytes)
                 anyio.run(_serve, home, settings, crashed_by)

@@ -5,26 +5,27 @@ from collections.abc import Callable
 
 import anyio
 
-from kernel_ext.agent import builtin, files
+from kernel_ext.agent.tools import builtin, files
 from kernel_ext.host import mcp
-from kernel_ext.host.conversations import Conversations
-from kernel_ext.host.database import Database
-from kernel_ext.host.jobs import Jobs
-from kernel_ext.host.journal import Journal
-from kernel_ext.host.plugins import Registrar, Registry
-from kernel_ext.host.runs import Runs
-from kernel_ext.host.server import Server
-from kernel_ext.host.services import Runner
-from kernel_ext.host.sweep import Sweep
-from kernel_ext.host.window import Parts
-from kernel_ext.link import system
-from kernel_ext.link.home import Home
-from kernel_ext.link.protocol import Leaving
+from kernel_ext.host.conversations.index import Conversations
+from kernel_ext.host.plugins.registry import Registrar, Registry
+from kernel_ext.host.plugins.services import ServiceRunner
+from kernel_ext.host.process.idle import Sweep
+from kernel_ext.host.rpc.peer import HostParts
+from kernel_ext.host.rpc.server import RpcServer
+from kernel_ext.host.runner.jobs import Jobs
+from kernel_ext.host.runner.runs import Runs
+from kernel_ext.host.storage.database import Database
+from kernel_ext.host.storage.journal import Journal
+from kernel_ext.ipc.home import Home
+from kernel_ext.ipc.protocol import Leaving
 from kernel_ext.providers import dialects
-from kernel_ext.providers.http import HttpPool
+from kernel_ext.providers.client import Backends
+from kernel_ext.providers.http.pool import HttpPool
 from kernel_ext.providers.local import LocalModels
-from kernel_ext.providers.roster import Backends, Roster
+from kernel_ext.providers.selection import Selector
 from kernel_ext.settings import Settings
+from kernel_ext.system import processes
 from kernel_ext.values.errors import AgentError
 
 OWNER = "kernel-ext"
@@ -38,18 +39,18 @@ class Host:
         registry = Registry(home.path)
         self._pool, self._local = HttpPool(), LocalModels(home.path)
         backends = Backends(self._pool, registry.dialects, self._local)
-        conversations = Conversations(Journal(self._database), home, lambda: Roster(backends))
+        conversations = Conversations(Journal(self._database), home, lambda: Selector(backends))
         jobs = Jobs(conversations, registry, crashed_by)
-        self.parts = Parts(
+        self.parts = HostParts(
             conversations,
             jobs,
             Runs(conversations, jobs, registry),
             Sweep(conversations, settings.host, self._leave_if_unused),
             registry,
-            Runner(registry, settings.host.service_seconds),
+            ServiceRunner(registry, settings.host.service_seconds),
             self.leave,
         )
-        self.server = Server(self.parts, home, settings.host.transport)
+        self.server = RpcServer(self.parts, home, settings.host.transport)
         # Services stop in reverse: first no more requests, then no more work, then what work uses.
         registry.install(OWNER, self._register_built_ins)
         registry.install(OWNER, self.parts.runs.register)
@@ -58,19 +59,19 @@ class Host:
         registry.install(OWNER, self._register_last)
 
     async def run(self, on_ready: Callable[[], None]) -> None:
-        with anyio.open_signal_receiver(*system.STOP_SIGNALS) as signals:
+        with anyio.open_signal_receiver(*processes.STOP_SIGNALS) as signals:
 
             async def heed_signals() -> None:
                 async for _ in signals:
                     self.leave(None)
 
-            async with anyio.create_task_group() as tasks:
-                tasks.start_soon(heed_signals)
-                async with self.parts.runner.running(self._database):
+            async with anyio.create_task_group() as group:
+                group.start_soon(heed_signals)
+                async with self.parts.services.running(self._database):
                     self._check_listening()
                     on_ready()
                     await self._leaving.wait()
-                tasks.cancel_scope.cancel()
+                group.cancel_scope.cancel()
 
     def leave(self, farewell: Leaving | None) -> None:
         """With no farewell, a kernel that is following work starts the next host."""
@@ -78,7 +79,7 @@ class Host:
         self._leaving.set()
 
     def _leave_if_unused(self) -> None:
-        if not self.server.windows:
+        if not self.server.peers:
             self.leave(None)
 
     def _check_listening(self) -> None:
@@ -86,17 +87,17 @@ class Host:
             if diagnostic.owner == OWNER and diagnostic.subject in _VITAL:
                 raise AgentError(f"Its {diagnostic.subject} {diagnostic.message}", "host")
 
-    def _register_built_ins(self, door: Registrar) -> None:
-        door.add_service("http", self._pool)
-        door.add_service("local model", self._local)
+    def _register_built_ins(self, registrar: Registrar) -> None:
+        registrar.add_service("http", self._pool)
+        registrar.add_service("local model", self._local)
         for name, dialect in dialects.BUILT_IN.items():
-            door.add_dialect(name, dialect)
+            registrar.add_dialect(name, dialect)
         for tool in (builtin.RunPython(), builtin.Inspect(), builtin.AskUser()):
-            door.add_tool(tool)
+            registrar.add_tool(tool)
         for file_tool in (files.ReadFile(), files.WriteFile(), files.EditFile()):
-            door.add_tool(file_tool)
+            registrar.add_tool(file_tool)
 
-    def _register_last(self, door: Registrar) -> None:
-        door.add_service("jobs", self.parts.jobs)
-        door.add_service("sweep", self.parts.sweep)
-        door.add_service("socket", self.server)
+    def _register_last(self, registrar: Registrar) -> None:
+        registrar.add_service("jobs", self.parts.jobs)
+        registrar.add_service("sweep", self.parts.sweep)
+        registrar.add_service("socket", self.server)

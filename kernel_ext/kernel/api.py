@@ -5,13 +5,13 @@ from typing import Any
 
 import msgspec
 
-from kernel_ext.kernel import asking
+from kernel_ext.ipc import protocol as p
+from kernel_ext.ipc.reading import gather, task_id
+from kernel_ext.kernel.asking import start
 from kernel_ext.kernel.cell import Cell
 from kernel_ext.kernel.extension import current
-from kernel_ext.kernel.following import Manner
+from kernel_ext.kernel.following.follower import FollowOptions
 from kernel_ext.kernel.outcome import Outcome, read_outcome
-from kernel_ext.link import protocol as p
-from kernel_ext.link.reading import gather, work_id
 from kernel_ext.values.base import Json
 from kernel_ext.values.cards import Answer, Card
 from kernel_ext.values.errors import AgentError
@@ -31,15 +31,15 @@ def ask(
     conversation, as `%%agent` does. With `returns=T`, `.value` is a checked `T`. A turn that does
     not complete raises `AgentError`, unless `check=False`.
     """
-    extension, question = current(), asking.Question(prompt, provider, aside=not context)
+    extension, turn = current(), start.NewTurn(prompt, provider, aside=not context)
     if returns is None:
-        result = asking.ask(extension, question, Manner(quiet=True))
+        result = start.ask(extension, turn, FollowOptions(quiet=True))
     else:
-        from kernel_ext.kernel.typed import ask_for
+        from kernel_ext.kernel.asking.typed import ask_for
 
-        result = ask_for(extension, question, returns)
+        result = ask_for(extension, turn, returns)
     if check:
-        asking.raise_unless_completed(result)
+        start.raise_unless_completed(result)
     return result
 
 
@@ -61,33 +61,33 @@ def delegate(
     `.children`. With `bg=True` it returns at once, and `outcome(run.id)` gives the news.
     """
     extension = current()
-    shared = share if isinstance(share, Mapping) else asking.variables(extension, _names(share))
-    work = asking.Task(task, map, map is not None, shared, parallel, timeout, kernel, provider)
-    return asking.delegate(extension, work, Manner(background=bg))
+    shared = share if isinstance(share, Mapping) else start.variables(extension, _names(share))
+    run = start.NewRun(task, map, map is not None, shared, parallel, timeout, kernel, provider)
+    return start.delegate(extension, run, FollowOptions(background=bg))
 
 
 def outcome(id: int | str | None = None) -> Outcome | None:
     """The outcome of this id, or else of the last turn or run to end. None if none has."""
-    window = current().window
-    work = window.request(p.Read(None if id is None else work_id(id)))
-    return Outcome(work, gather(work, window)) if work else None
+    client = current().client
+    task = client.request(p.Read(None if id is None else task_id(id)))
+    return Outcome(task, gather(task, client)) if task else None
 
 
 def peek(conversation: str | None = None) -> Outcome | None:
     """The outcome of the latest prompt, until it is acked. Looking discards nothing."""
-    window = current().window
-    held = window.request(p.Peek(conversation))
-    return read_outcome(window, held) if held else None
+    client = current().client
+    held = client.request(p.Peek(conversation))
+    return read_outcome(client, held) if held else None
 
 
 def ack(id: int | str, conversation: str | None = None) -> bool:
     """Empty the slot that `peek` shows, if it holds this id. Say whether it did."""
-    return str(id).isdecimal() and current().window.request(p.Ack(work_id(id), conversation))
+    return str(id).isdecimal() and current().client.request(p.Ack(task_id(id), conversation))
 
 
 def cards() -> list[Card]:
     """The cards that wait for an answer."""
-    return current().window.request(p.ListCards())
+    return current().client.request(p.ListCards())
 
 
 def answer(

@@ -5,14 +5,14 @@ from contextlib import ExitStack
 from IPython.core.getipython import get_ipython
 from IPython.core.interactiveshell import InteractiveShell
 
+from kernel_ext.ipc.home import Home
 from kernel_ext.kernel.cell import Cell
-from kernel_ext.kernel.following import Follower
-from kernel_ext.kernel.internals import watch_arrivals, watch_pages
-from kernel_ext.kernel.notebook import Observer
-from kernel_ext.kernel.overtaking import Overtaker
-from kernel_ext.kernel.surroundings import Surroundings
-from kernel_ext.kernel.window import Window
-from kernel_ext.link.home import Home
+from kernel_ext.kernel.client.host import HostClient
+from kernel_ext.kernel.client.info import KernelInfo
+from kernel_ext.kernel.compat.inbox import watch_arrivals, watch_pages
+from kernel_ext.kernel.context import Observer
+from kernel_ext.kernel.following.follower import Follower
+from kernel_ext.kernel.following.queue import QueueWatcher
 from kernel_ext.values.errors import AgentError
 
 _current: "Extension | None" = None
@@ -21,26 +21,26 @@ _current: "Extension | None" = None
 class Extension:
     def __init__(self, shell: InteractiveShell) -> None:
         self.shell = shell
-        self.surroundings = Surroundings(shell)
-        self.window = Window(self.surroundings)
-        self.follower = Follower(shell, self.window, self.surroundings)
+        self.info = KernelInfo(shell)
+        self.client = HostClient(self.info)
+        self.follower = Follower(shell, self.client, self.info)
         self.observer = Observer(shell)
         self.briefed: int | None = None  # the last turn that was told about the notebook
-        self.overtaker = Overtaker(self.window, self.follower)
+        self.overtaker = QueueWatcher(self.client, self.follower)
         self.replayed: set[int] = set()  # turns that a cell with no id has replayed
         self.undo = ExitStack()
         self._unannounced = False
 
     def start(self) -> None:
         shell, undo = self.shell, self.undo
-        self.window.while_host_starts = self._preload
+        self.client.while_host_starts = self._preload
         self.follower.catch_up = self.overtaker.catch_up
-        for part in (self.surroundings, self.window, self.follower, self.overtaker):
+        for part in (self.info, self.client, self.follower, self.overtaker):
             undo.callback(part.close)
         self.observer.start()
         undo.callback(self.observer.stop)
         kernel = getattr(shell, "kernel", None)
-        undo.enter_context(watch_pages(kernel, self.follower.notice_page, self.window.lock))
+        undo.enter_context(watch_pages(kernel, self.follower.notice_page, self.client.lock))
         undo.enter_context(watch_arrivals(kernel, self.overtaker.notice))
         shell.events.register("pre_run_cell", self._on_cell)
         undo.callback(shell.events.unregister, "pre_run_cell", self._on_cell)
@@ -54,7 +54,7 @@ class Extension:
 
     def waiting(self) -> str:
         """What the host has left word of for this notebook, in a few words, or nothing."""
-        ours = (each for each in Home.find().waiting() if each.belongs_to(self.surroundings.look()))
+        ours = (each for each in Home.find().waiting() if each.belongs_to(self.info.look()))
         return next((summary.waiting for summary in ours), "")
 
     def _preload(self) -> None:
@@ -70,7 +70,7 @@ class Extension:
         self.overtaker.begins(cell)
         if self._unannounced:
             self.announce()
-        if self.follower.stage.showings and cell.id and cell.has_widgets:
+        if self.follower.painter.displays and cell.id and cell.has_widgets:
             self.follower.notice_page(cell.page, cell)
 
 

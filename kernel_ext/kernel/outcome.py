@@ -7,13 +7,13 @@ from typing import Any
 
 import msgspec
 
-from kernel_ext.link import protocol as p
-from kernel_ext.link.reading import Link, gather, read
+from kernel_ext.ipc import protocol as p
+from kernel_ext.ipc.reading import Requester, gather, read
 from kernel_ext.values.base import Json
 from kernel_ext.values.errors import AgentError, Failure
 from kernel_ext.values.messages import Attempt, Usage, providers
+from kernel_ext.values.task import Step, Task
 from kernel_ext.values.text import headline
-from kernel_ext.values.work import Step, Work
 
 
 @dataclass(frozen=True)
@@ -44,21 +44,21 @@ class Outcome:
     chosen, and `answered_by` the one that answered, or for a run all those that did.
     """
 
-    def __init__(self, work: Work, children: Sequence[Work] = ()) -> None:
-        self._work, self._children = work, children
-        self.id: int = work.id
-        self.status: str = work.state
-        self.prompt: str = work.started.prompt
-        self.label: str = work.started.label
-        self.text: str = work.text
-        self.provider: str = work.started.provider
-        self.answered_by: str | None = providers(work.answerers) or None
-        self.attempts: list[Attempt] = list(work.attempts)
-        self.tool_calls: list[ToolCall] = [ToolCall.of(step) for step in work.steps]
-        self.recoveries: list[str] = [note.text for note in work.notes if note.kind == "recovery"]
-        self.usage: Usage = work.usage
-        self.seconds: float | None = work.ended_at - work.began_at if work.ended_at else None
-        self.error: Failure | None = work.ending.error if work.ending else None
+    def __init__(self, task: Task, children: Sequence[Task] = ()) -> None:
+        self._task, self._children = task, children
+        self.id: int = task.id
+        self.status: str = task.state
+        self.prompt: str = task.started.prompt
+        self.label: str = task.started.label
+        self.text: str = task.text
+        self.provider: str = task.started.provider
+        self.answered_by: str | None = providers(task.answerers) or None
+        self.attempts: list[Attempt] = list(task.attempts)
+        self.tool_calls: list[ToolCall] = [ToolCall.of(step) for step in task.steps]
+        self.recoveries: list[str] = [note.text for note in task.notes if note.kind == "recovery"]
+        self.usage: Usage = task.usage
+        self.seconds: float | None = task.ended_at - task.began_at if task.ended_at else None
+        self.error: Failure | None = task.ending.error if task.ending else None
         self.children: list[Outcome] = [Outcome(child) for child in children]
 
     @cached_property
@@ -67,16 +67,16 @@ class Outcome:
 
         For a run it is the one child's value, or with `--map` the list of them all.
         """
-        if plan := self._work.started.plan:
+        if plan := self._task.started.plan:
             values = [child.value for child in self.children]
             return values if plan.assignments[0].item or len(values) != 1 else values[0]
-        if not self._work.ending or not self._work.ending.value:
+        if not self._task.ending or not self._task.ending.value:
             return None
         import pickle
 
         from kernel_ext.kernel.extension import current
 
-        data = current().window.request(p.Fetch(self._work.ending.value))
+        data = current().client.request(p.Fetch(self._task.ending.value))
         try:
             return pickle.loads(data)
         except Exception as error:
@@ -116,6 +116,10 @@ class Outcome:
             "seconds": self.seconds,
         }
 
+    def __setstate__(self, state: Json) -> None:
+        """Release 0.1.0 pickled `_task` as `_work`."""
+        vars(self).update({"_task" if name == "_work" else name: state[name] for name in state})
+
     def __repr__(self) -> str:
         said = self.error.message if self.error else self.text
         return f"<Outcome {self.id} {self.status}: {headline(said, 60)!r}>"
@@ -123,7 +127,7 @@ class Outcome:
     def _repr_mimebundle_(self, **_: object) -> Json:
         from kernel_ext_widgets import reports
 
-        return reports.outcome(self._work, self._children)
+        return reports.outcome(self._task, self._children)
 
 
 def _plain(value: Any) -> Any:
@@ -140,6 +144,6 @@ def _plain(value: Any) -> Any:
     return value
 
 
-def read_outcome(link: Link, work: int) -> Outcome:
-    found = read(link, work)
-    return Outcome(found, gather(found, link))
+def read_outcome(host: Requester, task: int) -> Outcome:
+    found = read(host, task)
+    return Outcome(found, gather(found, host))

@@ -11,7 +11,7 @@ from typing import Any, TypeVar, get_type_hints, overload
 
 import msgspec
 
-from kernel_ext.kernel.pickling import drop_msgspec_caches
+from kernel_ext.kernel.serialize.pickling import drop_msgspec_caches
 from kernel_ext.values.base import Json
 from kernel_ext.values.environment import UserTool
 from kernel_ext.values.errors import AgentError

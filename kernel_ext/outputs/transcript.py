@@ -2,18 +2,18 @@
 
 import base64
 
+from kernel_ext.outputs.bundles import PICTURES
+from kernel_ext.outputs.collector import TEXT_CHARACTERS, Collector
 from kernel_ext.outputs.images import PIXELS, shrink
+from kernel_ext.outputs.text import Ends
 from kernel_ext.redaction import Mask
-from kernel_ext.running.bundles import PICTURES
-from kernel_ext.running.record import TEXT_CHARACTERS, Record
-from kernel_ext.running.text import Ends
 from kernel_ext.values.base import Json
 from kernel_ext.values.messages import Image, Result
 
 _MOST_IMAGES = 3
 
 
-class Transcript(Record):
+class Transcript(Collector):
     """A record that gives the model up to `limit` characters, and figures of up to `pixels`."""
 
     def __init__(self, limit: int, mask: Mask, pixels: int = PIXELS) -> None:

@@ -8,14 +8,14 @@ from typing import TYPE_CHECKING
 import anyio
 
 from kernel_ext.providers.faults import Fault
-from kernel_ext.providers.provider import Compose, Observer
+from kernel_ext.providers.provider import Compose, Listener
 from kernel_ext.providers.route import is_loopback
 from kernel_ext.values.errors import AgentError
 from kernel_ext.values.messages import Reply, Request
 from kernel_ext.values.text import headline
 
 if TYPE_CHECKING:
-    from kernel_ext.providers.link import Link
+    from kernel_ext.providers.client import ProviderClient
 
 _LONGEST_PAUSE = 5  # seconds between looks at a network that is gone
 
@@ -24,99 +24,105 @@ _LONGEST_PAUSE = 5  # seconds between looks at a network that is gone
 class Chain:
     """The chosen provider, and its fallbacks behind it."""
 
-    links: tuple["Link", ...]
+    clients: tuple["ProviderClient", ...]
 
     @property
     def name(self) -> str:
-        return self.links[0].name
+        return self.clients[0].name
 
     @property
     def model(self) -> str:
-        return self.links[0].model
+        return self.clients[0].model
 
     def request(self, compose: Compose) -> Request:
-        return _in_order(self.links)[0].request(compose)
+        return _in_order(self.clients)[0].request(compose)
 
-    async def complete(self, compose: Compose, observer: Observer) -> Reply:
-        return await fail_over(self.links, compose, observer)
+    async def complete(self, compose: Compose, listener: Listener) -> Reply:
+        return await fail_over(self.clients, compose, listener)
 
 
-async def fail_over(links: Sequence["Link"], compose: Compose, observer: Observer) -> Reply:
+async def fail_over(
+    clients: Sequence["ProviderClient"], compose: Compose, listener: Listener
+) -> Reply:
     """The first link is the chosen one. Raises `AgentError` if none answers."""
-    failover = _Failover(links, compose, observer)
-    reply = await failover.try_each(_in_order(links)) or await failover.outlast_outage()
+    failover = _Failover(clients, compose, listener)
+    reply = await failover.try_each(_in_order(clients)) or await failover.outlast_outage()
     if reply is None:
         raise failover.error()
     return reply
 
 
-def _in_order(links: Sequence["Link"]) -> list["Link"]:
+def _in_order(clients: Sequence["ProviderClient"]) -> list["ProviderClient"]:
     """Links that are cooling down go last, but are still tried."""
-    return sorted(links, key=lambda link: link.health.cooling_seconds > 0)
+    return sorted(clients, key=lambda client: client.health.cooling_seconds > 0)
 
 
 class _Failover:
-    def __init__(self, links: Sequence["Link"], compose: Compose, observer: Observer) -> None:
-        self._links, self._compose, self._observer = links, compose, observer
-        self._faults: dict[Link, Fault] = {}
+    def __init__(
+        self, clients: Sequence["ProviderClient"], compose: Compose, listener: Listener
+    ) -> None:
+        self._clients, self._compose, self._listener = clients, compose, listener
+        self._faults: dict[ProviderClient, Fault] = {}
 
-    async def try_each(self, links: Sequence["Link"]) -> Reply | None:
-        for position, link in enumerate(links, 1):
-            spare = any(map(_is_healthy, links[position:]))
+    async def try_each(self, clients: Sequence["ProviderClient"]) -> Reply | None:
+        for position, client in enumerate(clients, 1):
+            spare = any(map(_is_healthy, clients[position:]))
             try:
-                reply = await link.answer(self._compose, self._observer, spare)
+                reply = await client.answer(self._compose, self._listener, spare)
             except Fault as fault:
-                self._faults[link] = fault
+                self._faults[client] = fault
                 # The user should see what is wrong with the request, not have it sent elsewhere.
-                if fault.kind == "bad_request" and link is self._links[0]:
+                if fault.kind == "bad_request" and client is self._clients[0]:
                     return None
             else:
-                self._explain(link)
+                self._explain(client)
                 return reply
         return None
 
     async def outlast_outage(self) -> Reply | None:
         """While no other machine can be reached at all, keep trying for a while."""
-        settings = self._links[0].settings.providers
+        settings = self._clients[0].settings.providers
         deadline = anyio.current_time() + settings.offline_seconds
         pause = max(settings.retry_seconds, 0.05)
         while (cut_off := self._cut_off()) and (left := deadline - anyio.current_time()) > 0:
-            self._observer.waiting(f"The network seems gone. Waiting up to {math.ceil(left)} s.")
+            self._listener.waiting(f"The network seems gone. Waiting up to {math.ceil(left)} s.")
             await anyio.sleep(min(pause, left))
-            self._observer.waiting("")
+            self._listener.waiting("")
             if reply := await self.try_each(cut_off):
                 return reply
             pause = min(pause * 2, _LONGEST_PAUSE)
         return None
 
-    def _cut_off(self) -> list["Link"]:
-        remote = [link for link in self._links if link in self._faults and _is_remote(link)]
-        return remote if all(self._faults[link].offline for link in remote) else []
+    def _cut_off(self) -> list["ProviderClient"]:
+        remote = [
+            client for client in self._clients if client in self._faults and _is_remote(client)
+        ]
+        return remote if all(self._faults[client].offline for client in remote) else []
 
-    def _explain(self, answered: "Link") -> None:
+    def _explain(self, answered: "ProviderClient") -> None:
         causes = [
-            f"{link.endpoint.label} failed: {headline(str(fault), 160)}"
-            for link in self._links[: self._links.index(answered)]
-            if (fault := self._faults.get(link) or link.health.fault)
+            f"{client.endpoint.label} failed: {headline(str(fault), 160)}"
+            for client in self._clients[: self._clients.index(answered)]
+            if (fault := self._faults.get(client) or client.health.fault)
         ]
         if causes:
-            self._observer.noted(f"{answered.endpoint.label} answered, because {' '.join(causes)}")
+            self._listener.noted(f"{answered.endpoint.label} answered, because {' '.join(causes)}")
 
     def error(self) -> AgentError:
-        failed = [link for link in self._links if link in self._faults]
-        lines = [f"{link.endpoint.label} failed: {self._faults[link]}" for link in failed]
+        failed = [client for client in self._clients if client in self._faults]
+        lines = [f"{client.endpoint.label} failed: {self._faults[client]}" for client in failed]
         first = self._faults[failed[0]]
-        if step := _next_step(first, alone=len(self._links) == 1):
+        if step := _next_step(first, alone=len(self._clients) == 1):
             lines.append(step)
         return AgentError("\n".join(lines), first.kind)
 
 
-def _is_healthy(link: "Link") -> bool:
-    return not link.health.cooling_seconds and not link.endpoint.obstacle
+def _is_healthy(client: "ProviderClient") -> bool:
+    return not client.health.cooling_seconds and not client.endpoint.obstacle
 
 
-def _is_remote(link: "Link") -> bool:
-    endpoint = link.endpoint
+def _is_remote(client: "ProviderClient") -> bool:
+    endpoint = client.endpoint
     return not (endpoint.managed or endpoint.obstacle or is_loopback(endpoint.base_url))
 
 

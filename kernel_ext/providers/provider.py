@@ -10,7 +10,7 @@ from kernel_ext.values.messages import Answerer, Attempt, Reply, Request
 Compose = Callable[[int], Request]
 
 
-class Observer(Protocol):
+class Listener(Protocol):
     def requested(self, to: Answerer, request: Request) -> None:
         """A request is about to be sent."""
 
@@ -38,5 +38,5 @@ class Provider(Protocol):
     def request(self, compose: Compose) -> Request:
         """What `complete` would send first."""
 
-    async def complete(self, compose: Compose, observer: Observer) -> Reply:
+    async def complete(self, compose: Compose, listener: Listener) -> Reply:
         """Get one reply, or raise `AgentError` with a line for each provider that failed."""

@@ -14,6 +14,9 @@ Json = dict[str, Any]
 FREE = "free text"
 Free = Annotated[T, FREE]
 
+# The journal and the socket call a task "work". A value with a `task` field is renamed by this.
+STORED_NAMES = {"task": "work"}
+
 
 class Value(msgspec.Struct, frozen=True, omit_defaults=True):
     """Immutable, compared by content, and checked against its annotations when decoded."""

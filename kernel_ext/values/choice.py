@@ -11,7 +11,7 @@ class Choice(Value, frozen=True):
     definitions: dict[str, Json] = {}  # shaped like `Providers.definitions`
 
 
-class LinkReport(Value, frozen=True):
+class ProviderReport(Value, frozen=True):
     """One row of `%provider`, `%provider list` or `%provider check`."""
 
     name: str

@@ -7,51 +7,51 @@ from msgspec.structs import replace
 from kernel_ext.values.base import encode
 from kernel_ext.values.events import Ended, Told
 from kernel_ext.values.messages import Message, Prompt, Reply, Result
+from kernel_ext.values.task import Step, Task
 from kernel_ext.values.text import cut_middle
-from kernel_ext.values.work import Step, Work
 
 _IMAGE_CHARACTERS = 3000  # about what a scaled-down figure costs
 _FRAMING_CHARACTERS = 20
 
 
-def messages(work: Work, limit: int | None = None) -> list[Message]:
+def messages(task: Task, limit: int | None = None) -> list[Message]:
     """Retell work. With a limit, what the user and the model did not write is cut down to it."""
 
     def cut(text: str) -> str:
         return text if limit is None else cut_middle(text, limit)
 
-    started = work.started
+    started = task.started
     # An image that a provider refused would otherwise fail every later turn too.
-    refused = work.ending and not work.replies
+    refused = task.ending and not task.replies
     text = f"{cut(started.briefing)}\n\n{started.prompt}" if started.briefing else started.prompt
     told: list[Message] = [Prompt(text, () if refused else started.images)]
-    for item in work.items:
+    for item in task.items:
         match item:
             case Reply():
                 told.append(item)
             case Told():
                 told.append(Prompt(cut(item.text)))
             case Step():
-                result = _result(item, work)
+                result = _result(item, task)
                 images = result.images if limit is None else ()
                 told.append(replace(result, text=cut(result.text), images=images, outputs=()))
-    if work.ending and (closing := _closing(work, work.ending)):
-        told.append(Reply(f"{work.ending.partial}\n\n{closing}".lstrip()))
+    if task.ending and (closing := _closing(task, task.ending)):
+        told.append(Reply(f"{task.ending.partial}\n\n{closing}".lstrip()))
     return told
 
 
-def _closing(work: Work, ending: Ended) -> str:
+def _closing(task: Task, ending: Ended) -> str:
     """Without this, a prompt that got no answer would read as part of the next one."""
     if ending.status == "cancelled":
         return "[The user stopped this turn here. Its request no longer stands.]"
-    if ending.error and not work.has_answer:
+    if ending.error and not task.has_answer:
         return f"[This turn failed here ({ending.error.kind}), and was not finished.]"
     return ""
 
 
-def _result(step: Step, work: Work) -> Result:
+def _result(step: Step, task: Task) -> Result:
     if step.result is None:
-        return Result(_why_unanswered(step, work), is_error=True, call=step.call.id)
+        return Result(_why_unanswered(step, task), is_error=True, call=step.call.id)
     if step.edited:
         ran = encode(step.arguments).decode()
         text = f"The user edited the call. This ran instead: {ran}\n{step.result.text}"
@@ -59,10 +59,10 @@ def _result(step: Step, work: Work) -> Result:
     return step.result
 
 
-def _why_unanswered(step: Step, work: Work) -> str:
+def _why_unanswered(step: Step, task: Task) -> str:
     if step.claim:
         return "This call was cut off while it ran. Its effect is unknown."
-    if work.ending and work.ending.error and work.ending.error.kind == "length":
+    if task.ending and task.ending.error and task.ending.error.kind == "length":
         return "This call did not run: the reply was cut off at the length limit. Write less."
     return "This call did not run: the turn ended first."
 

@@ -32,7 +32,7 @@ class AgentError(Exception):
         return printable(str(self)).splitlines()
 
 
-class NoRoom(AgentError):
+class DiskFull(AgentError):
     """The journal cannot be written just now, most likely because its disk is full."""
 
     def __init__(self, message: str) -> None:

@@ -1,8 +1,8 @@
-"""Everything that the journal records. Names and fields here are the journal's format."""
+"""Everything that the journal records. The tags and fields here are the journal's format."""
 
 from typing import Literal
 
-from kernel_ext.values.base import Free, Value
+from kernel_ext.values.base import STORED_NAMES, Free, Value
 from kernel_ext.values.cards import Answer, Card, Mode
 from kernel_ext.values.choice import Choice
 from kernel_ext.values.environment import Process
@@ -28,8 +28,8 @@ class Origin(Value, frozen=True):
     background: bool = False
 
 
-class Event(Value, frozen=True):
-    work: int  # the turn, run or child that it is about; 0 for the conversation itself
+class Event(Value, frozen=True, rename=STORED_NAMES):
+    task: int  # the turn, run or child that it is about; 0 for the conversation itself
 
 
 class Started(Event, frozen=True, tag="Started"):
@@ -136,7 +136,7 @@ class Resumed(Event, frozen=True, tag="Resumed"):
     pass
 
 
-class Born(Event, frozen=True, tag="Born"):
+class ChildAdded(Event, frozen=True, tag="Born"):
     """A run has a child for one of its assignments, or a turn has a run."""
 
     child: int
@@ -174,7 +174,7 @@ class Chosen(Event, frozen=True, tag="Chosen"):
 
 
 class Granted(Event, frozen=True, tag="Granted"):
-    """A tool is always allowed: for as long as this kernel lives, and for `work` until it ends."""
+    """A tool is always allowed: for as long as this kernel lives, and for `task` until it ends."""
 
     tool: str
     kernel: Process
@@ -205,7 +205,7 @@ AnyEvent = (
     | Moved
     | Paused
     | Resumed
-    | Born
+    | ChildAdded
     | Reordered
     | Ended
     | Followed

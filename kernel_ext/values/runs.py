@@ -1,7 +1,15 @@
 """What a delegation run is asked to do, and how far it has come."""
 
+import re
+from collections.abc import Sequence
+from itertools import takewhile
+
 from kernel_ext.values.base import Free, Value
 from kernel_ext.values.messages import Answerer, Usage
+
+_ROOM = 40
+_END = 30
+_WORD_START = re.compile(r"(?<=[/\\ ])")
 
 
 class Parcel(Value, frozen=True):
@@ -13,11 +21,11 @@ class Parcel(Value, frozen=True):
     exact: bool = False  # another fingerprint is sure to mean another value
 
 
-class Assignment(Value, frozen=True):
+class Assignment(Value, frozen=True, rename={"prompt": "task"}):
     """One child's part of a run."""
 
     label: Free[str]
-    task: Free[str] = ""  # where it differs from the run's prompt
+    prompt: Free[str] = ""  # where it differs from the run's prompt
     item: str | None = None  # the key of the pickled `item` among the journal's blobs
     done_by: int | None = None  # a child of an earlier run that has completed this already
     fingerprint: str = ""  # this and `exact` are those of the item's parcel
@@ -68,3 +76,32 @@ class Board(Value, frozen=True):
     @property
     def queued(self) -> int:
         return self.total - self.completed - self.failed - self.cancelled - len(self.active)
+
+
+def short_labels(labels: Sequence[str]) -> list[str]:
+    """Where labels are long, leave out what they all begin or end with."""
+    if max(map(len, labels)) > _ROOM and len(set(labels)) > 1:
+        labels = _without_common_ends([_WORD_START.split(label) for label in labels])
+    return [_fitted(label) for label in labels]
+
+
+def _without_common_ends(labels: Sequence[list[str]]) -> list[str]:
+    head = _shared(labels)
+    rests = [words[head:] for words in labels]
+    still_long = any(len("".join(words)) > _ROOM for words in rests)
+    tail = _shared([words[::-1] for words in rests]) if still_long else 0
+    return [
+        f"{'…' * bool(head)}{''.join(words[: len(words) - tail])}{'…' * bool(tail)}"
+        for words in rests
+    ]
+
+
+def _shared(labels: Sequence[list[str]]) -> int:
+    """Count the words that all the labels begin with."""
+    columns = zip(*labels, strict=False)
+    return len(list(takewhile(lambda words: len(set(words)) == 1, columns)))
+
+
+def _fitted(label: str) -> str:
+    label = " ".join(label.split())
+    return label if len(label) <= 2 * _END else f"{label[:_END]}…{label[-_END:]}"

@@ -1,5 +1,7 @@
 """Bounding text, and keeping it from acting on whatever shows it."""
 
+from __future__ import annotations
+
 import re
 
 _NOT_PLAIN_ASCII = re.compile(r"[^\t\n -~]")

@@ -5,41 +5,39 @@ import json
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from kernel_ext.agent.history import fit
+from kernel_ext.agent.compaction import fit
 from kernel_ext.testing import Fail, run_python
 from kernel_ext.values import dialogue
 from kernel_ext.values import events as e
 from kernel_ext.values.environment import Process
-from kernel_ext.values.ledger import Ledger
 from kernel_ext.values.messages import Call, Prompt, Reply, Result
+from kernel_ext.values.state import ConversationState
 
 
 class Chat:
     """A conversation in which each exchange has one call, with an output of a given length."""
 
     def __init__(self):
-        self.ledger, self.works = Ledger(), {}
+        self.state, self.tasks = ConversationState(), {}
 
     def begin(self, output):
-        number = len(self.works) + 1
+        number = len(self.tasks) + 1
         origin, call = e.Origin(Process(1, 0)), Call(f"c{number}", "run_python", {"code": "x"})
-        self._record(
-            e.Started(number, "turn", f"Question {number}", origin, after=self.ledger.head)
-        )
+        self._record(e.Started(number, "turn", f"Question {number}", origin, after=self.state.head))
         self._record(e.Replied(number, Reply(calls=(call,), stop="tool_calls")))
         self._record(e.Returned(number, Result("o" * output, call=call.id)))
-        self.works[number] = self.work = self.ledger.open[number]
+        self.tasks[number] = self.task = self.state.open[number]
 
     def end(self):
-        self._record(e.Replied(self.work.id, Reply(f"Answer {self.work.id}")))
-        self._record(e.Ended(self.work.id, "completed"))
+        self._record(e.Replied(self.task.id, Reply(f"Answer {self.task.id}")))
+        self._record(e.Ended(self.task.id, "completed"))
 
     def fit(self, room, most=100):
-        past = self.ledger.thread(self.work.started.after)
-        return fit(self.work, past, lambda id: dialogue.messages(self.works[id]), room, most)
+        past = self.state.thread(self.task.started.after)
+        return fit(self.task, past, lambda id: dialogue.messages(self.tasks[id]), room, most)
 
     def _record(self, event):
-        self.ledger.apply(e.Record(self.ledger.number + 1, 0, event))
+        self.state.apply(e.Record(self.state.number + 1, 0, event))
 
 
 @settings(derandomize=True, max_examples=150, deadline=None)
@@ -51,7 +49,7 @@ def test_what_is_sent_fits_keeps_the_prompt_and_pairs_each_call(outputs, room):
         sent = chat.fit(room)
         assert dialogue.size(sent) <= room
         assert isinstance(sent[0], Prompt)
-        assert sent[-3].text.endswith(f"Question {chat.work.id}")
+        assert sent[-3].text.endswith(f"Question {chat.task.id}")
         calls = [
             call.id for message in sent if isinstance(message, Reply) for call in message.calls
         ]

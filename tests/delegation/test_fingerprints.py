@@ -13,7 +13,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from kernel_ext.kernel.fingerprints import fingerprint
+from kernel_ext.kernel.serialize.fingerprints import fingerprint
 from tests.support.kernels import Kernel
 
 PRELUDE = """
@@ -21,7 +21,7 @@ import abc, collections, dataclasses, datetime, decimal, enum, functools, pathli
 import time, types, typing, uuid, xml
 import numpy as np, pandas as pd, polars as pl
 from dataclasses import dataclass, field
-from kernel_ext.kernel import parcels
+from kernel_ext.kernel.serialize import parcels
 from kernel_ext.settings.delegation import Delegation
 
 WORDS = {"ash", "birch", "cedar", "elm", "fir", "oak", "pine", "yew"}
@@ -235,7 +235,7 @@ def test_a_set_whose_members_cannot_be_put_in_order_is_not_exact():
 
 def test_no_library_is_imported_for_a_value_that_is_not_its_own():
     code = (
-        "import decimal, sys; from kernel_ext.kernel.fingerprints import fingerprint\n"
+        "import decimal, sys; from kernel_ext.kernel.serialize.fingerprints import fingerprint\n"
         "fingerprint(decimal.Decimal(1)); print({'numpy', 'pandas', 'polars'} & set(sys.modules))"
     )
     assert subprocess.check_output([sys.executable, "-c", code], text=True) == "set()\n"

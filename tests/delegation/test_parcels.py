@@ -10,7 +10,7 @@ from pathlib import Path
 import pandas as pd
 import pytest
 
-from kernel_ext.kernel import parcels
+from kernel_ext.kernel.serialize import parcels
 from kernel_ext.settings.delegation import Delegation
 from kernel_ext.values.errors import AgentError
 from tests.support.children import each_runs

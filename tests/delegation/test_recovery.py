@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from kernel_ext.link import protocol as p
+from kernel_ext.ipc import protocol as p
 from kernel_ext.testing import Say, call, run_python
 from tests.support.children import STATUSES, child_kernels, each_runs
 from tests.support.kernels import until

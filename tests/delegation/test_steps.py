@@ -3,10 +3,12 @@
 import ast
 import json
 import sys
-from importlib.resources import files
+from pathlib import Path
 
 import pytest
 
+import kernel_ext
+from kernel_ext.delegation.kernels.child import SENT
 from kernel_ext.testing import run_python
 from tests.support.children import child_kernels, each_runs
 from tests.support.kernels import until
@@ -93,8 +95,15 @@ def test_what_a_child_printed_before_its_kernel_died_is_kept(world, kernel, mode
     assert kernel.value("run.children[0].tool_calls[0].result") == "so far\n[Cut off.]"
 
 
-def test_what_is_sent_to_a_childs_kernel_is_python_3_8():
-    kernels = files("kernel_ext.delegation.kernels")
-    sent = [*files("kernel_ext.running").iterdir(), kernels / "inside.py", kernels / "installer.py"]
-    for file in (file for file in sent if file.name.endswith(".py")):
-        ast.parse(file.read_text("utf-8"), file.name, feature_version=(3, 8))
+def test_what_is_sent_to_a_childs_kernel_is_python_3_8_and_needs_nothing_else_of_ours():
+    root = Path(kernel_ext.__file__).parent
+    patterns = (*SENT, "delegation/kernels/installer.py", "system/orphans.py")
+    assert all(any(root.glob(pattern)) for pattern in patterns)
+    sent = {file for pattern in patterns for file in root.glob(pattern)}
+    for file in sent:
+        tree = ast.parse(file.read_text("utf-8"), file.name, feature_version=(3, 8))
+        for node in ast.walk(tree):
+            if isinstance(node, ast.ImportFrom) and node.module.startswith("kernel_ext"):
+                path = root.parent.joinpath(*node.module.split("."))
+                paths = [path / alias.name for alias in node.names] if path.is_dir() else [path]
+                assert {each.with_suffix(".py") for each in paths} <= sent, file

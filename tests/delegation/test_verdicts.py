@@ -3,7 +3,7 @@
 import pytest
 
 from kernel_ext.testing import Fail, call, run_python
-from kernel_ext.values.labels import short_labels
+from kernel_ext.values.runs import short_labels
 from tests.support.children import STATUSES, each_runs
 from tests.support.kernels import until
 

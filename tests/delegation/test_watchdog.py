@@ -2,11 +2,11 @@
 
 import pytest
 
-from kernel_ext.agent import builtin, files
+from kernel_ext.agent.tools import builtin, files
 from kernel_ext.delegation.tool import Delegate
 from kernel_ext.delegation.watchdog import (
-    Brood,
-    ChildSighting,
+    ChildCounts,
+    ChildStatus,
     ChildWatch,
     DelegationWatch,
     Stopwatch,
@@ -14,7 +14,11 @@ from kernel_ext.delegation.watchdog import (
 from kernel_ext.settings import Settings
 from kernel_ext.values.environment import UserTool
 
-SETTLED, LIVE, QUEUED = Brood(ended=2), Brood(ended=1, live=1), Brood(unborn=2, queued=True)
+SETTLED, LIVE, QUEUED = (
+    ChildCounts(ended=2),
+    ChildCounts(ended=1, live=1),
+    ChildCounts(unstarted=2, queued=True),
+)
 CHECK = Settings().watchdog.check_seconds
 A_DAY = int(86400 / CHECK)
 
@@ -74,18 +78,18 @@ def test_a_live_child_resets_the_streak(clock, delegation):
     assert clock.show(delegation, *[SETTLED, LIVE] * 50) == {}
 
 
-@pytest.mark.parametrize("brood", [LIVE, QUEUED, Brood(ended=3, queued=True)])
+@pytest.mark.parametrize("brood", [LIVE, QUEUED, ChildCounts(ended=3, queued=True)])
 def test_a_slow_or_queued_delegation_is_left_alone(clock, delegation, brood):
     assert clock.show(delegation, *[brood] * A_DAY) == {}
 
 
-@pytest.mark.parametrize("brood", [Brood(), Brood(unborn=1)])
+@pytest.mark.parametrize("brood", [ChildCounts(), ChildCounts(unstarted=1)])
 def test_one_that_bears_no_child_is_recovered_after_a_longer_wait(clock, delegation, brood):
     assert clock.show(delegation, *[brood] * 11) == {30: "release"}
 
 
 def test_time_in_the_queue_is_not_time_without_a_child(clock, delegation):
-    assert clock.show(delegation, *([Brood(unborn=1)] * 9 + [QUEUED]) * 5) == {}
+    assert clock.show(delegation, *([ChildCounts(unstarted=1)] * 9 + [QUEUED]) * 5) == {}
 
 
 def test_past_the_cap_it_gives_up_once(clock):
@@ -97,13 +101,13 @@ def test_past_the_cap_it_gives_up_once(clock):
 @pytest.mark.parametrize(
     ("seen", "verdict"),
     [
-        (ChildSighting("person"), None),
-        (ChildSighting("queue"), None),
-        (ChildSighting("kernel"), (600, "timeout")),
-        (ChildSighting("tool"), (600, "timeout")),
-        (ChildSighting("model"), (300, "stalled")),
-        (ChildSighting("kernel", pulse="silent"), (300, "stalled")),
-        (ChildSighting("person", pulse="dead"), (3, "kernel_died")),
+        (ChildStatus("person"), None),
+        (ChildStatus("queue"), None),
+        (ChildStatus("kernel"), (600, "timeout")),
+        (ChildStatus("tool"), (600, "timeout")),
+        (ChildStatus("model"), (300, "stalled")),
+        (ChildStatus("kernel", pulse="silent"), (300, "stalled")),
+        (ChildStatus("person", pulse="dead"), (3, "kernel_died")),
     ],
 )
 def test_what_a_child_waits_for_decides_what_ends_it(clock, child, seen, verdict):
@@ -111,11 +115,11 @@ def test_what_a_child_waits_for_decides_what_ends_it(clock, child, seen, verdict
 
 
 def test_a_model_that_streams_is_not_stalled(clock, child):
-    streaming = [ChildSighting("model", tokens // 50) for tokens in range(300)]
+    streaming = [ChildStatus("model", tokens // 50) for tokens in range(300)]
     assert first(clock.show(child, *streaming)) == (600, "timeout")
 
 
 def test_a_night_asleep_counts_against_no_limit(clock, child, delegation):
     clock.now += 8 * 3600
-    assert clock.show(child, ChildSighting("model")) == {}
-    assert clock.show(delegation, Brood(unborn=1)) == {}
+    assert clock.show(child, ChildStatus("model")) == {}
+    assert clock.show(delegation, ChildCounts(unstarted=1)) == {}

@@ -12,7 +12,7 @@ from pathlib import Path
 
 import pytest
 
-from kernel_ext.link import protocol as p
+from kernel_ext.ipc import protocol as p
 from kernel_ext.testing import Say, call
 from kernel_ext.values.cards import Answer
 from kernel_ext.values.errors import AgentError
@@ -186,16 +186,16 @@ def test_no_kill_doubles_a_run_or_redoes_a_finished_child(world, pytestconfig):
     started = {event["work"]: event for event in of_type(world, "Started")}
     assert endings.keys() == started.keys()
     assert "cancelled" not in endings.values()
-    runs = [work for work, event in started.items() if event["kind"] == "run"]
+    runs = [task for task, event in started.items() if event["kind"] == "run"]
     marks = [e["type"] for e in world.events() if e["work"] in runs]
     bounds = [mark for mark in marks if mark in ("Started", "Ended")]
     assert bounds == ["Started", "Ended"] * len(runs)
     # A run starts from nothing only once all the items of the one before it are done.
     done = Counter()
-    for work, event in started.items():
+    for task, event in started.items():
         if event["kind"] == "run" and not any("done_by" in a for a in event["plan"]["assignments"]):
             assert not done or len(done) == len(ITEMS)
             done.clear()
-        elif event["kind"] == "child" and endings[work] == "completed":
+        elif event["kind"] == "child" and endings[task] == "completed":
             done[event["label"]] += 1
             assert done[event["label"]] == 1

@@ -7,9 +7,9 @@ from contextlib import closing
 import psutil
 import pytest
 
-from kernel_ext.host.database import Database
-from kernel_ext.host.schema import MIGRATIONS
-from kernel_ext.link import protocol as p
+from kernel_ext.host.storage.database import Database
+from kernel_ext.host.storage.schema import MIGRATIONS
+from kernel_ext.ipc import protocol as p
 from kernel_ext.testing import Say, run_python
 from kernel_ext.values.errors import AgentError
 from tests.support.kernels import until
@@ -32,8 +32,8 @@ def replace_with_another_programs(path):
 @pytest.fixture
 def written(world, model):
     model.add("Kept.")
-    window = world.window()
-    window.ended(window.ask())
+    client = world.client()
+    client.ended(client.ask())
     world.stop_host()
     return world.home.journal
 
@@ -53,7 +53,7 @@ def test_a_journal_that_cannot_be_used_is_named_and_left_as_it_is(world, written
     harm(written)
     before = written.read_bytes()
     with pytest.raises(AgentError, match=said) as refusal:
-        world.window()
+        world.client()
     assert str(written) in str(refusal.value)
     world.stop_host()
     assert written.read_bytes() == before
@@ -62,8 +62,8 @@ def test_a_journal_that_cannot_be_used_is_named_and_left_as_it_is(world, written
 def test_a_damaged_conversation_costs_no_other(world, model, written):
     alter(written, "UPDATE events SET record = '{' WHERE number = 2; UPDATE works SET open = 1")
     model.add("Fine.")
-    window = world.window("other.ipynb")
-    assert window.ended(window.ask()).text == "Fine."
+    client = world.client("other.ipynb")
+    assert client.ended(client.ask()).text == "Fine."
 
 
 def test_a_migration_is_made_whole_or_not_at_all(written):
@@ -126,7 +126,7 @@ def test_a_disk_that_takes_no_more_pauses_the_turn_and_loses_nothing(world, kern
 
 def test_deleting_a_conversation_leaves_none_of_its_bytes(world, model):
     model.add("The diagnosis is confidential. " * 500, "Unrelated.")
-    secret, other = world.window("patient-4711.ipynb"), world.window()
+    secret, other = world.client("patient-4711.ipynb"), world.client()
     secret.ended(secret.ask("A confidential question."))
     kept = other.ended(other.ask())
     other.request(p.Delete("patient-4711"))

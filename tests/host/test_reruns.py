@@ -5,12 +5,12 @@ import threading
 import nbformat
 import pytest
 
-from kernel_ext.host.journal import Binding
-from kernel_ext.host.matching import match
-from kernel_ext.link import protocol as p
+from kernel_ext.host.conversations.matching import match
+from kernel_ext.host.storage.journal import Binding
+from kernel_ext.ipc import protocol as p
 from kernel_ext.testing import Say
+from kernel_ext.values.conversations import Identity
 from kernel_ext.values.environment import Process
-from kernel_ext.values.sessions import Identity
 from tests.support.kernels import until
 
 
@@ -81,10 +81,10 @@ def test_batch_runs_and_kernels_with_no_notebook_start_afresh(world, kernel, mod
 
 
 def test_a_rename_is_followed_by_the_kernels_id(world):
-    assert world.window("old.ipynb", key="kernel-1").welcome.conversation == "old"
-    assert world.window("new.ipynb", key="kernel-1").welcome.conversation == "old"
-    assert world.window("new.ipynb", key="kernel-2").welcome.conversation == "old"
-    assert world.window("old.ipynb", key="kernel-3").welcome.conversation == "old-2"
+    assert world.client("old.ipynb", key="kernel-1").welcome.conversation == "old"
+    assert world.client("new.ipynb", key="kernel-1").welcome.conversation == "old"
+    assert world.client("new.ipynb", key="kernel-2").welcome.conversation == "old"
+    assert world.client("old.ipynb", key="kernel-3").welcome.conversation == "old-2"
 
 
 @pytest.mark.parametrize(

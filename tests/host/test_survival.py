@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 
 import kernel_ext
-from kernel_ext.link import protocol as p
+from kernel_ext.ipc import protocol as p
 from kernel_ext.testing import Say, call, run_python
 from tests.support.kernels import until
 from tests.support.world import is_gone
@@ -88,7 +88,7 @@ def test_a_following_cell_carries_on_when_the_host_is_killed(world, turn, moment
     turn.hold_at(moment)
     cards = world.cards()
     world.kill_host()
-    until(lambda: (work := world.request(p.Read(1))) and not work.paused)
+    until(lambda: (task := world.request(p.Read(1))) and not task.paused)
     assert world.cards() == cards
     assert "The result: 42" in turn.finish()
 
@@ -98,8 +98,8 @@ def test_a_following_cell_carries_on_under_a_newer_host(world, turn, moment, new
     turn.hold_at(moment)
     cards, old = world.cards(), world.host()
     world.kernel("other.ipynb", variables=newer).run("%session")
-    until(lambda: is_gone(old) and (work := world.request(p.Read(1))) and not work.paused)
-    assert (world.window().welcome.release, world.cards()) == ("999.0.0", cards)
+    until(lambda: is_gone(old) and (task := world.request(p.Read(1))) and not task.paused)
+    assert (world.client().welcome.release, world.cards()) == ("999.0.0", cards)
     assert "The result: 42" in turn.finish()
 
 
@@ -110,7 +110,7 @@ def test_a_kernel_that_is_merely_attached_does_not_block_an_upgrade(world, kerne
     world.kernel("other.ipynb", variables=newer).run("%session")
     assert is_gone(old)
     assert "After." in kernel.run("%agent Again.").text
-    assert world.window().welcome.release == "999.0.0"
+    assert world.client().welcome.release == "999.0.0"
 
 
 @pytest.mark.parametrize("moment", MOMENTS)

@@ -5,11 +5,11 @@ import time
 
 import pytest
 
-from kernel_ext.link import protocol as p
+from kernel_ext.ipc import protocol as p
 from kernel_ext.settings import Settings
 from kernel_ext.testing import Say, call, run_python
+from tests.support.clients import Client
 from tests.support.kernels import until
-from tests.support.windows import Window
 from tests.support.world import is_gone
 
 IDLE = 0.4
@@ -19,9 +19,9 @@ IDLE = 0.4
 def subject(world):
     """A window on conversation 1. Another conversation stays attached, so the host stays too."""
     world.configure(Host={"idle_seconds": IDLE, "sweep_seconds": 0.02})
-    window = world.window()
-    world.window("anchor.ipynb")
-    return window
+    client = world.client()
+    world.client("anchor.ipynb")
+    return client
 
 
 def is_retired(world, number=1):
@@ -29,7 +29,7 @@ def is_retired(world, number=1):
 
 
 def outlasts_an_idle_one(world):
-    world.window("idle.ipynb").cut()
+    world.client("idle.ipynb").cut()
     until(lambda: is_retired(world, 3), "the idle conversation was kept")
     return not is_retired(world)
 
@@ -45,15 +45,15 @@ def test_an_attached_window_keeps_its_conversation(world, subject):
 def test_the_idle_clock_starts_only_when_the_turn_has_ended(world, subject, model):
     gate = threading.Event()
     model.add(Say("Done.", gate=gate))
-    work = subject.ask()
+    task = subject.ask()
     subject.cut()
     assert outlasts_an_idle_one(world)
     released = time.monotonic()
     gate.set()
     until(lambda: is_retired(world))
     assert time.monotonic() - released >= IDLE
-    summary = world.request(p.ListSessions())[0]
-    assert (summary.name, summary.unfollowed) == ("analysis", (work,))
+    summary = world.request(p.ListConversations())[0]
+    assert (summary.name, summary.unfollowed) == ("analysis", (task,))
 
 
 def test_a_background_run_keeps_its_conversation_until_it_has_ended(world, subject, model):
@@ -66,21 +66,21 @@ def test_a_background_run_keeps_its_conversation_until_it_has_ended(world, subje
     gate.set()
     until(lambda: is_retired(world))
     assert world.host().children() == []
-    assert world.window().ended(run).state == "completed"
+    assert world.client().ended(run).state == "completed"
 
 
 def test_an_open_card_keeps_a_conversation_in_which_nothing_runs(world, model):
     model.add(call("ask_user", question="Which year?"))
     world.configure(Host={"idle_seconds": IDLE, "sweep_seconds": 0.02})
-    world.window().ask()
+    world.client().ask()
     card = world.card()
     world.kill_host()
-    world.window("anchor.ipynb")
+    world.client("anchor.ipynb")
     assert outlasts_an_idle_one(world)
     assert world.cards() == [card]
 
 
-@pytest.mark.parametrize("begin", [Window.ask, Window.delegate])
+@pytest.mark.parametrize("begin", [Client.ask, Client.delegate])
 def test_work_that_is_cancelled_at_its_card_holds_nothing(world, subject, model, begin):
     model.add(run_python("1"))
     begin(subject)
@@ -93,17 +93,17 @@ def test_work_that_is_cancelled_at_its_card_holds_nothing(world, subject, model,
 def test_a_host_that_holds_nothing_leaves_and_takes_its_socket(world, model, tmp_path):
     world.configure(Host={"idle_seconds": 0, "sweep_seconds": 0.5})
     model.add("Kept.")
-    window = world.window()
-    work, host, address = window.ended(window.ask()), world.host(), world.home.address()
-    window.cut()
+    client = world.client()
+    task, host, address = client.ended(client.ask()), world.host(), world.home.address()
+    client.cut()
     until(lambda: is_gone(host))
     assert world.home.address() is None
     assert not (tmp_path / address.endpoint).parent.exists()
-    assert world.window().ended(work.id).text == "Kept."
+    assert world.client().ended(task.id).text == "Kept."
 
 
 def test_a_batch_runs_work_ends_with_its_kernel_and_its_conversation_expires(world, model):
-    world.window("anchor.ipynb")
+    world.client("anchor.ipynb")
     model.add(Say("Never.", gate=threading.Event()))
     kernel = world.kernel(batch=True)
     kernel.start("%agent Go.")
@@ -111,6 +111,6 @@ def test_a_batch_runs_work_ends_with_its_kernel_and_its_conversation_expires(wor
     kernel.close()
     assert until(lambda: world.request(p.Read(1)).ending).status == "cancelled"
     world.configure(Host={"idle_seconds": 0, "sweep_seconds": 0.02, "expire_seconds": 0})
-    world.window("anchor.ipynb")
-    until(lambda: [each.name for each in world.request(p.ListSessions())] == ["anchor"])
+    world.client("anchor.ipynb")
+    until(lambda: [each.name for each in world.request(p.ListConversations())] == ["anchor"])
     assert world.events() == []

@@ -2,7 +2,7 @@
 
 import threading
 
-from kernel_ext.link import protocol as p
+from kernel_ext.ipc import protocol as p
 from kernel_ext.testing import Say, run_python
 from tests.support.kernels import until
 

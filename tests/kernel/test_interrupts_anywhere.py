@@ -13,18 +13,26 @@ from tests.support.kernels import until
 SABOTEUR = """
 import signal, sys
 from pathlib import Path
-import kernel_ext.kernel.executor
+from kernel_ext.ipc import connection
+from kernel_ext.kernel import interrupts
+from kernel_ext.kernel.client import host
+from kernel_ext.kernel.compat import patches
+from kernel_ext.kernel.display import painter
+from kernel_ext.kernel.execution import blocking, capture, executor
+from kernel_ext.kernel.following import follower
+from kernel_ext.kernel.steps import authors, redirect, relay, runner, streams
 
-kernel_ext.kernel.executor._RESTART_SECONDS = 0  # no restart is coming
+executor._RESTART_SECONDS = 0  # no restart is coming
 tried, hit = set(), None
-ours = {"following", "hold", "stage", "window", "executor", "client", "interrupts"}
-ours |= {"capture", "step", "patches", "redirect", "streams", "relay", "authors"}
+modules = [follower, blocking, painter, host, executor, connection, interrupts]
+modules += [capture, runner, patches, redirect, streams, relay, authors]
+ours = {module.__file__ for module in modules}
 
 def watch(frame, event, function):
     global hit
     if event in ("call", "c_return"):
         caller = frame
-        while (file := Path(caller.f_code.co_filename).stem) in ("threading", "_base"):
+        while Path(file := caller.f_code.co_filename).stem in ("threading", "_base"):
             caller = caller.f_back
         place = file, caller.f_lineno, frame.f_code.co_name, frame.f_lineno, event
         if file in ours and place not in tried:
@@ -61,6 +69,8 @@ def test_an_interrupt_at_any_place_ends_the_cell_and_leaves_the_kernel_whole(
         assert kernel.value("get_ipython().showtraceback == shows_errors"), place
         until(lambda: not kernel.widgets, f"a view is left after {place}")
     assert kernel.value("len(tried)") > 5
+    if magic == "agent":
+        assert kernel.value("sorted(ours - {place[0] for place in tried})") == []
     kernel.run("%consent mode ask")
     kernel.run("%%agent --bg --var last\ngo")
     kernel.click("Allow")

@@ -218,8 +218,8 @@ def test_where_clicks_cannot_be_served_a_card_is_a_prompt_that_says_why(kernel, 
     model.add(run_python("6 * 7"), "Done.")
     stdin = kernel.client.stdin_channel
     kernel.run(
-        "from kernel_ext.kernel import hold\n"
-        "hold.Pump = lambda kernel, Pump=hold.Pump: Pump(object())"
+        "from kernel_ext.kernel.execution import blocking\n"
+        "blocking.Pump = lambda kernel, Pump=blocking.Pump: Pump(object())"
     )
     run = kernel.start("%%agent\nGo.")
     assert "Allow?" in stdin.get_msg(timeout=45)["content"]["prompt"]

@@ -5,7 +5,7 @@ import threading
 
 import pytest
 
-from kernel_ext.kernel.extent import extent
+from kernel_ext.kernel.asking.replay import extent
 from kernel_ext.testing import Fail, Say, run_python
 from kernel_ext.values.messages import Result
 from tests.support.kernels import until

@@ -8,9 +8,9 @@ import anyio
 import psutil
 import pytest
 
+from kernel_ext.providers.local.files import ModelFiles
 from kernel_ext.providers.local.hub import choose
 from kernel_ext.providers.local.store import HubModel, Store
-from kernel_ext.providers.local.supply import Supply
 from kernel_ext.values.environment import Environment
 from kernel_ext.values.errors import AgentError
 from tests.local.hub import Hub
@@ -43,7 +43,7 @@ def environment(hub, tmp_path):
 
 
 async def fetch(model, environment, status=lambda _: None):
-    return (await Supply(model, environment).fetch(status)).weights
+    return (await ModelFiles(model, environment).fetch(status)).weights
 
 
 async def refusal(model, environment):
@@ -70,7 +70,7 @@ async def test_a_download_says_its_size_shows_progress_and_happens_once(hub, env
     assert weights.read_bytes() == WEIGHTS
     assert said[1] == "Downloading model (26 MB)"
     assert 0 < int(said[2].removeprefix(f"{said[1]}: ").removesuffix("%")) <= 50
-    assert Supply("lab/model-GGUF", environment).at_hand().weights == weights
+    assert ModelFiles("lab/model-GGUF", environment).command_if_present().weights == weights
     assert hub.downloads == ["model-Q4_K_M.gguf"]
 
 
@@ -89,7 +89,7 @@ async def test_a_cancelled_download_leaves_no_process_and_nothing_that_looks_who
 
     assert scope.cancelled_caught
     assert not fetchers()
-    assert Supply("lab/model-GGUF", environment).at_hand() is None
+    assert ModelFiles("lab/model-GGUF", environment).command_if_present() is None
 
     hub.flowing.set()
     weights = await fetch("lab/model-GGUF", environment)

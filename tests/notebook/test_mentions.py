@@ -5,7 +5,7 @@ import os
 import PIL.Image
 import pytest
 
-from kernel_ext.kernel.notebook import instructions, mentions
+from kernel_ext.kernel.context import instructions, mentions
 from kernel_ext.settings.context import Context
 
 NAMESPACE = {"df": [1, 2], "cache": 3, "example": 4}

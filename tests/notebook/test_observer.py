@@ -3,7 +3,7 @@ import weakref
 
 import pytest
 
-from kernel_ext.kernel.notebook import Observer
+from kernel_ext.kernel.context import Observer
 from kernel_ext.settings.context import Context
 
 FRAME = "import pandas as pd\ndf = pd.DataFrame({'mass': [1.5, 2.5]})"

@@ -11,10 +11,10 @@ import pytest
 from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
+from kernel_ext.outputs.collector import Collector
+from kernel_ext.outputs.text import LONGEST_SECRET, NoMask
 from kernel_ext.outputs.transcript import Transcript
 from kernel_ext.redaction import Mask
-from kernel_ext.running.record import Record
-from kernel_ext.running.text import MARGIN, NoMask
 
 SECRET = "sk-0123456789abcdefghij"
 
@@ -167,7 +167,7 @@ def test_the_model_reads_what_html_says_and_no_base64():
 @example([25_000] * 130)
 def test_bounding_first_in_a_childs_kernel_changes_nothing_for_the_model(sizes):
     direct, relayed = transcript(), transcript()
-    child = Record(relayed.room + 2 * MARGIN, NoMask())
+    child = Collector(relayed.room + 2 * LONGEST_SECRET, NoMask())
     for record in (direct, child):
         for number, size in enumerate(sizes):
             if number % 2:

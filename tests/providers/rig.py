@@ -4,10 +4,11 @@ import sys
 
 import pytest
 
+from kernel_ext.providers.client import Backends
 from kernel_ext.providers.dialects import BUILT_IN
-from kernel_ext.providers.http import HttpPool
+from kernel_ext.providers.http.pool import HttpPool
 from kernel_ext.providers.local import LocalModels
-from kernel_ext.providers.roster import Backends, Roster
+from kernel_ext.providers.selection import Selector
 from kernel_ext.values.choice import Choice
 from kernel_ext.values.environment import Environment
 from kernel_ext.values.errors import AgentError
@@ -55,7 +56,9 @@ class Rig:
         self.now = 0.0
         self.pool = HttpPool()
         self.dialects = dict(BUILT_IN)
-        self.roster = Roster(Backends(self.pool, self.dialects, LocalModels(folder)), self.clock)
+        self.selector = Selector(
+            Backends(self.pool, self.dialects, LocalModels(folder)), self.clock
+        )
         self.variables, self.definitions = {}, {}
         self.settings = {"retry_seconds": 0, "failover_seconds": 600}
         self.primary = self.fallbacks = None
@@ -83,7 +86,7 @@ class Rig:
         )
 
     def select(self, override=None):
-        return self.roster.select(*self.scene, override)
+        return self.selector.select(*self.scene, override)
 
     async def ask(self, *messages, via=None, compose=None):
         request = Request("Be brief.", messages or (Prompt("Hello"),), (TOOL,))

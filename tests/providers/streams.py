@@ -3,8 +3,8 @@
 import json
 
 from kernel_ext.providers.dialects import BUILT_IN
-from kernel_ext.providers.sse import EventReader
-from kernel_ext.providers.wire import read_events
+from kernel_ext.providers.http.sender import read_events
+from kernel_ext.providers.http.sse import EventReader
 
 REASONING = "Two sums are needed."
 TEXT = "Adding\u2028both, 好."

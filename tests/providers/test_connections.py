@@ -40,7 +40,7 @@ async def test_an_error_that_echoes_secrets_shows_none(rig, raw, status):
     failure = await rig.failure()
     assert server.requests[0].headers["x-id"] == "gateway-secret"
     assert "Bearer [key] [key]" in failure.message
-    shown = repr([failure, vars(rig.heard), rig.roster.report(*rig.scene), rig.select().endpoint])
+    shown = repr([failure, vars(rig.heard), rig.selector.report(*rig.scene), rig.select().endpoint])
     assert "0123456789" not in shown
     assert "gateway-secret" not in shown
 
@@ -256,7 +256,7 @@ async def test_an_endless_response_hits_a_limit(rig, raw, piece, status, said):
 
 
 def test_nothing_heavy_is_imported_before_it_is_needed():
-    code = "import sys, kernel_ext.providers.roster; print(*sys.modules)"
+    code = "import sys, kernel_ext.providers.selection; print(*sys.modules)"
     loaded = subprocess.check_output([sys.executable, "-c", code], text=True).split()
     assert "httpx" in loaded
     assert not {"click", "rich", "genai_prices"} & set(loaded)

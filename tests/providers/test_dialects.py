@@ -2,8 +2,8 @@ import json
 
 import pytest
 
+from kernel_ext.providers.dialects.openai_chat import OpenAIChat
 from kernel_ext.providers.faults import Fault
-from kernel_ext.providers.openai_chat import OpenAIChat
 from kernel_ext.settings.presets import DIALECTS
 from kernel_ext.values.messages import Usage
 from tests.providers.servers import Raw

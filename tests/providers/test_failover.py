@@ -6,8 +6,8 @@ from itertools import repeat
 import anyio
 import pytest
 
+from kernel_ext.providers.client import ProviderClient
 from kernel_ext.providers.failover import Chain
-from kernel_ext.providers.link import Link
 from kernel_ext.testing import Fail, Say, call
 from kernel_ext.values.messages import Prompt, Request
 from tests.providers.servers import Raw
@@ -22,7 +22,7 @@ def always(entry):
 
 
 def labels(provider):
-    return [(link.name, link.model) for link in provider.links]
+    return [(client.name, client.model) for client in provider.clients]
 
 
 @pytest.mark.parametrize("way", ["pick", "setting", "override", "only key"])
@@ -50,7 +50,7 @@ async def test_the_chosen_name_stays_and_the_user_is_told_who_answered_and_why(r
 async def test_a_provider_with_no_other_fallback_is_bare(rig, scripted, fallbacks):
     scripted("a")
     rig.fallbacks = fallbacks
-    assert type(rig.select()) is Link
+    assert type(rig.select()) is ProviderClient
 
 
 async def test_a_chain_is_flat_stable_and_without_repeats(rig, scripted):
@@ -68,7 +68,7 @@ async def test_no_fallback_in_the_conversation_overrides_the_settings(rig, scrip
     scripted("a")
     scripted("b")
     rig.settings["fallbacks"], rig.fallbacks = ["b"], []
-    assert type(rig.select()) is Link
+    assert type(rig.select()) is ProviderClient
 
 
 async def test_each_attempt_reaches_its_own_endpoint_with_its_own_model_and_key(rig, scripted):
@@ -93,7 +93,7 @@ async def test_a_fallback_stays_in_front_until_the_primary_has_cooled_down(rig, 
     rig.now += 59
     await rig.ask()
     assert rig.heard.trail == [("b", None)]
-    cooling, ready = rig.roster.report(*rig.scene)
+    cooling, ready = rig.selector.report(*rig.scene)
     assert (cooling.ok, ready.ok) == (False, True)
     assert cooling.status.startswith("cooling down for 1 s: HTTP 401")
     rig.now += 1
@@ -355,5 +355,5 @@ async def test_text_arrives_before_the_end_and_a_cancel_blames_nobody(rig, scrip
         while rig.heard.text != "First":
             await anyio.sleep(0.005)
         tasks.cancel_scope.cancel()
-    assert rig.roster.report(*rig.scene)[0].ok
+    assert rig.selector.report(*rig.scene)[0].ok
     assert (await rig.ask()).text == "Again"

@@ -6,7 +6,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from kernel_ext.providers.faults import Fault
-from kernel_ext.providers.sse import EventReader
+from kernel_ext.providers.http.sse import EventReader
 
 seeded = settings(derandomize=True, database=None, deadline=None, max_examples=100)
 lines = st.text("ab {}:é好🌍\u2028\u0085\x0b\x0c", min_size=1).filter(str.strip)

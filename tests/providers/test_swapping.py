@@ -10,8 +10,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from kernel_ext.providers.definition import Definition
+from kernel_ext.providers.dialects.history import UserTurn, turns, wire_id
 from kernel_ext.providers.endpoint import Endpoint
-from kernel_ext.providers.history import UserTurn, turns, wire_id
 from kernel_ext.settings.presets import DIALECTS
 from kernel_ext.testing import Fail, Say, call
 from kernel_ext.values.base import encode

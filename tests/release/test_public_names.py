@@ -14,7 +14,7 @@ from kernel_ext.values import events
 from kernel_ext.values.environment import Process
 from kernel_ext.values.errors import Failure
 from kernel_ext.values.messages import Attempt, Usage
-from kernel_ext.values.work import Work
+from kernel_ext.values.task import Task
 
 PINNED = Path(__file__).with_name("public_names.txt")
 MADE_BY_US = (kernel_ext.Outcome, plugin.Registrar, plugin.Service, plugin.Use, ToolCall)
@@ -48,8 +48,8 @@ def python_names():
             yield from members(f"{module.__name__}.{name}", getattr(module, name))
     for part in (Attempt, Failure, ToolCall, Usage):
         yield from set(members(part.__name__, part)) - {part.__name__, "ToolCall.of"}
-    work = Work.begin(events.Started(1, "turn", "", events.Origin(Process(1, 0))), 0)
-    yield from (f"kernel_ext.Outcome.{name}" for name in kernel_ext.Outcome(work).to_dict())
+    task = Task.begin(events.Started(1, "turn", "", events.Origin(Process(1, 0))), 0)
+    yield from (f"kernel_ext.Outcome.{name}" for name in kernel_ext.Outcome(task).to_dict())
 
 
 def typed_names():

@@ -4,7 +4,7 @@ from pathlib import Path
 
 import msgspec
 
-from kernel_ext.link import protocol as p
+from kernel_ext.ipc import protocol as p
 from kernel_ext.values.events import Record
 
 PINNED = Path(__file__).with_name("stored_names.txt")

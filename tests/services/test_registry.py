@@ -4,10 +4,10 @@ import anyio
 import pytest
 
 from kernel_ext import plugin
-from kernel_ext.agent.files import ReadFile
-from kernel_ext.agent.tool import KernelTool
+from kernel_ext.agent.tools.base import KernelTool
+from kernel_ext.agent.tools.files import ReadFile
 from kernel_ext.host import mcp
-from kernel_ext.host.plugins import Registry
+from kernel_ext.host.plugins.registry import Registry
 
 
 def make_tool(name, nature="long", base=plugin.HostTool):

@@ -5,8 +5,8 @@ import threading
 import anyio
 import pytest
 
-from kernel_ext.host.plugins import Registry
-from kernel_ext.host.services import Runner
+from kernel_ext.host.plugins.registry import Registry
+from kernel_ext.host.plugins.services import ServiceRunner
 
 pytestmark = pytest.mark.anyio
 
@@ -17,7 +17,7 @@ class Rig:
     def __init__(self, home):
         self.log = []
         self.registry = Registry(home)
-        self.runner = Runner(self.registry, 60)
+        self.runner = ServiceRunner(self.registry, 60)
 
     def open(self):
         self.log.append("open")

@@ -12,7 +12,7 @@ _NAMESPACE = """{
     for name, value in globals().items()
     if name[0] != "_" and name not in get_ipython().user_ns_hidden
 }"""
-_RESULTS = "__import__('msgspec').json.encode([s.result for s in _turn._work.steps]).decode()"
+_RESULTS = "__import__('msgspec').json.encode([s.result for s in _turn._task.steps]).decode()"
 # `%time` gives other figures each time, and on a busy machine also lines on parsing and compiling.
 _INCIDENTAL = re.compile(
     r"\r|ipykernel_\d+|(?<=CPU times:).*|(?<=Wall time:).*|(Compiler|Parser) +:.*\n"

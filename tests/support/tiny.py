@@ -10,8 +10,8 @@ import anyio
 import pytest
 
 from kernel_ext.providers.local import LocalModels
+from kernel_ext.providers.local.files import ModelFiles
 from kernel_ext.providers.local.store import Store
-from kernel_ext.providers.local.supply import Supply
 from kernel_ext.values.environment import Environment
 from kernel_ext.values.errors import AgentError
 
@@ -25,7 +25,7 @@ def _download():
     """Give the launch, or the error of a download that failed. Any other fault fails the test."""
     said = []
     try:
-        return anyio.run(Supply("tiny", _USER).fetch, said.append)
+        return anyio.run(ModelFiles("tiny", _USER).fetch, said.append)
     except AgentError as error:
         if said and said[-1].startswith(("Looking up", "Downloading")):
             return error
@@ -33,11 +33,11 @@ def _download():
 
 
 def require_tiny():
-    """Give the tiny model's `Launch`, or skip the test if it cannot be downloaded."""
-    launch = _download()
-    if isinstance(launch, AgentError):
-        pytest.skip(f"The tiny model cannot be downloaded: {launch}")
-    return launch
+    """Give the tiny model's `LlamaCommand`, or skip the test if it cannot be downloaded."""
+    command = _download()
+    if isinstance(command, AgentError):
+        pytest.skip(f"The tiny model cannot be downloaded: {command}")
+    return command
 
 
 def environment(folder, variables=None, **local):

@@ -11,12 +11,12 @@ from contextlib import ExitStack, closing, suppress
 
 import psutil
 
-from kernel_ext.link import launch
-from kernel_ext.link import protocol as p
-from kernel_ext.link.home import Home
+from kernel_ext.ipc import launch
+from kernel_ext.ipc import protocol as p
+from kernel_ext.ipc.home import Home
 from kernel_ext.testing import ScriptedProvider
+from tests.support.clients import Client, identity
 from tests.support.kernels import Kernel, until
-from tests.support.windows import Window, identity
 
 # No test may find a vendor's key or endpoint, or the user's own Jupyter.
 _NOT_INHERITED = re.compile(
@@ -77,10 +77,10 @@ class World:
             kernel.run("%load_ext kernel_ext\nimport kernel_ext")
         return kernel
 
-    def window(self, notebook="analysis.ipynb", key=None):
-        window = Window(self, identity(self, notebook, key))
-        self._cleanup.callback(window.cut)
-        return window
+    def client(self, notebook="analysis.ipynb", key=None):
+        client = Client(self, identity(self, notebook, key))
+        self._cleanup.callback(client.cut)
+        return client
 
     def events(self):
         """Every event in the journal's file, as plain data."""
@@ -97,13 +97,13 @@ class World:
 
     def request(self, request):
         """Ask the running host, as the command line does. None if there is no host."""
-        if client := launch.reach(self.home, None, 30):
-            client.listen()
+        if connection := launch.reach(self.home, None, 30):
+            connection.listen()
             try:
                 with suppress(ConnectionError):
-                    return client.request(request)
+                    return connection.request(request)
             finally:
-                client.close()
+                connection.close()
         return None
 
     def cards(self):
@@ -136,7 +136,7 @@ class World:
 
     def stop_host(self):
         """Also one that a kernel was just starting, and all that a killed one left behind."""
-        from kernel_ext.host import tenancy
+        from kernel_ext.host.process import lock
 
         def stop_all():
             for process in (found := self.hosts()):
@@ -146,7 +146,7 @@ class World:
 
         until(stop_all, "the host did not stop")
         if self.home.address():
-            tenancy.clear(self.home)
+            lock.clear(self.home)
 
 
 def children_with(parent, attribute, word):

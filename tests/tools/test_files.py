@@ -11,16 +11,16 @@ import pytest
 from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
-from kernel_ext.agent.files import EditFile, ReadFile, WriteFile
-from kernel_ext.agent.textfile import TextFile, with_lf
-from kernel_ext.agent.tool import ToolError, Use
+from kernel_ext.agent.tools.base import ToolError, Use
+from kernel_ext.agent.tools.files import EditFile, ReadFile, WriteFile
+from kernel_ext.agent.tools.textfile import TextFile, with_lf
 from kernel_ext.values.environment import Environment
 
 pytestmark = pytest.mark.anyio
 BOM = b"\xef\xbb\xbf"
 
 
-class Desk:
+class Bench:
     def __init__(self, root):
         self.root = root
         self.folder = root / "project"
@@ -45,8 +45,8 @@ class Desk:
 
 
 @pytest.fixture
-def desk(tmp_path):
-    return Desk(tmp_path.resolve())
+def bench(tmp_path):
+    return Bench(tmp_path.resolve())
 
 
 @pytest.mark.parametrize(
@@ -64,21 +64,21 @@ def desk(tmp_path):
         ("to-hidden", True),
     ],
 )
-async def test_hidden_and_outside_paths_are_guarded_once_resolved(desk, path, guarded):
-    (desk.folder / "to-outside").symlink_to(desk.root / "outside.txt")
-    (desk.folder / "to-hidden").symlink_to(".env")
-    read, _ = await desk.card(ReadFile, path=path)
-    write, _ = await desk.card(WriteFile, path=path, content="x")
+async def test_hidden_and_outside_paths_are_guarded_once_resolved(bench, path, guarded):
+    (bench.folder / "to-outside").symlink_to(bench.root / "outside.txt")
+    (bench.folder / "to-hidden").symlink_to(".env")
+    read, _ = await bench.card(ReadFile, path=path)
+    write, _ = await bench.card(WriteFile, path=path, content="x")
     assert read.guarded if guarded else read is None
     assert write.guarded == guarded
 
 
-async def test_a_read_follows_neither_a_card_nor_its_absence_to_another_file(desk):
-    secret = desk.put(".env", b"secret")
-    for first in (desk.put("plain.txt", b"plain"), desk.put(".other", b"other")):
-        link = desk.folder / "link"
+async def test_a_read_follows_neither_a_card_nor_its_absence_to_another_file(bench):
+    secret = bench.put(".env", b"secret")
+    for first in (bench.put("plain.txt", b"plain"), bench.put(".other", b"other")):
+        link = bench.folder / "link"
         link.symlink_to(first)
-        _, run = await desk.card(ReadFile, path="link")
+        _, run = await bench.card(ReadFile, path="link")
         assert (await run()).text == first.read_text()
         link.unlink()
         link.symlink_to(secret)
@@ -87,11 +87,11 @@ async def test_a_read_follows_neither_a_card_nor_its_absence_to_another_file(des
         link.unlink()
 
 
-async def test_a_failing_edit_tells_nothing_about_a_guarded_file_before_its_card(desk):
-    desk.put(".env", b"PIN=1234\n")
-    review, run = await desk.card(EditFile, path=".env", old="PIN=9", new="")
+async def test_a_failing_edit_tells_nothing_about_a_guarded_file_before_its_card(bench):
+    bench.put(".env", b"PIN=1234\n")
+    review, run = await bench.card(EditFile, path=".env", old="PIN=9", new="")
     assert review.guarded
-    secret = desk.put(".env", b"PIN=9999\n")
+    secret = bench.put(".env", b"PIN=9999\n")
     with pytest.raises(ToolError, match="has changed"):
         await run()
     assert secret.read_bytes() == b"PIN=9999\n"
@@ -107,32 +107,32 @@ async def test_a_failing_edit_tells_nothing_about_a_guarded_file_before_its_card
         (b"a\nb\r\nc\r\n", b"a\nx\r\ny\r\nc\r\n"),
     ],
 )
-async def test_writes_keep_line_ends_bom_and_permissions(desk, before, after):
-    path = desk.put("f.txt", before)
+async def test_writes_keep_line_ends_bom_and_permissions(bench, before, after):
+    path = bench.put("f.txt", before)
     path.chmod(0o751)
-    text = await desk.use(ReadFile, path="f.txt")
+    text = await bench.use(ReadFile, path="f.txt")
     assert text.rstrip() == "a\nb\nc"
-    await desk.use(EditFile, path="f.txt", old="a\nb", new="a\nx\ny")
+    await bench.use(EditFile, path="f.txt", old="a\nb", new="a\nx\ny")
     assert path.read_bytes() == after
     path.write_bytes(before)
-    await desk.use(WriteFile, path="f.txt", content=text.replace("b", "x\ny"))
+    await bench.use(WriteFile, path="f.txt", content=text.replace("b", "x\ny"))
     assert path.read_bytes() == after
     assert stat.S_IMODE(path.stat().st_mode) == 0o751
-    assert list(desk.folder.iterdir()) == [path]
+    assert list(bench.folder.iterdir()) == [path]
 
 
-async def test_the_card_shows_a_diff_with_true_line_numbers(desk):
+async def test_the_card_shows_a_diff_with_true_line_numbers(bench):
     old = [f"line {number}\n" for number in range(100)]
     new = [line.replace("line 40", "x").replace("line 70", "y") for line in old]
-    desk.put("f.txt", "".join(old).replace("\n", "\r\n").encode())
-    review, _ = await desk.card(WriteFile, path="f.txt", content="".join(new))
+    bench.put("f.txt", "".join(old).replace("\n", "\r\n").encode())
+    review, _ = await bench.card(WriteFile, path="f.txt", content="".join(new))
     assert review.detail == "".join(difflib.unified_diff(old, new, "f.txt", "f.txt"))
 
 
-async def test_the_diff_of_a_large_rewrite_is_whole(desk):
-    desk.put("f.txt", "".join(f"old {n}\nsame {n}\n" for n in range(20_000)).encode())
+async def test_the_diff_of_a_large_rewrite_is_whole(bench):
+    bench.put("f.txt", "".join(f"old {n}\nsame {n}\n" for n in range(20_000)).encode())
     content = "".join(f"new {n}\nsame {n}\n" for n in range(20_000))
-    review, _ = await desk.card(WriteFile, path="f.txt", content=content)
+    review, _ = await bench.card(WriteFile, path="f.txt", content=content)
     assert review.detail.count("\n-old") == review.detail.count("\n+new") == 20_000
 
 
@@ -146,34 +146,34 @@ def test_what_is_written_reads_back_as_it_was_given(old, new):
     assert file.encode(with_lf(old).replace("a", "x")) == old.replace("a", "x").encode()
 
 
-async def test_a_new_file_gets_its_folders_and_a_link_stays_a_link(desk):
-    await desk.use(WriteFile, path="a/b/c.txt", content="one")
-    (desk.folder / "link").symlink_to("a/b/c.txt")
-    await desk.use(WriteFile, path="link", content="two")
-    assert (desk.folder / "link").is_symlink()
-    assert (desk.folder / "a/b/c.txt").read_text() == "two"
+async def test_a_new_file_gets_its_folders_and_a_link_stays_a_link(bench):
+    await bench.use(WriteFile, path="a/b/c.txt", content="one")
+    (bench.folder / "link").symlink_to("a/b/c.txt")
+    await bench.use(WriteFile, path="link", content="two")
+    assert (bench.folder / "link").is_symlink()
+    assert (bench.folder / "a/b/c.txt").read_text() == "two"
 
 
 @pytest.mark.parametrize("change", ["edited", "deleted", "created", "redirected"])
-async def test_a_write_is_refused_when_its_file_changed_after_the_card(desk, change):
-    path = desk.folder / "f.txt"
+async def test_a_write_is_refused_when_its_file_changed_after_the_card(bench, change):
+    path = bench.folder / "f.txt"
     if change != "created":
         path.write_text("mine")
-    _, run = await desk.card(WriteFile, path="f.txt", content="the model's")
+    _, run = await bench.card(WriteFile, path="f.txt", content="the model's")
     path.unlink(missing_ok=True)
     if change == "redirected":
-        path.symlink_to(desk.put("twin.txt", b"mine"))
+        path.symlink_to(bench.put("twin.txt", b"mine"))
     elif change != "deleted":
         path.write_text("" if change == "created" else "MINE")
-    contents = {each: each.read_bytes() for each in desk.folder.iterdir()}
+    contents = {each: each.read_bytes() for each in bench.folder.iterdir()}
     with pytest.raises(ToolError, match="has changed"):
         await run()
-    assert {each: each.read_bytes() for each in desk.folder.iterdir()} == contents
+    assert {each: each.read_bytes() for each in bench.folder.iterdir()} == contents
 
 
-async def test_of_simultaneous_writes_to_one_file_exactly_one_lands(desk):
-    path = desk.put("f.txt", b"start")
-    runs = [(await desk.card(WriteFile, path="f.txt", content=str(n)))[1] for n in range(8)]
+async def test_of_simultaneous_writes_to_one_file_exactly_one_lands(bench):
+    path = bench.put("f.txt", b"start")
+    runs = [(await bench.card(WriteFile, path="f.txt", content=str(n)))[1] for n in range(8)]
     landed = []
 
     async def attempt(number):
@@ -189,9 +189,9 @@ async def test_of_simultaneous_writes_to_one_file_exactly_one_lands(desk):
     assert landed == [path.read_text()]
 
 
-async def test_a_write_that_was_given_up_on_a_stuck_disk_never_lands(desk, monkeypatch):
-    path = desk.put("f.txt", b"mine")
-    _, run = await desk.card(WriteFile, path="f.txt", content="late")
+async def test_a_write_that_was_given_up_on_a_stuck_disk_never_lands(bench, monkeypatch):
+    path = bench.put("f.txt", b"mine")
+    _, run = await bench.card(WriteFile, path="f.txt", content="late")
     stuck, freed = threading.Event(), threading.Event()
     monkeypatch.setattr(os, "fsync", lambda _: (stuck.set(), freed.wait()))
     async with anyio.create_task_group() as tasks:
@@ -199,28 +199,28 @@ async def test_a_write_that_was_given_up_on_a_stuck_disk_never_lands(desk, monke
         await anyio.to_thread.run_sync(stuck.wait)
         tasks.cancel_scope.cancel()
     freed.set()
-    while list(desk.folder.iterdir()) != [path]:
+    while list(bench.folder.iterdir()) != [path]:
         await anyio.sleep(0.01)
     assert path.read_bytes() == b"mine"
 
 
-async def test_a_full_disk_leaves_the_file_whole(desk, monkeypatch):
+async def test_a_full_disk_leaves_the_file_whole(bench, monkeypatch):
     def full(_):
         raise OSError(28, "No space left on device")
 
-    path = desk.put("f.txt", b"mine")
+    path = bench.put("f.txt", b"mine")
     monkeypatch.setattr(os, "fsync", full)
     with pytest.raises(ToolError, match="No space left"):
-        await desk.use(WriteFile, path="f.txt", content="new")
+        await bench.use(WriteFile, path="f.txt", content="new")
     assert [each.read_bytes() for each in path.parent.iterdir()] == [b"mine"]
 
 
-async def test_a_long_file_is_read_page_by_page_with_nothing_lost(desk):
+async def test_a_long_file_is_read_page_by_page_with_nothing_lost(bench):
     text = "".join(f"row {number}, é\n" for number in range(3000))
-    desk.put("f.csv", text.encode())
+    bench.put("f.csv", text.encode())
     pages, line = [], 1
     while line:
-        page = await desk.use(ReadFile, path="f.csv", line=line)
+        page = await bench.use(ReadFile, path="f.csv", line=line)
         assert len(page) <= 8000
         footer = re.search(r"\[The file has .* line=(\d+)\.\]$", page)
         pages.append(page[: footer.start()] if footer else page)
@@ -229,11 +229,11 @@ async def test_a_long_file_is_read_page_by_page_with_nothing_lost(desk):
     assert "".join(pages) == text
 
 
-async def test_one_huge_line_takes_little_memory(desk):
-    desk.put("f.json", b"x" * 30_000_000 + b"\nend")
+async def test_one_huge_line_takes_little_memory(bench):
+    bench.put("f.json", b"x" * 30_000_000 + b"\nend")
     tracemalloc.start()
-    first = await desk.use(ReadFile, path="f.json")
-    second = await desk.use(ReadFile, path="f.json", line=2)
+    first = await bench.use(ReadFile, path="f.json")
+    second = await bench.use(ReadFile, path="f.json", line=2)
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
     assert len(first) <= 8000
@@ -242,10 +242,10 @@ async def test_one_huge_line_takes_little_memory(desk):
     assert peak < 5_000_000
 
 
-async def test_a_folder_is_listed_without_its_hidden_entries(desk):
+async def test_a_folder_is_listed_without_its_hidden_entries(bench):
     for name in ("b.csv", ".env", "data/a.csv"):
-        desk.put(name, b"")
-    assert await desk.use(ReadFile, path=".") == "b.csv\ndata/"
+        bench.put(name, b"")
+    assert await bench.use(ReadFile, path=".") == "b.csv\ndata/"
 
 
 @pytest.mark.parametrize(
@@ -274,18 +274,18 @@ async def test_a_folder_is_listed_without_its_hidden_entries(desk):
         (EditFile, {"path": "text", "old": "", "new": "x"}, "more than once"),
     ],
 )
-async def test_a_call_that_cannot_work_says_why(desk, tool, arguments, message):
+async def test_a_call_that_cannot_work_says_why(bench, tool, arguments, message):
     files = {"binary": b"PK\0\1", "latin": b"caf\xe9", "text": b"aaa", "large": b"x" * 2**21}
     for name, data in files.items():
-        desk.put(name, data)
-    desk.put("locked", b"").chmod(0o444)
-    os.mkfifo(desk.folder / "pipe")
-    (desk.folder / "loop").symlink_to("loop")
+        bench.put(name, data)
+    bench.put("locked", b"").chmod(0o444)
+    os.mkfifo(bench.folder / "pipe")
+    (bench.folder / "loop").symlink_to("loop")
     with pytest.raises(ToolError, match=message):
-        await desk.use(tool, **arguments)
-    assert all((desk.folder / name).read_bytes() == data for name, data in files.items())
+        await bench.use(tool, **arguments)
+    assert all((bench.folder / name).read_bytes() == data for name, data in files.items())
 
 
-async def test_a_folders_name_is_not_written_as_a_file(desk):
+async def test_a_folders_name_is_not_written_as_a_file(bench):
     with pytest.raises(ToolError, match="names a folder"):
-        await desk.use(WriteFile, path="out/", content="a")
+        await bench.use(WriteFile, path="out/", content="a")

@@ -6,7 +6,7 @@ from pathlib import Path
 import psutil
 import pytest
 
-from kernel_ext.link import protocol as p
+from kernel_ext.ipc import protocol as p
 from kernel_ext.testing import call
 from kernel_ext.values.cards import Answer
 from tests.support.kernels import until

@@ -9,12 +9,12 @@ import anyio
 import psutil
 import pytest
 
-from kernel_ext.agent.tool import ToolError, Use
+from kernel_ext.agent.tools.base import ToolError, Use
 from kernel_ext.host import mcp
 from kernel_ext.host.mcp.config import entries, resolve
 from kernel_ext.host.mcp.pool import tool_name
-from kernel_ext.host.plugins import TOOL_NAME, Registry
-from kernel_ext.host.services import Runner
+from kernel_ext.host.plugins.registry import TOOL_NAME, Registry
+from kernel_ext.host.plugins.services import ServiceRunner
 from kernel_ext.values.environment import OWNER_VARIABLE, Environment
 
 pytestmark = pytest.mark.anyio
@@ -29,7 +29,7 @@ class Bench:
         self.folder = folder
         self.registry = Registry(folder)
         self.registry.install("kernel-ext", mcp.register)
-        self.runner = Runner(self.registry, 30)
+        self.runner = ServiceRunner(self.registry, 30)
         self.notes = []
         self.variables = {"PATH": os.defpath, OWNER_VARIABLE: str(folder)}
 

@@ -8,7 +8,7 @@ from kernel_ext.values.errors import AgentError
 from kernel_ext_widgets.banner import Banner
 from kernel_ext_widgets.cards import CardsView
 from tests.widgets import hostile
-from tests.widgets.works import code_card
+from tests.widgets.tasks import code_card
 
 QUESTION = Card("q", "question", "ask_user", {"question": "Which?", "options": ["a", "b\u200b"]})
 TOOL = Card("t", "tool", "git__log", {"n": 3})

@@ -9,8 +9,8 @@ from kernel_ext.values import events as e
 from kernel_ext.values.errors import Failure
 from kernel_ext.values.messages import Attempt, Call
 from kernel_ext.values.runs import Assignment, Board, ChildRow, Plan
-from kernel_ext_widgets.live import WorkView
-from tests.widgets.works import Story, display, stdout
+from kernel_ext_widgets.live import TaskView
+from tests.widgets.tasks import Story, display, stdout
 
 TOKENS = 20_000
 SHAPES = {
@@ -25,7 +25,7 @@ SHAPES = {
 
 @pytest.fixture
 def view(front):
-    return WorkView(front.actions)
+    return TaskView(front.actions)
 
 
 def stream(view, story, tokens, per_second):
@@ -34,24 +34,24 @@ def stream(view, story, tokens, per_second):
     for number, token in enumerate(tokens):
         story.streams(token)
         if (now := number / per_second) >= due:
-            due = now + view.show(story.work, [])
-    view.show(story.work, [])
+            due = now + view.show(story.task, [])
+    view.show(story.task, [])
 
 
 def test_the_first_text_is_drawn_without_a_pause(front, view):
     story = Story()
-    assert view.show(story.work, []) == 0
-    assert view.show(story.streams("**Hel").streams("lo**").work, []) > 0
+    assert view.show(story.task, []) == 0
+    assert view.show(story.streams("**Hel").streams("lo**").task, []) > 0
     assert "<strong>Hello</strong>" in front.html(view)
 
 
 @pytest.mark.parametrize("per_second", [1000, 10_000])
 @pytest.mark.parametrize("shape", SHAPES)
 def test_a_long_answer_is_drawn_whole_for_under_three_times_its_size(front, shape, per_second):
-    view, story = WorkView(front.actions), Story()
+    view, story = TaskView(front.actions), Story()
     tokens = [SHAPES[shape](n) for n in range(TOKENS)]
     stream(view, story, tokens, per_second)
-    view.show(story.says("".join(tokens)).work, [])
+    view.show(story.says("".join(tokens)).task, [])
     drawn = re.findall(r"w(\d+)", re.sub(r"\s", "", front.text(view)))
     assert [int(n) for n in drawn if n != "0"] == list(range(1, TOKENS))
     view.close()
@@ -70,18 +70,18 @@ def test_a_slow_endless_code_block_stays_code_and_no_message_grows(front, view):
 
 def test_a_failed_attempt_takes_its_text_and_reasoning_with_it(front, view):
     story = Story().streams("wrong " * 1000, reasoning="hmm")
-    view.show(story.work, [])
+    view.show(story.task, [])
     story.then(e.Attempted, Attempt("p", "m", 1, error=Failure("server", "cut")))
-    view.show(story.streams("right").work, [])
+    view.show(story.streams("right").task, [])
     assert front.text(view).split()[:2] == ["right", "Writingscripted"]
 
 
 def test_an_equal_work_after_a_reconnect_is_not_drawn_again(front, view):
     story = Story().runs("first()", stdout("out")).streams("so far " * 500)
-    view.show(story.work, [])
+    view.show(story.task, [])
     front.sent.clear()
-    story.work = copy.deepcopy(story.work)
-    view.show(story.streams("and on").work, [])
+    story.task = copy.deepcopy(story.task)
+    view.show(story.streams("and on").task, [])
     assert front.bytes < 2500
     text = front.text(view)
     assert (text.count("first()"), text.count("far"), text.count("and on")) == (1, 500, 1)
@@ -89,21 +89,21 @@ def test_an_equal_work_after_a_reconnect_is_not_drawn_again(front, view):
 
 def test_a_step_goes_from_card_to_running_output_to_result(front, view):
     story = Story().calls(code="work()").asks()
-    view.show(story.work, story.cards)
+    view.show(story.task, story.cards)
     assert front.text(view).count("work()") == 1
     assert "Allow" in front.labels(view)
 
     running = [stdout("1\n")]
-    view.show(story.decides().claims().work, [], running)
+    view.show(story.decides().claims().task, [], running)
     running[0]["text"] += "2\n"
-    view.show(story.work, [], running)
+    view.show(story.task, [], running)
     assert front.text(view).count("work()") == 1
     assert "1\n2" in front.text(view)
     assert front.labels(view) == ["Stop"]
 
     figure = display({"image/png": "aGk="})
-    view.show(story.work, [], [*running, figure])
-    view.show(story.returns("ok", *running, figure).work, [])
+    view.show(story.task, [], [*running, figure])
+    view.show(story.returns("ok", *running, figure).task, [])
     assert [output.outputs for output in front.widgets(view, ipywidgets.Output)] == [(figure,)]
     assert sum("aGk=" in message for message in front.sent) == 1
 
@@ -111,38 +111,38 @@ def test_a_step_goes_from_card_to_running_output_to_result(front, view):
 def test_calls_of_one_reply_appear_as_they_are_reached(front, view):
     calls = tuple(Call(name, "run_python", {"code": f"{name}()"}) for name in ("one", "two"))
     story = Story().says("", calls=calls).then(e.Claimed, "one")
-    view.show(story.then(e.Noted, "A note").work, [])
-    view.show(story.work, [])
+    view.show(story.then(e.Noted, "A note").task, [])
+    view.show(story.task, [])
     assert front.text(view).split()[:3] == ["one()", "A", "note"]
     assert "two" not in front.text(view)
 
 
 def test_the_footer_tells_the_state_and_beats_while_nothing_happens(front, view, monkeypatch):
     story = Story(began=time.time() - 90_000).streams(status="Downloading <b>")
-    view.show(story.work, [])
+    view.show(story.task, [])
     assert "Downloading <b>scripted · demo · 25 h 00 min" in front.text(view)
-    view.show(story.then(e.Paused).work, [])
+    view.show(story.then(e.Paused).task, [])
     assert "Paused" in front.text(view)
     front.sent.clear()
     later = time.time() + 2
     monkeypatch.setattr(time, "time", lambda: later)
-    view.show(story.work, [])
+    view.show(story.task, [])
     assert len(front.sent) == 1
 
 
 def test_stop_cancels_the_work(front, view):
-    view.show(Story(id=12).work, [])
+    view.show(Story(id=12).task, [])
     front.click(view, "Stop")
     assert front.cancelled == [12]
 
 
 def test_a_settled_view_keeps_text_and_error_but_nothing_to_click(front, view):
     story = Story().calls(code="1").asks()
-    view.show(story.work, story.cards)
-    view.show(story.decides().claims().returns().streams("Half").work, [])
-    work = story.ends("failed", partial="Half done", error=Failure("server", "HTTP 530"))
-    view.show(work, [])
-    view.settle(work, [Story("child", label="a.csv").says("$1 or $2").ends()])
+    view.show(story.task, story.cards)
+    view.show(story.decides().claims().returns().streams("Half").task, [])
+    task = story.ends("failed", partial="Half done", error=Failure("server", "HTTP 530"))
+    view.show(task, [])
+    view.settle(task, [Story("child", label="a.csv").says("$1 or $2").ends()])
     text = front.text(view)
     assert text.count("Half") == 1
     assert all(part in text for part in ("Half done", "HTTP 530", "Failed", "a.csv", "$1 or $2"))
@@ -156,11 +156,11 @@ def board(first):
 
 def test_the_board_stays_light_and_cancels_one_child_or_all(front, view):
     story = Story("run", plan=Plan((Assignment("f"),) * 1000))
-    view.show(story.work, [])
+    view.show(story.task, [])
     assert "0 of 1,000" in front.text(view)
     sizes = set()
     for first in range(0, 997, 12):
-        view.show(story.streams(board=board(first)).work, [])
+        view.show(story.streams(board=board(first)).task, [])
         sizes.add(len(front.open))
     assert len(sizes) == 1
     assert "996 of 1,000 996 completed · 4 active" in front.text(view)
@@ -174,11 +174,11 @@ def test_the_board_stays_light_and_cancels_one_child_or_all(front, view):
 def test_closing_leaves_no_widget(front, view, settled):
     story = Story().streams(reasoning="hmm").runs("1", display({"text/plain": "1"}))
     story.calls("delegate", tasks=["a"]).asks("tool").streams(board=board(0))
-    view.show(story.work, story.cards)
+    view.show(story.task, story.cards)
     stream(view, story, ["word "] * 6000, per_second=200)
     if settled:
         view.settle(story.ends())
     assert front.open
     view.close()
-    view.show(story.work, story.cards)
+    view.show(story.task, story.cards)
     assert not front.open

@@ -6,7 +6,7 @@ from kernel_ext.values.errors import Failure
 from kernel_ext.values.messages import Attempt, Usage
 from kernel_ext_widgets import reports, saved, terminal
 from tests.widgets import hostile
-from tests.widgets.works import Story, code_card, stdout
+from tests.widgets.tasks import Story, code_card, stdout
 
 
 def lines(bundle):
@@ -41,7 +41,7 @@ def test_a_known_cost_is_shown():
 
 
 def test_open_work_can_be_inspected():
-    report = lines(reports.outcome(Story().calls(code="1").asks().work))
+    report = lines(reports.outcome(Story().calls(code="1").asks().task))
     assert {"Turn 7: waiting", "Call 1, run_python: waiting for you"} <= set(report)
 
 
@@ -68,9 +68,9 @@ def test_every_field_of_a_report_stays_text():
         story.calls(text, text, code=text).asks("tool", title=text, label=text)
         cards = story.cards
         story.decides("deny", text=text).returns(text, is_error=True).runs(text)
-        work = story.ends("failed", partial=text, error=Failure(text, text))
-        kept = [output["data"] for output in saved.outputs(work, [work], with_error=True)]
-        for bundle in (reports.outcome(work, [work]), reports.cards(cards), *kept):
+        task = story.ends("failed", partial=text, error=Failure(text, text))
+        kept = [output["data"] for output in saved.outputs(task, [task], with_error=True)]
+        for bundle in (reports.outcome(task, [task]), reports.cards(cards), *kept):
             assert not hostile.dangers(markdown2html_mistune(bundle["text/markdown"])), text
 
 
@@ -85,5 +85,5 @@ def test_a_terminal_card_cannot_hide_or_fake_a_line():
 
 def test_a_terminal_step_has_its_code_decision_and_harmless_output():
     story = Story().calls(code="go()").asks().decides("always").claims()
-    [step] = story.returns("", stdout("\x1b]0;title\x07done\n")).work.steps
+    [step] = story.returns("", stdout("\x1b]0;title\x07done\n")).task.steps
     assert terminal.step(step) == "│ go()\nAlways allowed\n⟨U+001B⟩]0;title⟨U+0007⟩done"

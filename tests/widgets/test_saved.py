@@ -8,7 +8,7 @@ from kernel_ext.values.errors import Failure
 from kernel_ext.values.messages import Attempt, Usage
 from kernel_ext.values.runs import Assignment, Plan
 from kernel_ext_widgets import saved
-from tests.widgets.works import Story, display, stdout
+from tests.widgets.tasks import Story, display, stdout
 
 FIGURE = {"image/png": "aGk=", "text/plain": "<Figure>"}
 
@@ -44,8 +44,8 @@ def test_code_outputs_and_figures_are_kept_in_order_as_valid_displays():
 def test_an_edit_a_denial_and_a_call_that_never_ran_are_told_apart():
     story = Story().calls(code="old").asks().decides(arguments={"code": "new"}).claims().returns()
     story.calls(code="rm").asks().decides("deny", text="no <b>").returns("denied", is_error=True)
-    work = story.calls(code="later").asks().ends("cancelled")
-    assert markdown(saved.outputs(work)).split("\n\n") == [
+    task = story.calls(code="later").asks().ends("cancelled")
+    assert markdown(saved.outputs(task)).split("\n\n") == [
         "```python\nnew\n```",
         "*Edited before it ran*",
         "```python\nrm\n```",
@@ -57,14 +57,14 @@ def test_an_edit_a_denial_and_a_call_that_never_ran_are_told_apart():
 
 
 def test_a_failed_turn_keeps_its_partial_text_and_its_error_only_on_request():
-    work = Story().ends("failed", partial="Half an ans", error=Failure("server", "HTTP 530"))
-    assert markdown(saved.outputs(work)) == "Half an ans\n\n*Failed · scripted · demo*"
-    assert "> HTTP 530" in markdown(saved.outputs(work, with_error=True))
+    task = Story().ends("failed", partial="Half an ans", error=Failure("server", "HTTP 530"))
+    assert markdown(saved.outputs(task)) == "Half an ans\n\n*Failed · scripted · demo*"
+    assert "> HTTP 530" in markdown(saved.outputs(task, with_error=True))
 
 
 def test_the_footer_names_the_provider_that_answered():
-    work = Story().says("Hi", provider="backup", model="small").ends()
-    assert markdown(saved.outputs(work)).endswith("*backup · small, in place of scripted*")
+    task = Story().says("Hi", provider="backup", model="small").ends()
+    assert markdown(saved.outputs(task)).endswith("*backup · small, in place of scripted*")
 
 
 def test_ids_times_and_tokens_reach_the_metadata_only():
@@ -98,7 +98,7 @@ def test_cancelled_children_do_not_crowd_results_out_of_the_table():
 def test_the_text_views_import_no_widgets_and_plain_text_needs_no_parser():
     code = (
         "import sys; from kernel_ext_widgets import reports, saved, terminal\n"
-        "from tests.widgets.works import Story\n"
+        "from tests.widgets.tasks import Story\n"
         "saved.outputs(Story().runs('a < b').says('It is *so*.').ends())\n"
         "print({'ipywidgets', 'markdown_it', 'pygments'} & set(sys.modules))"
     )

@@ -4,8 +4,8 @@ from collections.abc import Callable, Sequence
 from functools import partial
 
 from kernel_ext.values.runs import Board, ChildRow
+from kernel_ext.values.task import Task
 from kernel_ext.values.text import count, headline
-from kernel_ext.values.work import Work
 from kernel_ext_widgets import wording
 from kernel_ext_widgets.markdown import html
 from kernel_ext_widgets.markdown.document import Document
@@ -38,7 +38,7 @@ class BoardView:
         return Box("kx-child", [Html(value=_cells(child)), cancel])
 
 
-def results(children: Sequence[Work]) -> Html:
+def results(children: Sequence[Task]) -> Html:
     """Give the table that a cell would keep."""
     page = Document()
     add_children(page, children)

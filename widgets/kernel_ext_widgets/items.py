@@ -5,8 +5,8 @@ from collections.abc import Sequence
 import ipywidgets
 
 from kernel_ext.values.base import Json
+from kernel_ext.values.task import Step
 from kernel_ext.values.text import cut_middle
-from kernel_ext.values.work import Step
 from kernel_ext_widgets import wording
 from kernel_ext_widgets.markdown import html
 from kernel_ext_widgets.parts import Box, Column, Html, Output, Toggle

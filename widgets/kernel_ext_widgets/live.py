@@ -9,7 +9,7 @@ from kernel_ext.values.cards import Card
 from kernel_ext.values.errors import AgentError
 from kernel_ext.values.messages import Reply
 from kernel_ext.values.runs import Board
-from kernel_ext.values.work import Note, Step, Work
+from kernel_ext.values.task import Note, Step, Task
 from kernel_ext_widgets import wording
 from kernel_ext_widgets.actions import Actions
 from kernel_ext_widgets.board import BoardView, results
@@ -17,8 +17,6 @@ from kernel_ext_widgets.cards import CardsView
 from kernel_ext_widgets.items import ReplyView, StepView, note
 from kernel_ext_widgets.markdown import html
 from kernel_ext_widgets.parts import Box, Column, Html, Press, style_sheet
-
-__all__ = ["Actions", "WorkView", "preload"]
 
 # Each paint costs a few messages whatever it adds, so a long answer is painted less often.
 _SHORTEST_PAUSE = 0.06
@@ -33,14 +31,14 @@ def preload() -> None:
     html.render(html.parse("*Ready*\n```python\npass\n```"))
 
 
-class WorkView:
+class TaskView:
     """`show` draws what has changed since the last call, from any thread."""
 
     def __init__(self, actions: Actions) -> None:
         self._actions = actions
         self._lock = threading.Lock()
         self._over = False
-        self._work = 0
+        self._task = 0
         self._column = Column()
         self._drawn = 0  # how many of the work's items can no longer change
         self._reply = ReplyView(self._column)
@@ -49,47 +47,47 @@ class WorkView:
         self._cards: CardsView | None = None
         self._problem = ""
         self._footer = Html("kx-footer")
-        self.stop = Press("Stop", lambda: self._cancel(self._work), "kx-quiet kx-stop")
+        self.stop = Press("Stop", lambda: self._cancel(self._task), "kx-quiet kx-stop")
         self._root = Box(
             "kx kx-work", [style_sheet(), self._column.widget, self._footer, self.stop]
         )
         self.model_id: str = self._root.model_id
 
-    def show(self, work: Work, cards: Sequence[Card], running: Sequence[Json] = ()) -> float:
+    def show(self, task: Task, cards: Sequence[Card], running: Sequence[Json] = ()) -> float:
         """Give the least number of seconds before mere streaming should be shown again."""
         with self._lock:
             if self._over:
                 return _LONGEST_PAUSE
-            self._work = work.id
-            self._show_items(work, running)
-            if not work.ending:
-                self._reply.show(work.draft.text, work.draft.reasoning)
+            self._task = task.id
+            self._show_items(task, running)
+            if not task.ending:
+                self._reply.show(task.draft.text, task.draft.reasoning)
             self._show_cards(cards)
-            board = _board(work)
+            board = _board(task)
             self._show_board(board)
-            if work.started.kind == "run":
+            if task.started.kind == "run":
                 self.stop.description = "Cancel all"
-            activity = _activity(work, cards)
-            self.stop.disabled = _runs_in_kernel(work) and not self._actions.stops_running_code
+            activity = _activity(task, cards)
+            self.stop.disabled = _runs_in_kernel(task) and not self._actions.stops_running_code
             if self.stop.disabled:
                 activity = "Running: interrupt the kernel to stop it"
-            self._footer.value = _footer(work, self._problem or activity)
+            self._footer.value = _footer(task, self._problem or activity)
             return _BOARD_PAUSE if board else _OUTPUT_PAUSE if running else self._pause()
 
-    def settle(self, work: Work, children: Sequence[Work] = ()) -> None:
+    def settle(self, task: Task, children: Sequence[Task] = ()) -> None:
         """Leave the final state in the widget, with nothing to click."""
         with self._lock:
             if self._over:
                 return
             self._over = True
-            self._show_items(work, ())
-            self._reply.show([work.ending.partial] if work.ending else work.draft.text, ())
+            self._show_items(task, ())
+            self._reply.show([task.ending.partial] if task.ending else task.draft.text, ())
             if children:
                 self._column.append(results(children))
-            if work.ending and work.ending.error and work.ending.status == "failed":
-                self._column.append(note(work.ending.error.message, "kx-error"))
-            self._column.append(note(_how_to_keep(work)))
-            self._footer.value = _footer(work, "")
+            if task.ending and task.ending.error and task.ending.status == "failed":
+                self._column.append(note(task.ending.error.message, "kx-error"))
+            self._column.append(note(_how_to_keep(task)))
+            self._footer.value = _footer(task, "")
             self._show_cards(())
             self._root.hold(self._root.children[:3])
 
@@ -106,9 +104,9 @@ class WorkView:
         pause = _SHORTEST_PAUSE + (self._reply.length / _LENGTH_AT_ONE_SECOND) ** 2
         return min(pause, _LONGEST_PAUSE)
 
-    def _show_items(self, work: Work, running: Sequence[Json]) -> None:
-        ended = work.ending is not None
-        for index, item in enumerate(work.items[self._drawn :], self._drawn):
+    def _show_items(self, task: Task, running: Sequence[Json]) -> None:
+        ended = task.ending is not None
+        for index, item in enumerate(task.items[self._drawn :], self._drawn):
             if isinstance(item, Step):
                 self._show_step(index, item, running if item.claim else (), ended=ended)
             elif index not in self._later:
@@ -143,9 +141,9 @@ class WorkView:
         if self._board:
             self._board.show(board)
 
-    def _cancel(self, work: int) -> None:
+    def _cancel(self, task: int) -> None:
         try:
-            self._actions.cancel(work)
+            self._actions.cancel(task)
         except AgentError as error:
             self._problem = str(error)
             self.stop.release()
@@ -153,44 +151,44 @@ class WorkView:
             self._problem = ""
 
 
-def _board(work: Work) -> Board | None:
+def _board(task: Task) -> Board | None:
     """Give a run's board from the start, and a turn's while it has children to wait for."""
-    if work.started.plan:
-        return work.board or Board(len(work.started.plan.assignments))
-    board = work.board
-    return board if board and (board.active or board.queued) and work.open_step else None
+    if task.started.plan:
+        return task.board or Board(len(task.started.plan.assignments))
+    board = task.board
+    return board if board and (board.active or board.queued) and task.open_step else None
 
 
-def _runs_in_kernel(work: Work) -> bool:
-    step = work.open_step
+def _runs_in_kernel(task: Task) -> bool:
+    step = task.open_step
     return bool(step and step.claim and step.claim.kernel)
 
 
-def _how_to_keep(work: Work) -> str:
+def _how_to_keep(task: Task) -> str:
     """Only widget state reaches a page that was reloaded, and Jupyter does not save that."""
     cannot = "After a reload, Jupyter cannot save this with the notebook."
-    if work.started.origin.cell:
+    if task.started.origin.cell:
         return f"{cannot} Run the cell again to keep it: that makes no new request."
-    return f"{cannot} %outcome {work.id} shows it in a form that is saved."
+    return f"{cannot} %outcome {task.id} shows it in a form that is saved."
 
 
-def _activity(work: Work, cards: Sequence[Card]) -> str:
-    if work.ending:
+def _activity(task: Task, cards: Sequence[Card]) -> str:
+    if task.ending:
         return ""
-    if work.paused:
+    if task.paused:
         return "Paused: run the cell again, or %session attach, to go on"
-    if work.draft.status:
-        return work.draft.status
+    if task.draft.status:
+        return task.draft.status
     if cards:
         return "Waiting for you"
-    if work.started.kind == "run" or work.open_step:
+    if task.started.kind == "run" or task.open_step:
         return "Running"
-    return "Writing" if work.draft.text else "Thinking"
+    return "Writing" if task.draft.text else "Thinking"
 
 
-def _footer(work: Work, activity: str) -> str:
+def _footer(task: Task, activity: str) -> str:
     """Its clock also tells the server's idle culler that the kernel is at work."""
-    seconds = (work.ended_at or time.time()) - work.began_at
-    facts = " · ".join(filter(None, (wording.footer(work), wording.clock(seconds))))
+    seconds = (task.ended_at or time.time()) - task.began_at
+    facts = " · ".join(filter(None, (wording.footer(task), wording.clock(seconds))))
     doing = f'<span class="kx-activity">{html.text(activity)}</span>' if activity else ""
     return doing + html.text(facts)

@@ -7,8 +7,8 @@ from collections.abc import Iterator, Sequence
 from kernel_ext.values.base import Json
 from kernel_ext.values.cards import Card
 from kernel_ext.values.events import Told
+from kernel_ext.values.task import Step, Task
 from kernel_ext.values.text import count, cut_middle, headline, visible
-from kernel_ext.values.work import Step, Work
 from kernel_ext_widgets import wording
 from kernel_ext_widgets.markdown.document import Document
 from kernel_ext_widgets.saved import add_children
@@ -46,45 +46,45 @@ def cards(cards: Sequence[Card]) -> Json:
     return page.bundle()
 
 
-def outcome(work: Work, children: Sequence[Work] = ()) -> Json:
+def outcome(task: Task, children: Sequence[Task] = ()) -> Json:
     page = Document()
-    end = work.ended_at or time.time()
-    page.heading(f"{work.started.kind.capitalize()} {work.id}: {work.state}")
-    page.quote(cut_middle(work.started.prompt, _LONGEST_RESULT))
-    page.prose(work.text)
-    if work.ending and (error := work.ending.error):
+    end = task.ended_at or time.time()
+    page.heading(f"{task.started.kind.capitalize()} {task.id}: {task.state}")
+    page.quote(cut_middle(task.started.prompt, _LONGEST_RESULT))
+    page.prose(task.text)
+    if task.ending and (error := task.ending.error):
         page.heading(f"Error: {error.kind}")
         page.quote(error.message)
-    page.table(("Summary", ""), list(_summary(work, end)))
+    page.table(("Summary", ""), list(_summary(task, end)))
     add_children(page, children)
-    moments = sorted(_moments(work), key=lambda moment: moment[0])
-    page.table(("At", "Timeline"), [(f"{at - work.began_at:.2f} s", what) for at, what in moments])
-    _add_attempts(page, work)
-    for number, step in enumerate(work.steps, 1):
+    moments = sorted(_moments(task), key=lambda moment: moment[0])
+    page.table(("At", "Timeline"), [(f"{at - task.began_at:.2f} s", what) for at, what in moments])
+    _add_attempts(page, task)
+    for number, step in enumerate(task.steps, 1):
         _add_call(page, number, step)
     return page.bundle()
 
 
-def _summary(work: Work, end: float) -> Iterator[tuple[str, str]]:
-    usage = work.usage
+def _summary(task: Task, end: float) -> Iterator[tuple[str, str]]:
+    usage = task.usage
     cached = f" ({usage.cached_tokens:,} cached)" if usage.cached_tokens else ""
-    yield "Provider", wording.answerer(work)
-    yield "Began", time.strftime("%Y-%m-%d %H:%M:%S %Z", time.localtime(work.began_at))
-    yield "Time", _where_time_went(work, end)
+    yield "Provider", wording.answerer(task)
+    yield "Began", time.strftime("%Y-%m-%d %H:%M:%S %Z", time.localtime(task.began_at))
+    yield "Time", _where_time_went(task, end)
     yield "Tokens", f"{tokens(usage, usage.input_tokens)} in{cached}, {usage.output_tokens:,} out"
     yield "Cost", wording.cost(usage)
-    for note in work.notes:
+    for note in task.notes:
         if note.kind == "recovery":
             yield "Recovery", note.text
 
 
-def _where_time_went(work: Work, end: float) -> str:
-    total = duration(end - work.began_at)
-    if work.started.kind == "run":
+def _where_time_went(task: Task, end: float) -> str:
+    total = duration(end - task.began_at)
+    if task.started.kind == "run":
         return total
-    model = sum(attempt.seconds for attempt in work.attempts)
-    person = sum(_span(step.raised_at, step.decided_at, end) for step in work.steps)
-    tools = sum(_span(step.claimed_at, step.returned_at, end) for step in work.steps)
+    model = sum(attempt.seconds for attempt in task.attempts)
+    person = sum(_span(step.raised_at, step.decided_at, end) for step in task.steps)
+    tools = sum(_span(step.claimed_at, step.returned_at, end) for step in task.steps)
     return (
         f"{total}: model {duration(model)}, waiting for a person {duration(person)}, "
         f"tools {duration(tools)}"
@@ -98,13 +98,13 @@ def _span(start: float | None, stop: float | None, end: float) -> float:
     return (stop if stop is not None and stop >= start else end) - start
 
 
-def _moments(work: Work) -> Iterator[tuple[float, str]]:
-    yield work.began_at, "Started"
-    for number, attempt in enumerate(work.attempts, 1):
+def _moments(task: Task) -> Iterator[tuple[float, str]]:
+    yield task.began_at, "Started"
+    for number, attempt in enumerate(task.attempts, 1):
         ending = f"failed ({attempt.error.kind})" if attempt.error else "answered"
-        at = max(attempt.began, work.began_at) + attempt.seconds
+        at = max(attempt.began, task.began_at) + attempt.seconds
         yield at, f"Attempt {number}: {attempt.provider} {ending}"
-    for number, step in enumerate(work.steps, 1):
+    for number, step in enumerate(task.steps, 1):
         failed = step.result is not None and step.result.is_error
         ran = step.claim is not None or step.answer is None
         for when, what in (
@@ -115,13 +115,13 @@ def _moments(work: Work) -> Iterator[tuple[float, str]]:
         ):
             if when is not None:
                 yield when, f"Call {number}, {step.call.name}: {what}"
-    for note in work.notes:
+    for note in task.notes:
         yield note.time, headline(note.text, 200)
-    if work.ended_at is not None:
-        yield work.ended_at, work.state.capitalize()
+    if task.ended_at is not None:
+        yield task.ended_at, task.state.capitalize()
 
 
-def _add_attempts(page: Document, work: Work) -> None:
+def _add_attempts(page: Document, task: Task) -> None:
     rows = [
         (
             number,
@@ -134,11 +134,11 @@ def _add_attempts(page: Document, work: Work) -> None:
             if attempt.error
             else "ok",
         )
-        for number, attempt in enumerate(work.attempts, 1)
+        for number, attempt in enumerate(task.attempts, 1)
     ]
     if rows:
         page.table(("Attempt", "Provider", "Model", "Time", "In", "Out", "Result"), rows)
-    if told := sum(isinstance(item, Told) for item in work.items):
+    if told := sum(isinstance(item, Told) for item in task.items):
         page.aside(f"The model was also sent {count(told, 'message')} that you did not write.")
 
 

@@ -7,10 +7,10 @@ import math
 from collections.abc import Iterator, Sequence
 
 from kernel_ext.values.base import Json
-from kernel_ext.values.labels import short_labels
 from kernel_ext.values.messages import Reply
+from kernel_ext.values.runs import short_labels
+from kernel_ext.values.task import Note, Step, Task
 from kernel_ext.values.text import printable
-from kernel_ext.values.work import Note, Step, Work
 from kernel_ext_widgets import wording
 from kernel_ext_widgets.markdown.document import Document
 
@@ -18,32 +18,32 @@ _MOST_CHILDREN = 200
 _URGENCY = {"failed": 0, "cancelled": 2, "not started": 2}
 
 
-def outputs(work: Work, children: Sequence[Work] = (), *, with_error: bool = False) -> list[Json]:
+def outputs(task: Task, children: Sequence[Task] = (), *, with_error: bool = False) -> list[Json]:
     """Give notebook outputs. The first and the last are displays, and the last has the figures."""
     kept: list[Json] = []
     page = Document()
-    for item in work.items:
+    for item in task.items:
         if isinstance(item, Reply):
             page.prose(item.text)
         elif isinstance(item, Note):
             page.aside(item.text)
         elif isinstance(item, Step):
-            _describe(page, item, ended=work.ending is not None and not work.paused)
-            if work.state == "cancelled" and _outlasted(item, work):
+            _describe(page, item, ended=task.ending is not None and not task.paused)
+            if task.state == "cancelled" and _outlasted(item, task):
                 page.aside("The stop came too late: this step ran to its end.")
             if shown := list(_displays(item)):
                 kept += [_display(page.bundle()), *shown]
                 page = Document()
-    if work.ending:
-        page.prose(work.ending.partial)
+    if task.ending:
+        page.prose(task.ending.partial)
     add_children(page, children)
-    if with_error and work.ending and work.ending.error:
-        page.quote(work.ending.error.message)
-    page.aside(wording.footer(work))
-    return [*kept, _display(page.bundle(), {"kernel_ext": _figures(work)})]
+    if with_error and task.ending and task.ending.error:
+        page.quote(task.ending.error.message)
+    page.aside(wording.footer(task))
+    return [*kept, _display(page.bundle(), {"kernel_ext": _figures(task)})]
 
 
-def add_children(page: Document, children: Sequence[Work]) -> None:
+def add_children(page: Document, children: Sequence[Task]) -> None:
     """Add a table of children. Past the limit, failures are kept first."""
     if not children:
         return
@@ -70,9 +70,9 @@ def _describe(page: Document, step: Step, *, ended: bool) -> None:
         page.aside(wording.unfinished(step))
 
 
-def _outlasted(step: Step, work: Work) -> bool:
+def _outlasted(step: Step, task: Task) -> bool:
     succeeded = step.result is not None and not step.result.is_error
-    return succeeded and (step.returned_at or 0) > (work.ended_at or math.inf)
+    return succeeded and (step.returned_at or 0) > (task.ended_at or math.inf)
 
 
 def _displays(step: Step) -> Iterator[Json]:
@@ -91,12 +91,12 @@ def _display(data: Json, metadata: Json | None = None) -> Json:
     return {"output_type": "display_data", "data": data, "metadata": metadata or {}}
 
 
-def _figures(work: Work) -> Json:
-    usage = work.usage
+def _figures(task: Task) -> Json:
+    usage = task.usage
     return {
-        "id": work.id,
-        "status": work.state,
-        "seconds": round((work.ended_at or work.began_at) - work.began_at, 3),
+        "id": task.id,
+        "status": task.state,
+        "seconds": round((task.ended_at or task.began_at) - task.began_at, 3),
         "input_tokens": usage.input_tokens,
         "output_tokens": usage.output_tokens,
     }

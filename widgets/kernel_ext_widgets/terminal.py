@@ -1,8 +1,8 @@
 """Cards and steps as text for a terminal, where no character of theirs can steer it."""
 
 from kernel_ext.values.cards import Card
+from kernel_ext.values.task import Step
 from kernel_ext.values.text import printable, visible
-from kernel_ext.values.work import Step
 from kernel_ext_widgets import wording
 
 

@@ -8,8 +8,8 @@ from typing import NamedTuple
 from kernel_ext.values.base import Json
 from kernel_ext.values.cards import Card
 from kernel_ext.values.messages import Answerer, Usage
+from kernel_ext.values.task import Step, Task
 from kernel_ext.values.text import count, cut_middle, headline
-from kernel_ext.values.work import Step, Work
 
 _LONGEST_ERROR = 2000
 _ANSI = re.compile(r"\x1b\[[0-?]*[ -/]*[@-~]")
@@ -120,12 +120,12 @@ def output_text(output: Json) -> str:
     return "\n".join(line.rstrip("\r").rpartition("\r")[2] for line in lines).rstrip("\n")
 
 
-def answerer(work: Work) -> str:
+def answerer(task: Task) -> str:
     """Name each provider and model that answered, and the chosen one if it is not among them."""
-    chosen = Answerer(work.started.provider, work.started.model)
+    chosen = Answerer(task.started.provider, task.started.model)
     answerers = [
         Answerer(each.provider or chosen.provider, each.model or chosen.model)
-        for each in work.answerers or [chosen]
+        for each in task.answerers or [chosen]
     ]
     names = " and ".join(" · ".join(filter(None, (a.provider, a.model))) for a in answerers)
     if not chosen.provider or chosen in answerers:
@@ -134,19 +134,19 @@ def answerer(work: Work) -> str:
     return f"{names}, in place of {chosen.model if same_provider else chosen.provider}"
 
 
-def footer(work: Work) -> str:
-    ending = _ENDINGS.get(work.state, "") if work.ending else ""
-    return " · ".join(filter(None, (ending, answerer(work))))
+def footer(task: Task) -> str:
+    ending = _ENDINGS.get(task.state, "") if task.ending else ""
+    return " · ".join(filter(None, (ending, answerer(task))))
 
 
-def tally(children: Sequence[Work]) -> str:
+def tally(children: Sequence[Task]) -> str:
     """Give "3 children: 2 completed, 1 failed"."""
     states = [child.state for child in children]
     parts = [f"{states.count(state):,} {state}" for state in sorted(set(states))]
     return f"{count(len(children), 'child', 'children')}: {', '.join(parts)}"
 
 
-def child_result(child: Work) -> str:
+def child_result(child: Task) -> str:
     error = child.ending.error if child.ending else None
     return headline(error.message if error else child.text, 200)
 

@@ -4,51 +4,63 @@ import base64
 import json
 import secrets
 from functools import cache
-from importlib.resources import files
+from pathlib import Path
 from typing import Any
 
-from kernel_ext.delegation.kernels.wire import Gap, Message, Pulse, Wire, died
+from kernel_ext.delegation.kernels.connection import Gap, KernelConnection, Message, Pulse, died
 from kernel_ext.outputs.transcript import Transcript
 from kernel_ext.values.base import Json
 from kernel_ext.values.errors import AgentError
 from kernel_ext.values.messages import Result
 from kernel_ext.values.text import headline
 
-_PACKAGE = "_kernel_ext_child"  # the name there of `kernel_ext.running`, with `inside` added to it
+_ROOT = Path(__file__).parents[2]
+# A child's kernel may have no kernel_ext, or another release, so it is sent these files as a
+# package of another name. They may import nothing else of ours.
+SENT = (
+    "kernel/steps/*.py",
+    "kernel/compat/event_loop.py",
+    "kernel/compat/patches.py",
+    "kernel/compat/shell.py",
+    "outputs/bundles.py",
+    "outputs/collector.py",
+    "outputs/text.py",
+    "values/text.py",
+)
+_PACKAGE = "_kernel_ext_child"
+_ENTRY = f"{_PACKAGE}.kernel.steps.child"
 _ANSWER = "application/x-kernel-ext-answer"
 _PIECE_BYTES = 3 * 2**20  # a server takes websocket messages of up to 10 MiB
 
 
 class _Refused(Exception):
-    """A function of `inside` raised."""
+    """A function of `kernel.steps.child` raised."""
 
 
 @cache
-def _source(name: str) -> str:
-    return files("kernel_ext.delegation.kernels").joinpath(f"{name}.py").read_text("utf-8")
+def _source(file: str) -> str:
+    return (_ROOT / file).read_text("utf-8").replace("from kernel_ext.", f"from {_PACKAGE}.")
 
 
 @cache
 def _modules() -> dict[str, str]:
-    """The sources for a child's kernel. Any kernel_ext that it has may be another release."""
-    running = (file for file in files("kernel_ext.running").iterdir() if file.name.endswith(".py"))
-    sources = {file.name.removesuffix(".py"): file.read_text("utf-8") for file in running}
-    sources["inside"] = _source("inside")
-    return {name: text.replace("kernel_ext.running", _PACKAGE) for name, text in sources.items()}
+    """Give the source of each module that is sent, by its name in the child's kernel."""
+    files = (file.relative_to(_ROOT) for pattern in SENT for file in _ROOT.glob(pattern))
+    return {".".join([_PACKAGE, *file.with_suffix("").parts]): _source(str(file)) for file in files}
 
 
 class ChildKernel:
     """It serves one caller at a time. Any method may raise that the kernel died."""
 
-    def __init__(self, wire: Wire) -> None:
-        self._wire = wire
+    def __init__(self, connection: KernelConnection) -> None:
+        self._connection = connection
         self._steps = 0
         self._printed: list[Json] = []  # what the kernel has published of the present step
         self.busy = False  # a request has not been answered
 
     async def prepare(self, import_path: tuple[str, ...]) -> None:
-        arguments = (_PACKAGE, _modules(), import_path)
-        install = f"{_source('installer')}\ninstall{arguments!r}"
+        arguments = (_ENTRY, _modules(), import_path)
+        install = f"{_source('delegation/kernels/installer.py')}\ninstall{arguments!r}"
         answer = await self._evaluate(f"exec({install!r}, {{}})")
         if answer.get("status") != "ok":
             said = (
@@ -62,14 +74,14 @@ class ChildKernel:
         await self._call("silence")
 
     async def start_keeper(self, stall_seconds: float) -> None:
-        from kernel_ext.delegation.kernels.keeper import MARK
+        from kernel_ext.system.orphans import MARK
 
         await self._call(
-            "start_keeper", _source("keeper"), MARK, secrets.token_hex(6), stall_seconds
+            "start_keeper", _source("system/orphans.py"), MARK, secrets.token_hex(6), stall_seconds
         )
 
     async def pulse(self) -> Pulse:
-        return await self._wire.pulse()
+        return await self._connection.pulse()
 
     async def bind(self, pickled: bytes, name: str | None = None) -> None:
         """Give a value this name. With no name, it is a dict of names and values."""
@@ -146,11 +158,11 @@ class ChildKernel:
     async def _evaluate(self, expression: str) -> Json:
         """The answer comes in the shell's reply, which no rate limit of a server applies to."""
         self.busy = True
-        requests = [await self._wire.execute(_content(expression))]
+        requests = [await self._connection.execute(_content(expression))]
         while True:
-            match await self._wire.receive():
+            match await self._connection.receive():
                 case Gap():
-                    requests.append(await self._wire.execute(_content(expression)))
+                    requests.append(await self._connection.execute(_content(expression)))
                 case Message("execute_reply", parent, content) if parent == requests[-1]:
                     self.busy = False
                     answer: Json = content.get("user_expressions", {}).get("answer", {})
@@ -172,7 +184,7 @@ def _content(expression: str) -> Json:
 
 def _calling(function: str, *arguments: object) -> str:
     request = base64.b64encode(json.dumps([function, *arguments]).encode()).decode()
-    return f"__import__('{_PACKAGE}.inside').inside.call('{_ANSWER}', '{request}')"
+    return f"__import__('{_ENTRY}', fromlist=['call']).call('{_ANSWER}', '{request}')"
 
 
 def _unwrap(answer: Json) -> Any:

@@ -14,10 +14,10 @@ import zmq.asyncio
 from jupyter_client.kernelspec import KernelSpec
 from jupyter_client.manager import AsyncKernelManager
 
-from kernel_ext.delegation.kernels import keeper
+from kernel_ext.delegation.kernels.connection import Message, Pulse, died, not_started
 from kernel_ext.delegation.kernels.specs import Spec
-from kernel_ext.delegation.kernels.wire import Message, Pulse, died, not_started
 from kernel_ext.settings import Settings
+from kernel_ext.system import orphans
 from kernel_ext.values.base import Json
 from kernel_ext.values.environment import Environment
 from kernel_ext.values.errors import AgentError
@@ -48,7 +48,7 @@ class _Manager(AsyncKernelManager):
         return self.spec
 
 
-class LocalWire:
+class LocalConnection:
     def __init__(self, spec: Spec, environment: Environment, parent_folder: Path) -> None:
         self._spec, self._environment = spec, environment
         self._mark = secrets.token_hex(6)
@@ -97,7 +97,7 @@ class LocalWire:
 
     async def close(self, *, busy: bool) -> None:
         pid = getattr(self._manager.provisioner, "pid", None) if self._spec.is_plain else None
-        known = await anyio.to_thread.run_sync(keeper.descendants, pid) if pid else []
+        known = await anyio.to_thread.run_sync(orphans.descendants, pid) if pid else []
         try:
             # An idle kernel is asked first, so that it flushes the files that were left open.
             if self._manager.has_kernel:
@@ -106,7 +106,7 @@ class LocalWire:
             log.exception("A child's kernel could not be shut down")
         for socket in self._sockets.values():
             socket.close(linger=0)
-        await anyio.to_thread.run_sync(keeper.kill_all, self._mark, known)
+        await anyio.to_thread.run_sync(orphans.kill_all, self._mark, known)
         shutil.rmtree(self._folder, ignore_errors=True)
 
     async def _launch(self) -> None:
@@ -116,7 +116,7 @@ class LocalWire:
         with (self._folder / "log").open("wb") as output:
             await self._manager.start_kernel(
                 cwd=self._environment.folder,
-                env=variables | {keeper.MARK: self._mark},
+                env=variables | {orphans.MARK: self._mark},
                 extra_arguments=[_NO_HISTORY_FILE] if self._spec.is_plain else [],
                 stdout=output,
                 stderr=output,

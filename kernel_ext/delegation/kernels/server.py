@@ -14,9 +14,9 @@ from jupyter_client.session import Session
 from tornado.httpclient import AsyncHTTPClient, HTTPClientError, HTTPRequest
 from tornado.websocket import WebSocketClientConnection, WebSocketError, websocket_connect
 
+from kernel_ext.delegation.kernels.connection import Gap, Message, Pulse, died
 from kernel_ext.delegation.kernels.leftovers import Leftovers
 from kernel_ext.delegation.kernels.specs import check_name
-from kernel_ext.delegation.kernels.wire import Gap, Message, Pulse, died
 from kernel_ext.settings import Settings
 from kernel_ext.values.base import Json, encode
 from kernel_ext.values.environment import Environment
@@ -33,7 +33,7 @@ _UNREAD_MESSAGES = 10_000  # a thread may go on printing while no code of ours r
 
 
 @dataclass(frozen=True)
-class Server:
+class KernelServer:
     url: str
     token: str = field(repr=False)
     ca_file: str | None
@@ -41,7 +41,7 @@ class Server:
     kernel_variables: dict[str, str] = field(repr=False)
 
     @classmethod
-    def of(cls, environment: Environment) -> "Server":
+    def of(cls, environment: Environment) -> "KernelServer":
         settings, variables = Settings.of(environment).delegation, environment.variables
         url, name = settings.server_url.strip().rstrip("/"), settings.server_token_env
         _check_url(url)
@@ -133,8 +133,8 @@ def _check_url(url: str) -> None:
     )
 
 
-class ServerWire:
-    def __init__(self, server: Server, spec: str, leftovers: Leftovers) -> None:
+class ServerConnection:
+    def __init__(self, server: KernelServer, spec: str, leftovers: Leftovers) -> None:
         self._server, self._spec, self._leftovers = server, spec, leftovers
         # The server replays what we missed only to the same session.
         self._session = Session(session=secrets.token_hex(16))

@@ -10,9 +10,9 @@ import anyio
 from anyio.abc import TaskGroup
 
 from kernel_ext.delegation.kernels.child import ChildKernel
+from kernel_ext.delegation.kernels.connection import KernelConnection, not_started
 from kernel_ext.delegation.kernels.leftovers import Leftovers
 from kernel_ext.delegation.kernels.specs import find_spec
-from kernel_ext.delegation.kernels.wire import Wire, not_started
 from kernel_ext.settings import Settings
 from kernel_ext.values.environment import Environment
 from kernel_ext.values.errors import AgentError
@@ -24,26 +24,26 @@ log = logging.getLogger(__name__)
 class Launcher:
     """A way to start kernels that has been checked, once for a whole run."""
 
-    new_wire: Callable[[], Wire]
+    new_connection: Callable[[], KernelConnection]
     settings: Settings
     import_path: tuple[str, ...] = ()  # the notebook's, if the kernels have its interpreter
 
     @asynccontextmanager
     async def kernel(self) -> AsyncIterator[ChildKernel]:
-        wire = self.new_wire()
-        kernel, ready = ChildKernel(wire), False
+        connection = self.new_connection()
+        kernel, ready = ChildKernel(connection), False
         try:
-            await self._start(wire, kernel)
+            await self._start(connection, kernel)
             ready = True
             yield kernel
         finally:
             with anyio.CancelScope(shield=True):
-                await wire.close(busy=kernel.busy or not ready)
+                await connection.close(busy=kernel.busy or not ready)
 
-    async def _start(self, wire: Wire, kernel: ChildKernel) -> None:
+    async def _start(self, connection: KernelConnection, kernel: ChildKernel) -> None:
         seconds = self.settings.delegation.start_seconds
         with anyio.move_on_after(seconds):
-            await wire.open()
+            await connection.open()
             await kernel.prepare(self.import_path)
             if self.settings.delegation.server_url:
                 await kernel.start_keeper(self.settings.watchdog.stall_seconds)
@@ -57,7 +57,7 @@ class ChildKernels:
     def __init__(self, home: Path) -> None:
         self._leftovers = Leftovers(home / "children")
 
-    async def start(self, tasks: TaskGroup) -> None:
+    async def start(self, group: TaskGroup) -> None:
         self._leftovers.remove_sockets_folder()
 
     async def stop(self) -> None:
@@ -67,27 +67,27 @@ class ChildKernels:
         """Raise `AgentError` for a kernelspec or a server that cannot be used."""
         settings, leftovers = Settings.of(environment), self._leftovers
         if settings.delegation.server_url:
-            from kernel_ext.delegation.kernels.server import Server, ServerWire
+            from kernel_ext.delegation.kernels.server import KernelServer, ServerConnection
 
-            server = Server.of(environment)
+            server = KernelServer.of(environment)
             name = await server.choose_spec(kernelspec)
             await self._delete_abandoned(environment)
-            return Launcher(lambda: ServerWire(server, name, leftovers), settings)
+            return Launcher(lambda: ServerConnection(server, name, leftovers), settings)
 
-        from kernel_ext.delegation.kernels.local import LocalWire
+        from kernel_ext.delegation.kernels.local import LocalConnection
 
         spec = await find_spec(environment, kernelspec)
         return Launcher(
-            lambda: LocalWire(spec, environment, leftovers.sockets_folder()),
+            lambda: LocalConnection(spec, environment, leftovers.sockets_folder()),
             settings,
             () if kernelspec else environment.import_path,
         )
 
     async def _delete_abandoned(self, environment: Environment) -> None:
         """No token is stored, so a killed host's kernels wait for the next run on their server."""
-        from kernel_ext.delegation.kernels.server import Server
+        from kernel_ext.delegation.kernels.server import KernelServer
 
-        server = Server.of(environment)
+        server = KernelServer.of(environment)
 
         async def delete(kernel: str) -> None:
             try:
@@ -97,6 +97,6 @@ class ChildKernels:
             else:
                 self._leftovers.forget(kernel)
 
-        async with anyio.create_task_group() as tasks:
+        async with anyio.create_task_group() as group:
             for kernel in self._leftovers.abandoned(server.url):
-                tasks.start_soon(delete, kernel)
+                group.start_soon(delete, kernel)

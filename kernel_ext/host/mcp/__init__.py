@@ -6,14 +6,14 @@ from typing import TYPE_CHECKING
 
 from anyio.abc import TaskGroup
 
-from kernel_ext.agent.tool import Tool
-from kernel_ext.host.plugins import Registrar
+from kernel_ext.agent.tools.base import Tool
+from kernel_ext.host.plugins.registry import Registrar
 from kernel_ext.settings import Settings
 from kernel_ext.values.environment import Environment
 from kernel_ext.values.services import ServiceReport
 
 if TYPE_CHECKING:
-    from kernel_ext.host.mcp.pool import Pool
+    from kernel_ext.host.mcp.pool import McpPool
 
 
 def register(registrar: Registrar) -> None:
@@ -28,10 +28,10 @@ class McpServers:
     def __init__(self, home: Path, diagnose: Callable[[str, str], None]) -> None:
         self._home = home
         self._diagnose = diagnose
-        self._pool: Pool | None = None
+        self._pool: McpPool | None = None
 
-    async def start(self, tasks: TaskGroup) -> None:
-        self._tasks = tasks
+    async def start(self, group: TaskGroup) -> None:
+        self._group = group
 
     async def stop(self) -> None:
         if self._pool:
@@ -41,9 +41,9 @@ class McpServers:
         """Give the tools of this kernel's servers. One that fails is noted and left out."""
         if not Settings.of(environment).mcp.servers:
             return []
-        from kernel_ext.host.mcp.pool import Pool
+        from kernel_ext.host.mcp.pool import McpPool
 
-        self._pool = self._pool or Pool(self._tasks, self._home, self._diagnose)
+        self._pool = self._pool or McpPool(self._group, self._home, self._diagnose)
         return await self._pool.tools(environment, note)
 
     def reports(self) -> list[ServiceReport]:

@@ -55,7 +55,7 @@ class Address(Value, frozen=True):
     sse: bool  # the transport that streamable HTTP replaced
 
 
-class Launch(Value, frozen=True):
+class ServerConfig(Value, frozen=True):
     """One server for one kernel. It holds keys, so it lives in memory only."""
 
     target: Command | Address
@@ -81,7 +81,7 @@ def entries(servers: Json | str) -> Json:
     return {name: entry for name, entry in found.items() if not _is_disabled(entry)}
 
 
-def resolve(written: object, environment: Environment) -> Launch:
+def resolve(written: object, environment: Environment) -> ServerConfig:
     if isinstance(written, dict):
         written = {_SYNONYMS.get(key, key): it for key, it in written.items() if it is not None}
     try:
@@ -91,7 +91,7 @@ def resolve(written: object, environment: Environment) -> Launch:
     if bool(entry.command) == bool(entry.url):
         raise AgentError("Give it either a `command` or a `url` in Mcp.servers.")
     target = _command(entry, environment) if entry.command else _address(entry, environment)
-    return Launch(target, entry.tools, _mask(target, environment))
+    return ServerConfig(target, entry.tools, _mask(target, environment))
 
 
 def _is_entry(value: object) -> bool:

@@ -10,9 +10,9 @@ import anyio
 from anyio.abc import TaskGroup
 from msgspec.structs import replace
 
-from kernel_ext.agent.tool import HostTool, Review, Tool, ToolError, Use
-from kernel_ext.host.mcp.config import Launch, entries, resolve
-from kernel_ext.host.mcp.server import Connection, Server
+from kernel_ext.agent.tools.base import HostTool, Review, Tool, ToolError, Use
+from kernel_ext.host.mcp.config import ServerConfig, entries, resolve
+from kernel_ext.host.mcp.server import McpConnection, McpServer
 from kernel_ext.settings import Settings
 from kernel_ext.settings.tools import Mcp
 from kernel_ext.values.base import Json, encode
@@ -26,7 +26,7 @@ _LONGEST_NAME = 64
 
 
 class McpTool(HostTool):
-    def __init__(self, name: str, server: Server, listed: ToolSpec) -> None:
+    def __init__(self, name: str, server: McpServer, listed: ToolSpec) -> None:
         self.spec = replace(listed, name=name)
         self._server = server
         self._tool = listed.name
@@ -38,15 +38,15 @@ class McpTool(HostTool):
         return await self._server.call(self._tool, use.arguments, Settings.of(use.environment).mcp)
 
 
-class Pool:
+class McpPool:
     """Kernels that would start a server in the very same way share one."""
 
-    def __init__(self, tasks: TaskGroup, home: Path, diagnose: Callable[[str, str], None]) -> None:
-        self._tasks = tasks
+    def __init__(self, group: TaskGroup, home: Path, diagnose: Callable[[str, str], None]) -> None:
+        self._group = group
         self._home = home
         self._diagnose = diagnose
-        self._servers: list[Server] = []
-        self._connections: list[Connection] = []
+        self._servers: list[McpServer] = []
+        self._connections: list[McpConnection] = []
 
     async def tools(self, environment: Environment, note: Callable[[str], None]) -> list[Tool]:
         try:
@@ -55,14 +55,14 @@ class Pool:
             self._diagnose(_OWNER, str(error))
             note(str(error))
             return []
-        listed: dict[str, list[tuple[Server, ToolSpec]]] = {}
+        listed: dict[str, list[tuple[McpServer, ToolSpec]]] = {}
 
         async def gather(name: str) -> None:
             listed[name] = await self._listed(name, written[name], environment, note)
 
-        async with anyio.create_task_group() as tasks:
+        async with anyio.create_task_group() as group:
             for name in written:
-                tasks.start_soon(gather, name)
+                group.start_soon(gather, name)
         return _named([pair for name in written for pair in listed[name]])
 
     def reports(self) -> list[ServiceReport]:
@@ -76,12 +76,12 @@ class Pool:
 
     async def _listed(
         self, name: str, entry: object, environment: Environment, note: Callable[[str], None]
-    ) -> list[tuple[Server, ToolSpec]]:
+    ) -> list[tuple[McpServer, ToolSpec]]:
         try:
-            launch = await anyio.to_thread.run_sync(
+            config = await anyio.to_thread.run_sync(
                 resolve, entry, environment, abandon_on_cancel=True
             )
-            server = self._server(name, launch)
+            server = self._server(name, config)
             specs = await server.tools(Settings.of(environment).mcp)
         except AgentError as error:
             self._diagnose(f"MCP server {name}", f"could not start. {error}")
@@ -91,23 +91,23 @@ class Pool:
             note(str(error))
             return []
         offered = [spec.name for spec in specs]
-        for tool in launch.tools:
+        for tool in config.tools:
             if tool not in ("*", *offered):
                 note(f"MCP server `{name}` has no tool `{tool}`.{suggestion(tool, offered)}")
-        return [(server, spec) for spec in specs if {"*", spec.name} & set(launch.tools)]
+        return [(server, spec) for spec in specs if {"*", spec.name} & set(config.tools)]
 
-    def _server(self, name: str, launch: Launch) -> Server:
+    def _server(self, name: str, config: ServerConfig) -> McpServer:
         for server in self._servers:
-            if server.name == name and server.launch.target == launch.target:
+            if server.name == name and server.config.target == config.target:
                 return server
-        server = Server(name, launch, self._spawn, partial(self._diagnose, f"MCP server {name}"))
+        server = McpServer(name, config, self._spawn, partial(self._diagnose, f"MCP server {name}"))
         # A corrected entry takes the row of the one that failed.
         kept = (each for each in self._servers if each.name != name or each.state != "failed")
         self._servers = [*kept, server]
         return server
 
-    def _spawn(self, launch: Launch, settings: Mcp) -> Connection:
-        connection = Connection(launch, settings, self._tasks, self._home)
+    def _spawn(self, config: ServerConfig, settings: Mcp) -> McpConnection:
+        connection = McpConnection(config, settings, self._group, self._home)
         self._connections = [each for each in self._connections if not each.ended.is_set()]
         self._connections.append(connection)
         return connection
@@ -127,6 +127,6 @@ def tool_name(server: str, tool: str) -> str:
     return f"{name[: _LONGEST_NAME - len(digest) - 1]}_{digest}"
 
 
-def _named(listed: list[tuple[Server, ToolSpec]]) -> list[Tool]:
+def _named(listed: list[tuple[McpServer, ToolSpec]]) -> list[Tool]:
     tools = (McpTool(tool_name(server.name, spec.name), server, spec) for server, spec in listed)
     return list({tool.spec.name: tool for tool in tools}.values())

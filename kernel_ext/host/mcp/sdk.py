@@ -80,9 +80,9 @@ async def _watched(
         incoming, outgoing = await stack.enter_async_context(await _transport(target, log, stack))
         relayed, received = anyio.create_memory_object_stream[Any]()
         stack.enter_context(received)
-        tasks = await stack.enter_async_context(anyio.create_task_group())
-        stack.callback(tasks.cancel_scope.cancel)
-        tasks.start_soon(relay)
+        group = await stack.enter_async_context(anyio.create_task_group())
+        stack.callback(group.cancel_scope.cancel)
+        group.start_soon(relay)
         yield received, outgoing
 
 

@@ -11,9 +11,9 @@ from typing import TYPE_CHECKING, TextIO
 import anyio
 from anyio.abc import TaskGroup
 
-from kernel_ext.agent.tool import ToolError
-from kernel_ext.host.mcp.config import Launch
-from kernel_ext.host.plugins import explain
+from kernel_ext.agent.tools.base import ToolError
+from kernel_ext.host.mcp.config import ServerConfig
+from kernel_ext.host.plugins.registry import explain
 from kernel_ext.settings.tools import Mcp
 from kernel_ext.values.base import Json
 from kernel_ext.values.messages import Result, ToolSpec
@@ -25,21 +25,21 @@ _LOG_BYTES = 2**16
 _LOG_SHOWN = 600
 
 
-class Server:
+class McpServer:
     """Its methods raise `ToolError`, with secrets masked."""
 
     def __init__(
         self,
         name: str,
-        launch: Launch,
-        spawn: Callable[[Launch, Mcp], "Connection"],
+        config: ServerConfig,
+        spawn: Callable[[ServerConfig, Mcp], "McpConnection"],
         diagnose: Callable[[str], None],
     ) -> None:
         self.name = name
-        self.launch = launch
+        self.config = config
         self._spawn = spawn
         self._diagnose = diagnose
-        self._connection: Connection | None = None
+        self._connection: McpConnection | None = None
 
     @property
     def state(self) -> str:
@@ -60,7 +60,7 @@ class Server:
             await last.check(settings.start_seconds)
         connection = await self._connected(settings)
         try:
-            return self.launch.mask.value(await connection.call(tool, arguments, settings))
+            return self.config.mask.value(await connection.call(tool, arguments, settings))
         except ConnectionError:
             await connection.ended.wait()
             self._diagnose(connection.failure)
@@ -70,9 +70,9 @@ class Server:
                 + connection.last_words
             ) from None
 
-    async def _connected(self, settings: Mcp) -> "Connection":
+    async def _connected(self, settings: Mcp) -> "McpConnection":
         if self._connection is None or self._connection.state not in ("starting", "running"):
-            self._connection = self._spawn(self.launch, settings)
+            self._connection = self._spawn(self.config, settings)
         connection = self._connection
         await connection.settled.wait()
         if connection.tools is None:
@@ -81,10 +81,10 @@ class Server:
         return connection
 
 
-class Connection:
+class McpConnection:
     """One life of a server. One task owns it, as the SDK demands; any task may call."""
 
-    def __init__(self, launch: Launch, settings: Mcp, tasks: TaskGroup, home: Path) -> None:
+    def __init__(self, config: ServerConfig, settings: Mcp, group: TaskGroup, home: Path) -> None:
         self.state = "starting"
         self.tools: list[ToolSpec] | None = None
         self.last_words = ""
@@ -92,12 +92,12 @@ class Connection:
         self.settled = anyio.Event()  # it runs, or it never will
         self.ended = anyio.Event()
         self._cause = ""
-        self._launch = launch
+        self._config = config
         self._calls = 0
         self._scope = anyio.CancelScope()
         self._session: Session
         self._log: TextIO
-        tasks.start_soon(self._live, settings, home)
+        group.start_soon(self._live, settings, home)
 
     @property
     def failure(self) -> str:
@@ -107,7 +107,7 @@ class Connection:
     def close(self, cause: str = "") -> None:
         if self.state in ("starting", "running"):
             self.state = "failed" if cause else "idle"
-            self._cause = self._launch.mask.text(cause)
+            self._cause = self._config.mask.text(cause)
         self._scope.cancel()
 
     async def check(self, seconds: float) -> None:
@@ -156,7 +156,7 @@ class Connection:
             return
         self._scope.deadline = anyio.current_time() + settings.start_seconds
         with self._scope:
-            async with sdk.connect(self._launch.target, self._log, self._hung_up) as self._session:
+            async with sdk.connect(self._config.target, self._log, self._hung_up) as self._session:
                 self.tools = await self._session.tools()
                 self.state = "running"
                 self._scope.deadline = anyio.current_time() + settings.idle_seconds
@@ -185,5 +185,5 @@ class Connection:
         with open(self._log.fileno(), "rb", closefd=False) as log:
             log.seek(max(0, log.seek(0, os.SEEK_END) - _LOG_BYTES))
             text = log.read().decode(errors="replace")
-        tail = self._launch.mask.text(text).strip()[-_LOG_SHOWN:]
+        tail = self._config.mask.text(text).strip()[-_LOG_SHOWN:]
         return f" Its log ends:\n{tail}" if tail else ""

@@ -5,13 +5,13 @@ import keyword
 from collections.abc import Sequence
 from functools import cached_property
 
-from kernel_ext.kernel import asking
+from kernel_ext.ipc import protocol as p
+from kernel_ext.kernel.asking import start
 from kernel_ext.kernel.cell import Cell
-from kernel_ext.kernel.following import Manner
+from kernel_ext.kernel.following.follower import FollowOptions
 from kernel_ext.kernel.magics.base import Flags, Magic
 from kernel_ext.kernel.magics.provider import provider_names
 from kernel_ext.kernel.outcome import Outcome
-from kernel_ext.link import protocol as p
 from kernel_ext.values.errors import AgentError
 
 
@@ -36,9 +36,9 @@ class _Starter(Magic):
             raise AgentError(f"`--var` takes a Python name, and `{flags.var}` is not one.")
         return flags
 
-    def conclude(self, outcome: Outcome, manner: Manner) -> None:
-        if not manner.background:
-            asking.raise_unless_completed(outcome)
+    def conclude(self, outcome: Outcome, options: FollowOptions) -> None:
+        if not options.background:
+            start.raise_unless_completed(outcome)
         elif not Cell(self.shell).has_widgets:
             self.say("Started in the background. `%session attach` follows it.")
 
@@ -81,21 +81,23 @@ class AgentMagic(_Starter):
 
     def run(self, line: str, cell: str | None) -> None:
         if cell is None:
-            self.conclude(asking.ask(self.extension, asking.Question(line), Manner()), Manner())
+            self.conclude(
+                start.ask(self.extension, start.NewTurn(line), FollowOptions()), FollowOptions()
+            )
             return
         flags, prompt = self.read(line), cell.removesuffix("\n")
-        source = asking.digest(self.name, prompt, flags.provider or "")
-        manner = Manner(flags.bg, variable=flags.var)
-        if flags.replay and (recorded := self.window.request(p.Recall(source))):
-            from kernel_ext.kernel.replay import choose, replay
+        source = start.digest(self.name, prompt, flags.provider or "")
+        options = FollowOptions(flags.bg, variable=flags.var)
+        if flags.replay and (recorded := self.client.request(p.Recall(source))):
+            from kernel_ext.kernel.asking.replay import choose, replay
 
             outcome = replay(self.extension, choose(self.extension, recorded))
             if flags.var:
                 self.shell.user_ns[flags.var] = outcome
-            asking.raise_unless_completed(outcome)
+            start.raise_unless_completed(outcome)
         else:
-            question = asking.Question(prompt, flags.provider, source)
-            self.conclude(asking.ask(self.extension, question, manner), manner)
+            turn = start.NewTurn(prompt, flags.provider, source)
+            self.conclude(start.ask(self.extension, turn, options), options)
 
 
 class DelegateMagic(_Starter):
@@ -136,16 +138,16 @@ class DelegateMagic(_Starter):
     def run(self, line: str, cell: str | None) -> None:
         flags, text = self.read(line), (cell or "").removesuffix("\n")
         mapped = flags.map is not None
-        task = asking.Task(
+        run = start.NewRun(
             text,
-            asking.variables(self.extension, [flags.map])[flags.map] if mapped else None,
+            start.variables(self.extension, [flags.map])[flags.map] if mapped else None,
             mapped,
-            asking.variables(self.extension, " ".join(flags.share).replace(",", " ").split()),
+            start.variables(self.extension, " ".join(flags.share).replace(",", " ").split()),
             flags.parallel,
             flags.timeout,
             flags.kernel,
             flags.provider,
-            asking.digest(self.name, text),
+            start.digest(self.name, text),
         )
-        manner = Manner(flags.bg, variable=flags.var)
-        self.conclude(asking.delegate(self.extension, task, manner), manner)
+        options = FollowOptions(flags.bg, variable=flags.var)
+        self.conclude(start.delegate(self.extension, run, options), options)

@@ -6,9 +6,9 @@ import shlex
 from collections.abc import Sequence
 from typing import ClassVar, NoReturn
 
+from kernel_ext.ipc import protocol as p
 from kernel_ext.kernel.cell import Cell
 from kernel_ext.kernel.extension import Extension
-from kernel_ext.link import protocol as p
 from kernel_ext.values.base import Json
 from kernel_ext.values.errors import AgentError, suggestion
 from kernel_ext.values.text import printable
@@ -57,7 +57,7 @@ class Magic:
         self._queued = queued
         self.extension = extension
         self.shell = extension.shell
-        self.window = extension.window
+        self.client = extension.client
 
     @property
     def cell(self) -> Cell:
@@ -91,8 +91,8 @@ class Magic:
 
         self.show(reports.table(headers, rows))
 
-    def work_ids(self, *, only_open: bool = False) -> list[str]:
-        entries = self.window.request(p.ListWork()) if self.window.is_linked else []
+    def task_ids(self, *, only_open: bool = False) -> list[str]:
+        entries = self.client.request(p.ListTasks()) if self.client.is_connected else []
         return [str(entry.id) for entry in entries[-50:] if not (only_open and entry.status)]
 
 

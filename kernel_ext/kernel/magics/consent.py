@@ -4,9 +4,9 @@ import re
 import secrets
 from collections.abc import Sequence
 
+from kernel_ext.ipc import protocol as p
 from kernel_ext.kernel.cell import Cell
 from kernel_ext.kernel.magics.base import Subcommands
-from kernel_ext.link import protocol as p
 from kernel_ext.values.cards import Answer, Card
 from kernel_ext.values.errors import AgentError, suggestion
 from kernel_ext_widgets.actions import Actions
@@ -38,12 +38,12 @@ class ConsentMagic(Subcommands):
 
     def default(self, line: str) -> None:
         self.refuse(line)
-        cards, cell = self.window.request(p.ListCards()), self.cell
+        cards, cell = self.client.request(p.ListCards()), self.cell
         if not cards:
             self.say(_NO_CARD)
         elif cell.has_widgets:
             follower = self.extension.follower
-            follower.stage.add_tray(_Tray(cell, follower.actions(cell), cards))
+            follower.painter.add_card_list(_OpenCards(cell, follower.actions(cell), cards))
         else:
             from kernel_ext_widgets import reports
 
@@ -69,7 +69,7 @@ class ConsentMagic(Subcommands):
 
     def do_answer(self, rest: str) -> None:
         word, _, text = rest.partition(" ")
-        card, cards = self.expand(word), self.window.request(p.ListCards())
+        card, cards = self.expand(word), self.client.request(p.ListCards())
         if len(cards) == 1 and not re.fullmatch(r"[0-9a-f]{8}", card):
             card, text = cards[0].id, rest
         if not text.strip():
@@ -77,17 +77,17 @@ class ConsentMagic(Subcommands):
         self._answer(card, Answer("answer", _unquoted(text)), "Answered.")
 
     def do_mode(self, rest: str) -> None:
-        consent = self.extension.surroundings.settings.consent
+        consent = self.extension.info.settings.consent
         if not (mode := self.argument("mode", "[MODE]", rest)):
             self.say(f"Consent mode is `{consent.mode}`.")
         elif mode in _MODES:
             consent.assign("mode", mode)
-            if not self.window.is_linked and mode != "ask" and self.extension.waiting():
-                self.window.request(p.Describe())  # a run may have outlived its kernel
-            self.window.refresh()
+            if not self.client.is_connected and mode != "ask" and self.extension.waiting():
+                self.client.request(p.Describe())  # a run may have outlived its kernel
+            self.client.refresh()
             if self._queued:  # its cell still looks as if it were waiting
                 self.say(f"Consent mode is `{mode}` from now on.")
-            edited = [card.id for card in self.window.cards.copy().values() if card.edit]
+            edited = [card.id for card in self.client.cards.copy().values() if card.edit]
             if edited and mode == "allow":
                 self.say(f"Edited cards still wait for your click: {', '.join(edited)}.")
         else:
@@ -95,27 +95,27 @@ class ConsentMagic(Subcommands):
 
     def do_rules(self, rest: str) -> None:
         self.nothing("rules", rest)
-        tools = self.window.request(p.ListRules())
+        tools = self.client.request(p.ListRules())
         self.do_mode("")
         self.say(f"Always allowed: {', '.join(tools) or 'nothing'}.")
 
     def do_revoke(self, rest: str) -> None:
-        tool, tools = self.argument("revoke", "[TOOL]", rest), self.window.request(p.ListRules())
+        tool, tools = self.argument("revoke", "[TOOL]", rest), self.client.request(p.ListRules())
         if tool and tool not in tools:
             raise AgentError(f"`{tool}` is not always allowed.{suggestion(tool, tools)}")
-        self.window.request(p.Revoke(tool or None))
+        self.client.request(p.Revoke(tool or None))
         self.say(f"Revoked: {tool or ', '.join(tools) or 'nothing'}.")
 
     def complete_after(self, word: str) -> Sequence[str]:
         if word == "mode":
             return _MODES
         if word == "revoke":
-            return self.window.request(p.ListRules()) if self.window.is_linked else ()
-        return [*self.window.cards, *(["--reason"] if word == "deny" else [])]
+            return self.client.request(p.ListRules()) if self.client.is_connected else ()
+        return [*self.client.cards, *(["--reason"] if word == "deny" else [])]
 
     def _answer(self, card: str, answer: Answer, said: str) -> None:
         if not card:
-            ids = [each.id for each in self.window.request(p.ListCards())]
+            ids = [each.id for each in self.client.request(p.ListCards())]
             if len(ids) != 1:
                 several = f"{len(ids)} cards are open. Name one: {', '.join(ids[:10])}."
                 raise AgentError(several if ids else _NO_CARD)
@@ -124,7 +124,7 @@ class ConsentMagic(Subcommands):
         self.say(said)
 
 
-class _Tray:
+class _OpenCards:
     """The open cards under a `%consent` cell."""
 
     def __init__(self, cell: Cell, actions: Actions, cards: Sequence[Card]) -> None:

@@ -3,10 +3,10 @@
 import time
 from collections.abc import Sequence
 
+from kernel_ext.ipc import protocol as p
 from kernel_ext.kernel import api
 from kernel_ext.kernel.magics.base import Subcommands
 from kernel_ext.kernel.outcome import Outcome
-from kernel_ext.link import protocol as p
 from kernel_ext.values.errors import AgentError
 from kernel_ext.values.text import headline
 
@@ -51,7 +51,7 @@ class OutcomeMagic(Subcommands):
                 f"{entry.usage.tokens:,}",
                 f"{entry.seconds:.1f}",
             )
-            for entry in self.window.request(p.ListWork())
+            for entry in self.client.request(p.ListTasks())
         ]
         self.table(
             ("Id", "Began", "Kind", "Status", "Prompt", "Provider", "Tokens", "Seconds"), rows
@@ -89,5 +89,5 @@ class OutcomeMagic(Subcommands):
 
     def complete(self, before: Sequence[str]) -> Sequence[str]:
         if not before:
-            return [*self.words, *self.work_ids()]
-        return self.work_ids() if before[0] in ("ack", "code") else ()
+            return [*self.words, *self.task_ids()]
+        return self.task_ids() if before[0] in ("ack", "code") else ()

@@ -4,21 +4,23 @@ import secrets
 from collections.abc import Sequence
 from contextlib import suppress
 
+from kernel_ext.ipc import protocol as p
 from kernel_ext.kernel.cell import Cell
 from kernel_ext.kernel.extension import Extension
 from kernel_ext.kernel.magics.base import Flags, Subcommands
-from kernel_ext.link import protocol as p
 from kernel_ext.settings.presets import DIALECTS, PRESETS
-from kernel_ext.values.choice import LinkReport
+from kernel_ext.values.choice import ProviderReport
 from kernel_ext.values.errors import AgentError
 
 
 def provider_names(extension: Extension) -> list[str]:
     names = [*PRESETS, "local:tiny"]
     with suppress(AgentError):
-        names += extension.surroundings.settings.providers.definitions
-        if extension.window.is_linked:
-            names += [link.name for link in extension.window.request(p.ListLinks(every=True))]
+        names += extension.info.settings.providers.definitions
+        if extension.client.is_connected:
+            names += [
+                report.name for report in extension.client.request(p.ListProviders(every=True))
+            ]
     return list(dict.fromkeys(names))
 
 
@@ -46,41 +48,41 @@ class ProviderMagic(Subcommands):
 
     def default(self, line: str) -> None:
         self.refuse(line)
-        self._report(self.window.request(p.ListLinks()))
+        self._report(self.client.request(p.ListProviders()))
 
     def do_use(self, rest: str) -> None:
-        self.window.request(p.Choose(primary=self.argument("use", "NAME", rest)))
+        self.client.request(p.Choose(primary=self.argument("use", "NAME", rest)))
 
     def do_fallback(self, rest: str) -> None:
         flags = self.flags("fallback")
         flags.add_argument("names", metavar="NAME", nargs="+")
         names = [name.strip(",") for name in flags.read(self.expand(rest)).names]
-        self.window.request(p.Choose(fallbacks=() if names == ["none"] else tuple(names)))
+        self.client.request(p.Choose(fallbacks=() if names == ["none"] else tuple(names)))
 
     def do_add(self, rest: str) -> None:
         given = vars(self._add_flags().read(self.expand(rest)))
         name = given.pop("name")
         definition = {key: value for key, value in given.items() if value is not None}
-        self.window.request(p.Choose(definitions={name: definition}))
+        self.client.request(p.Choose(definitions={name: definition}))
 
     def do_list(self, rest: str) -> None:
         self.nothing("list", rest)
-        self._report(self.window.request(p.ListLinks(every=True)))
+        self._report(self.client.request(p.ListProviders(every=True)))
 
     def do_models(self, rest: str) -> None:
-        models = self.window.request(p.ListModels(self.argument("models", "[NAME]", rest) or None))
+        models = self.client.request(p.ListModels(self.argument("models", "[NAME]", rest) or None))
         self.say("\n".join(models) or "It lists no models.")
 
     def do_check(self, rest: str) -> None:
-        request = p.CheckLinks(self.argument("check", "[NAME]", rest) or None)
+        request = p.CheckProviders(self.argument("check", "[NAME]", rest) or None)
         line = _StatusLine(Cell(self.shell))
-        self.window.on_status = line.show
+        self.client.on_status = line.show
         try:
-            links = self.window.request(request)
+            reports = self.client.request(request)
         finally:
-            self.window.on_status = lambda status: None
+            self.client.on_status = lambda status: None
             line.show("")
-        self._report(links)
+        self._report(reports)
 
     def complete(self, before: Sequence[str]) -> Sequence[str]:
         return tuple(DIALECTS) if before[-1:] == ["--dialect"] else super().complete(before)
@@ -100,8 +102,11 @@ class ProviderMagic(Subcommands):
         flags.add_argument("--vision", action="store_true", default=None)
         return flags
 
-    def _report(self, links: Sequence[LinkReport]) -> None:
-        rows = [(link.name, link.model, link.dialect, link.url, link.status) for link in links]
+    def _report(self, reports: Sequence[ProviderReport]) -> None:
+        rows = [
+            (report.name, report.model, report.dialect, report.url, report.status)
+            for report in reports
+        ]
         self.table(("Provider", "Model", "Dialect", "Endpoint", "Status"), rows)
 
 

@@ -3,11 +3,11 @@
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
-from kernel_ext.kernel import asking
+from kernel_ext.ipc import protocol as p
+from kernel_ext.ipc.reading import gather, read, task_id
+from kernel_ext.kernel.asking import start
 from kernel_ext.kernel.cell import Cell
 from kernel_ext.kernel.magics.base import Subcommands
-from kernel_ext.link import protocol as p
-from kernel_ext.link.reading import gather, read, work_id
 from kernel_ext.values.base import encode
 from kernel_ext.values.errors import AgentError
 from kernel_ext.values.messages import Reply, Request, Result, Usage
@@ -40,7 +40,7 @@ class SessionMagic(Subcommands):
 
     def default(self, line: str) -> None:
         self.refuse(line)
-        summary, entries = self.window.request(p.Describe()), self.window.request(p.ListWork())
+        summary, entries = self.client.request(p.Describe()), self.client.request(p.ListTasks())
         usage = sum((entry.usage for entry in entries), Usage())
         cost = "unknown" if usage.cost is None else f"${usage.cost:.4f}"
         kept = "persistent" if summary.persistent else "temporary (`%session use NAME` keeps one)"
@@ -55,78 +55,78 @@ class SessionMagic(Subcommands):
     def do_attach(self, rest: str) -> None:
         self.nothing("attach", rest)
         follower = self.extension.follower
-        summary = self.window.request(p.Describe())
-        if not (works := sorted({*summary.open, *summary.unfollowed})):
-            follower.stage.finish_ended()
+        summary = self.client.request(p.Describe())
+        if not (tasks := sorted({*summary.open, *summary.unfollowed})):
+            follower.painter.finish_ended()
             self.say("Nothing is open.")
             return
-        for outcome in follower.attach(works):
-            asking.raise_unless_completed(outcome)
-        if Cell(self.shell).is_batch and (cards := list(self.window.cards.values())):
+        for outcome in follower.attach(tasks):
+            start.raise_unless_completed(outcome)
+        if Cell(self.shell).is_batch and (cards := list(self.client.cards.values())):
             self.say(f"It waits on a card for `{cards[0].tool}`. `%consent` shows it.")
 
     def do_cancel(self, rest: str) -> None:
         typed = self.argument("cancel", "[ID]", rest)
-        ended = self.window.request(p.Cancel(work_id(typed) if typed else None))
-        self.extension.follower.stage.finish_ended()
+        ended = self.client.request(p.Cancel(task_id(typed) if typed else None))
+        self.extension.follower.painter.finish_ended()
         self.say("Cancelled." if ended else "Nothing is open.")
 
     def do_new(self, rest: str) -> None:
         self.nothing("new", rest)
-        self.window.request(p.Join())
+        self.client.request(p.Join())
         self.say("A new conversation has begun.")
 
     def do_use(self, rest: str) -> None:
         name = self.argument("use", "NAME", rest).strip()
         if not name or not name.isprintable() or len(name) > _NAME_CHARACTERS:
             raise AgentError(f"A name is 1 to {_NAME_CHARACTERS} printable characters.")
-        if waiting := self.window.request(p.Join(name)).waiting:
+        if waiting := self.client.request(p.Join(name)).waiting:
             self.say(f"Waiting: {waiting}. `%session attach` follows.")
 
     def do_list(self, rest: str) -> None:
         self.nothing("list", rest)
-        ours = self.window.request(p.Describe()).name
+        ours = self.client.request(p.Describe()).name
         rows = [
             ("→" if each.name == ours else "", each.name, each.state, each.waiting, *each.paths[:1])
-            for each in self.window.request(p.ListSessions())
+            for each in self.client.request(p.ListConversations())
         ]
         self.table(("", "Name", "State", "Waiting", "Notebook"), [(*row, "")[:5] for row in rows])
 
     def do_close(self, rest: str) -> None:
         self.nothing("close", rest)
-        name = self.window.request(p.Close()).name
+        name = self.client.request(p.Close()).name
         self.say(f"Closed `{name}`. The next prompt begins a new conversation.")
 
     def do_export(self, rest: str) -> None:
-        from kernel_ext.kernel.export import export
+        from kernel_ext.kernel.display.export import export
 
         path = Path(self.argument("export", "FILE", rest)).expanduser()
-        works = [read(self.window, entry.id) for entry in self.window.request(p.ListWork())]
-        exchanges = [(work, gather(work, self.window)) for work in works]
-        export(path, self.window.request(p.Describe()).name, exchanges)
-        self.say(f"Wrote {count(len(works), 'exchange')} to {path}.")
+        tasks = [read(self.client, entry.id) for entry in self.client.request(p.ListTasks())]
+        exchanges = [(task, gather(task, self.client)) for task in tasks]
+        export(path, self.client.request(p.Describe()).name, exchanges)
+        self.say(f"Wrote {count(len(tasks), 'exchange')} to {path}.")
 
     def do_delete(self, rest: str) -> None:
         name = self.argument("delete", "NAME", rest)
-        self.window.request(p.Delete(name))
+        self.client.request(p.Delete(name))
         self.say(f"Erased `{name}`.")
 
     def do_context(self, rest: str) -> None:
         prompt = rest or "<your next prompt>"
-        notebook, _ = asking.describe_notebook(self.extension, prompt)
-        self.say("\n".join(_spell_out(self.window.request(p.Preview(prompt, notebook)))))
+        notebook, _ = start.describe_notebook(self.extension, prompt)
+        self.say("\n".join(_spell_out(self.client.request(p.Preview(prompt, notebook)))))
 
     def do_services(self, rest: str) -> None:
         self.nothing("services", rest)
-        services, diagnostics = self.window.request(p.ListServices())
+        services, diagnostics = self.client.request(p.ListServices())
         self.table(("Service", "From", "State"), [(s.name, s.owner, s.state) for s in services])
         for each in diagnostics:
             self.say(f"{each.owner}: {each.subject} {each.message}")
 
     def complete_after(self, word: str) -> Sequence[str]:
-        if word in ("use", "delete") and self.window.is_linked:
-            return [summary.name for summary in self.window.request(p.ListSessions())]
-        return self.work_ids(only_open=True) if word == "cancel" else ()
+        if word in ("use", "delete") and self.client.is_connected:
+            return [summary.name for summary in self.client.request(p.ListConversations())]
+        return self.task_ids(only_open=True) if word == "cancel" else ()
 
 
 def _spell_out(request: Request) -> Iterator[str]:

@@ -35,7 +35,7 @@ class Served:
 
 
 @dataclass(frozen=True)
-class Launch:
+class LlamaCommand:
     """What a server is started with. Callers whose launches are equal share one."""
 
     program: Path
@@ -43,7 +43,7 @@ class Launch:
     options: tuple[str, ...]
 
     @classmethod
-    def of(cls, program: Path, weights: Path, environment: Environment) -> "Launch":
+    def of(cls, program: Path, weights: Path, environment: Environment) -> "LlamaCommand":
         local = Settings.of(environment).local
         options = {
             "--ctx-size": local.context_tokens,
@@ -68,7 +68,7 @@ _PREFERENCES = {
 }
 
 
-class Server:
+class LlamaServer:
     def __init__(self, process: Process, address: Path | int, key: str) -> None:
         self._process = process
         self._address = address
@@ -80,8 +80,8 @@ class Server:
 
     @classmethod
     async def spawn(
-        cls, launch: Launch, environment: Environment, sockets: Path | None, log: Path
-    ) -> "Server":
+        cls, command: LlamaCommand, environment: Environment, sockets: Path | None, log: Path
+    ) -> "LlamaServer":
         """Start the process: on a socket in the folder `sockets`, or on loopback without one."""
         key = secrets.token_urlsafe(32)
         address = sockets / f"{secrets.token_hex(4)}.sock" if sockets else _free_port()
@@ -91,14 +91,14 @@ class Server:
         try:
             with log.open("wb") as output:
                 process = await begin(
-                    [launch.program, "--model", launch.weights, *launch.options, *listen],
+                    [command.program, "--model", command.weights, *command.options, *listen],
                     stdout=output,
                     stderr=output,
                     cwd=log.parent,
                     env={**_PREFERENCES, **environment.variables, "LLAMA_API_KEY": key},
                 )
         except OSError as error:
-            raise AgentError(f"{launch.program} could not be run: {error}.", "setup") from error
+            raise AgentError(f"{command.program} could not be run: {error}.", "setup") from error
         return cls(process, address, key)
 
     async def load(self) -> bool:

@@ -10,8 +10,8 @@ from pathlib import Path
 import anyio
 from anyio.abc import TaskGroup
 
-from kernel_ext.providers.local.server import Launch, Served, Server, complaint
-from kernel_ext.providers.local.supply import Supply
+from kernel_ext.providers.local.files import ModelFiles
+from kernel_ext.providers.local.server import LlamaCommand, LlamaServer, Served, complaint
 from kernel_ext.settings import Settings
 from kernel_ext.values.environment import Environment
 from kernel_ext.values.errors import AgentError
@@ -24,10 +24,10 @@ class LocalModels:
 
     def __init__(self, home: Path) -> None:
         self._home = home
-        self._servers: dict[Launch, Server] = {}
-        self._turns: defaultdict[str | Launch, anyio.Lock] = defaultdict(anyio.Lock)
+        self._servers: dict[LlamaCommand, LlamaServer] = {}
+        self._turns: defaultdict[str | LlamaCommand, anyio.Lock] = defaultdict(anyio.Lock)
 
-    async def start(self, tasks: TaskGroup) -> None:
+    async def start(self, group: TaskGroup) -> None:
         self._remove_sockets()
 
     async def stop(self) -> None:
@@ -40,42 +40,44 @@ class LocalModels:
         self, model: str, environment: Environment, status: Callable[[str], None]
     ) -> AsyncIterator[Served]:
         """Fetch and start what is missing, telling `status` how that goes."""
-        supply = Supply(model, environment)
-        launch = supply.at_hand()
-        if launch is None:
+        files = ModelFiles(model, environment)
+        command = files.command_if_present()
+        if command is None:
             async with self._turn(model, status):
-                launch = await supply.fetch(status)
-        server = await self._ready(launch)
+                command = await files.fetch(status)
+        server = await self._ready(command)
         if server is None:
-            async with self._turn(launch, status):
-                server = await self._ready(launch)
+            async with self._turn(command, status):
+                server = await self._ready(command)
                 if server is None:
-                    status(f"Loading {supply.title}")
-                    server = await self._restart(launch, environment)
+                    status(f"Loading {files.title}")
+                    server = await self._restart(command, environment)
         yield server.served
 
-    def _turn(self, subject: str | Launch, status: Callable[[str], None]) -> anyio.Lock:
+    def _turn(self, subject: str | LlamaCommand, status: Callable[[str], None]) -> anyio.Lock:
         """One caller does the work. If that one is cancelled, the next takes it up."""
         lock = self._turns[subject]
         if lock.locked():
             status("Waiting for the local model")
         return lock
 
-    async def _ready(self, launch: Launch) -> Server | None:
-        server = self._servers.get(launch)
+    async def _ready(self, command: LlamaCommand) -> LlamaServer | None:
+        server = self._servers.get(command)
         return server if server and await server.is_ready() else None
 
-    async def _restart(self, launch: Launch, environment: Environment) -> Server:
-        if dead := self._servers.pop(launch, None):
+    async def _restart(self, command: LlamaCommand, environment: Environment) -> LlamaServer:
+        if dead := self._servers.pop(command, None):
             await dead.stop()
         settings = Settings.of(environment)
         sockets = self._socket_folder() if settings.host.transport == "unix" else None
-        log = self._home / f"llama-{launch.weights.stem}.log"
-        server = self._servers[launch] = await Server.spawn(launch, environment, sockets, log)
+        log = self._home / f"llama-{command.weights.stem}.log"
+        server = self._servers[command] = await LlamaServer.spawn(
+            command, environment, sockets, log
+        )
         try:
-            await _load(server, launch, settings.local.start_seconds, log)
+            await _load(server, command, settings.local.start_seconds, log)
         except BaseException:
-            self._servers.pop(launch, None)
+            self._servers.pop(command, None)
             await server.stop()
             raise
         return server
@@ -99,18 +101,18 @@ class LocalModels:
             self._sockets_link.unlink()
 
 
-async def _load(server: Server, launch: Launch, seconds: float, log: Path) -> None:
+async def _load(server: LlamaServer, command: LlamaCommand, seconds: float, log: Path) -> None:
     with anyio.move_on_after(seconds):
         if await server.load():
             return
         raise AgentError(
-            f"{launch.program} could not serve {launch.weights.name}: "
+            f"{command.program} could not serve {command.weights.name}: "
             f"{complaint(await anyio.Path(log).read_bytes())}. Check that the file is a whole "
             f"GGUF model and that llama.cpp is recent. The log is {log}.",
             "setup",
         )
     raise AgentError(
-        f"{launch.weights.name} was still loading after {seconds:g} s. "
+        f"{command.weights.name} was still loading after {seconds:g} s. "
         "Raise `Local.start_seconds`, or use a smaller model.",
         "setup",
     )

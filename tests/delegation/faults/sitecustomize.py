@@ -7,22 +7,22 @@ import sys
 def inject(faults):
     import anyio
 
-    from kernel_ext.agent.files import ReadFile
+    from kernel_ext.agent.tools.files import ReadFile
     from kernel_ext.delegation import run, tool
 
     async def hang(*arguments):
         await anyio.sleep_forever()
 
-    async def go_and_hang(self, go=run.Run.go):
-        self._family.end = lambda work, error: vars(self._family).pop("end")
-        await go(self)
+    async def drive_and_hang(self, drive=run.Run.drive):
+        self._tree.end = lambda task, error: vars(self._tree).pop("end")
+        await drive(self)
         await hang()
 
     targets = {
         "dropped result": (tool, "deliver", hang),
         "useless release": (tool.Delivery, "take", hang),
-        "unborn child": (run.Run, "_raise_child", hang),
-        "unended run": (run.Run, "go", go_and_hang),
+        "unborn child": (run.Run, "_run_child", hang),
+        "unended run": (run.Run, "drive", drive_and_hang),
         "hanging read": (ReadFile, "run", hang),
     }
     for fault in faults:

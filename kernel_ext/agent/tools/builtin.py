@@ -1,0 +1,81 @@
+"""The tools that need a kernel or a person. Small models read these words, so they are few."""
+
+from msgspec import Struct
+
+from kernel_ext.agent.tools.base import HostTool, KernelTool, Review, Tool, Use, describe, parse
+from kernel_ext.values.base import Json
+from kernel_ext.values.environment import Environment, UserTool
+from kernel_ext.values.messages import Result
+
+
+class Code(Struct):
+    code: str
+
+
+class RunPython(KernelTool):
+    spec = describe("run_python", "Run Python code in the notebook and get its output.", Code)
+
+    async def review(self, arguments: Json, environment: Environment) -> Review:
+        parse(arguments, Code)
+        return Review("code", "Run this code?")
+
+
+class Name(Struct):
+    name: str
+
+
+class Inspect(KernelTool):
+    spec = describe("inspect", "Describe one variable, given its bare name.", Name)
+    nature = "quick"
+
+    async def review(self, arguments: Json, environment: Environment) -> None:
+        parse(arguments, Name)
+
+
+class Question(Struct):
+    question: str
+    options: list[str] = []
+
+
+class AskUser(Tool):
+    """The answer on its card is its result."""
+
+    spec = describe("ask_user", "Ask the user a question that only they can answer.", Question)
+    nature = "person"
+
+    async def review(self, arguments: Json, environment: Environment) -> Review:
+        parse(arguments, Question)
+        return Review("question", "The agent asks")
+
+
+class Reason(Struct):
+    reason: str
+
+
+class GiveUp(HostTool):
+    """A child's way to fail. The turn loop ends once this has returned."""
+
+    spec = describe(
+        "give_up",
+        "Report that the task cannot be done, and why. Any other ending counts as a success.",
+        Reason,
+    )
+    nature = "quick"
+    repeatable = True
+
+    async def review(self, arguments: Json, environment: Environment) -> None:
+        parse(arguments, Reason)
+
+    async def run(self, use: Use) -> Result:
+        return Result(parse(use.arguments, Reason).reason)
+
+
+class FromKernel(KernelTool):
+    """A function that the user marked with `@kernel_ext.tool`. Its kernel checks the arguments."""
+
+    def __init__(self, declared: UserTool) -> None:
+        self.spec = declared.spec
+        self._consent = declared.consent
+
+    async def review(self, arguments: Json, environment: Environment) -> Review | None:
+        return Review("tool", f"Call {self.spec.name}?") if self._consent else None

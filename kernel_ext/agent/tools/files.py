@@ -1,0 +1,276 @@
+"""`read_file`, `write_file` and `edit_file`."""
+
+import hashlib
+import os
+import threading
+from abc import abstractmethod
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from itertools import islice
+from pathlib import Path
+from typing import Generic, TextIO, TypeVar
+
+import anyio.from_thread
+import anyio.to_thread
+from msgspec import Struct
+
+from kernel_ext.agent.tools.base import HostTool, Review, ToolError, Use, describe, parse
+from kernel_ext.agent.tools.textfile import TextFile, staged, with_lf
+from kernel_ext.redaction import without_keys
+from kernel_ext.settings import Settings
+from kernel_ext.values.base import Json
+from kernel_ext.values.environment import Environment
+from kernel_ext.values.messages import Result
+from kernel_ext.values.text import count
+
+T = TypeVar("T")
+
+_BLOCK = 2**16
+_FOOTER = 90  # room for the line that says how to read on
+# Children write side by side. Several locks, so that one stuck disk does not stop every write.
+_LOCKS = [threading.Lock() for _ in range(64)]
+
+
+class _Target(Struct, forbid_unknown_fields=True):
+    path: str
+
+
+class _Read(_Target):
+    line: int = 1
+
+
+class _Write(_Target):
+    content: str
+
+
+class _Edit(_Target):
+    old: str
+    new: str
+
+
+Change = TypeVar("Change", bound=_Target)
+
+
+@dataclass(frozen=True)
+class _Place:
+    """Where a path really leads."""
+
+    path: Path
+    name: str  # relative inside the notebook's folder, absolute outside it
+    warning: str  # empty unless the path is guarded
+
+    @classmethod
+    def find(cls, typed: str, environment: Environment) -> "_Place":
+        if "\0" in typed:
+            raise ToolError("A path cannot hold a NUL character.")
+        home = environment.variables.get("HOME") or environment.variables.get("USERPROFILE")
+        parts = Path(typed).parts
+        wanted = Path(home, *parts[1:]) if home and parts[:1] == ("~",) else Path(typed)
+        folder = Path(os.path.realpath(environment.notebook_folder or environment.folder))
+        path = Path(os.path.realpath(environment.folder / wanted))
+        if not path.is_relative_to(folder):
+            return cls(path, str(path), " (outside the notebook's folder)")
+        inside = path.relative_to(folder)
+        hidden = any(part.startswith(".") for part in inside.parts)
+        return cls(path, str(inside), " (hidden)" if hidden else "")
+
+    @property
+    def guarded(self) -> bool:
+        return bool(self.warning)
+
+    @property
+    def fingerprint(self) -> str:
+        return hashlib.sha256(os.fsencode(self.path)).hexdigest()
+
+    def require_regular(self) -> None:
+        """Opening a pipe or a device could block for ever."""
+        if self.path.exists() and not self.path.is_file():
+            raise ToolError(f"{self.name} is a folder, a pipe or a device, not a file.")
+
+
+class ReadFile(HostTool):
+    spec = describe("read_file", "Read a text file, or list a folder.", _Read)
+    nature = "quick"
+    repeatable = True
+
+    async def review(self, arguments: Json, environment: Environment) -> Review | None:
+        typed = parse(arguments, _Read).path
+        place = await _off_loop(typed, lambda: _Place.find(typed, environment))
+        if not place.guarded:
+            return None
+        title = f"Read {place.name}{place.warning}"
+        return Review("read", title, str(place.path), True, place.fingerprint)
+
+    async def run(self, use: Use) -> Result:
+        wish = parse(use.arguments, _Read)
+        size = max(Settings.of(use.environment).context.output_characters - _FOOTER, 1)
+
+        def read() -> str:
+            place = _Place.find(wish.path, use.environment)
+            if (place.guarded or use.fingerprint) and use.fingerprint != place.fingerprint:
+                raise ToolError(f"{wish.path} now leads to another file. Call again.")
+            if place.path.is_dir():
+                return _listing(place.path, size)
+            place.require_regular()
+            with place.path.open(encoding="utf-8-sig") as file:
+                return without_keys(_page(file, wish.path, max(wish.line, 1), size))
+
+        return Result(await _off_loop(wish.path, read))
+
+
+class _ChangeFile(HostTool, Generic[Change]):
+    """A tool that replaces a file's text, if the file is still the one that its card showed."""
+
+    nature = "quick"
+    shape: type[Change]
+
+    @abstractmethod
+    def rewrite(self, wish: Change, file: TextFile) -> str: ...
+
+    async def review(self, arguments: Json, environment: Environment) -> Review:
+        wish = parse(arguments, self.shape)
+        if wish.path.endswith(("/", os.sep)):
+            raise ToolError(f"{wish.path} names a folder. Add the file's name.")
+        return await _off_loop(wish.path, lambda: self._draw(wish, environment))
+
+    async def run(self, use: Use) -> Result:
+        wish = parse(use.arguments, self.shape)
+        return Result(await _off_loop(wish.path, lambda: self._write(wish, use)))
+
+    def _draw(self, wish: Change, environment: Environment) -> Review:
+        place = _Place.find(wish.path, environment)
+        try:
+            with _explained(wish.path):
+                before = _load(place, environment)
+                after = self._changed(wish, before, environment)
+        except ToolError as error:
+            if not place.guarded:
+                raise
+            # "That text is not in the file" would tell the model about it without consent.
+            title = f"Change {place.name}{place.warning}"
+            return Review("edit", title, f"Nothing will be written. {error}", guarded=True)
+        title = f"{'Create' if before.data is None else 'Change'} {place.name}{place.warning}"
+        diff = before.diff(after, place.name)
+        return Review("edit", title, diff, place.guarded, before.fingerprint)
+
+    def _write(self, wish: Change, use: Use) -> str:
+        place = _Place.find(wish.path, use.environment)
+        stale = ToolError(f"{wish.path} has changed, so nothing was written. Read it again.")
+        before = _load(place, use.environment)
+        if use.fingerprint and use.fingerprint != before.fingerprint:
+            raise stale
+        data = self._changed(wish, before, use.environment).data or b""
+        with staged(place.path, data) as draft, _LOCKS[hash(place.path) % len(_LOCKS)]:
+            if _load(place, use.environment).fingerprint != use.fingerprint:
+                raise stale
+            anyio.from_thread.check_cancelled()  # a call that was given up must not land later
+            draft.replace(place.path)
+        return f"Wrote {place.name} ({count(len(data), 'byte')})."
+
+    def _changed(self, wish: Change, before: TextFile, environment: Environment) -> TextFile:
+        data = before.encode(self.rewrite(wish, before))
+        _require_small(wish.path, len(data), environment)
+        return TextFile(before.path, data)
+
+
+class WriteFile(_ChangeFile[_Write]):
+    spec = describe("write_file", "Create or overwrite a text file.", _Write)
+    shape = _Write
+
+    def rewrite(self, wish: _Write, file: TextFile) -> str:
+        return wish.content
+
+
+class EditFile(_ChangeFile[_Edit]):
+    spec = describe("edit_file", "Replace the exact text `old` in a file with `new`.", _Edit)
+    shape = _Edit
+
+    def rewrite(self, wish: _Edit, file: TextFile) -> str:
+        if file.data is None:
+            raise ToolError(f"There is no file {wish.path}. Use write_file to create it.")
+        text, old = file.text, with_lf(wish.old)
+        start = text.find(old)
+        if start == -1:
+            raise ToolError(f"`old` is not in {wish.path}. Read the file and copy it exactly.")
+        if text.find(old, start + 1) != -1:
+            raise ToolError(f"`old` is in {wish.path} more than once. Include more of its lines.")
+        return text[:start] + wish.new + text[start + len(old) :]
+
+
+async def _off_loop(name: str, action: Callable[[], T]) -> T:
+    """A stuck disk holds a thread, which a deadline can abandon, and never the host."""
+    with _explained(name):
+        return await anyio.to_thread.run_sync(action, abandon_on_cancel=True)
+
+
+@contextmanager
+def _explained(name: str) -> Iterator[None]:
+    try:
+        yield
+    except UnicodeDecodeError:
+        raise _not_text(name) from None
+    except UnicodeEncodeError:
+        raise ToolError("The call holds half a surrogate pair, which cannot be saved.") from None
+    except OSError as error:
+        raise ToolError(f"{name}: {error.strerror or error}.") from None
+
+
+def _not_text(name: str) -> ToolError:
+    return ToolError(f"{name} is binary, or text that is not UTF-8. Open it with run_python.")
+
+
+def _require_small(name: str, size: int, environment: Environment) -> None:
+    limit = Settings.of(environment).files.edit_bytes
+    if size > limit:
+        raise ToolError(
+            f"{name}: {size:,} bytes is over the limit of {limit:,} (Files.edit_bytes). "
+            "Use run_python."
+        )
+
+
+def _load(place: _Place, environment: Environment) -> TextFile:
+    place.require_regular()
+    try:
+        status = place.path.stat()
+    except FileNotFoundError:
+        return TextFile(place.path, None)
+    _require_small(place.name, status.st_size, environment)
+    # A rename would replace it all the same, and `access` lets root write anything.
+    if not (status.st_mode & 0o222 and os.access(place.path, os.W_OK)):
+        raise ToolError(f"{place.name} is read-only.")
+    data = place.path.read_bytes()
+    if b"\0" in data:
+        raise _not_text(place.name)
+    return TextFile(place.path, data)
+
+
+def _page(file: TextIO, name: str, first: int, size: int) -> str:
+    """Give whole lines from `first` on, up to `size` characters, in constant memory."""
+    line = 1
+    while line < first and (part := file.readline(_BLOCK)):
+        line += part.endswith("\n")
+        anyio.from_thread.check_cancelled()
+    text = file.read(size + 1)
+    if "\0" in text:
+        raise _not_text(name)
+    if not text:
+        return "[The file is empty.]" if first == 1 else f"[The file ends before line {first}.]"
+    if len(text) <= size:
+        return text
+    total = f"The file has {os.fstat(file.fileno()).st_size:,} bytes"
+    whole = text[: text.rfind("\n", 0, size) + 1]
+    if not whole:
+        return f"{text[:size]}\n[This line is cut. {total}. Read on with line={first + 1}.]"
+    following = first + whole.count("\n")
+    return f"{whole}[{total}. Read on with line={following}.]"
+
+
+def _listing(folder: Path, size: int) -> str:
+    with os.scandir(folder) as entries:
+        shown = (entry for entry in entries if not entry.name.startswith("."))
+        names = sorted(entry.name + "/" * entry.is_dir() for entry in islice(shown, size))
+    text = "\n".join(names) or "[The folder is empty.]"
+    if len(text) <= size:
+        return text
+    return text[: text.rfind("\n", 0, size) + 1] + "[There are more. List them with run_python.]"

@@ -1,0 +1,131 @@
+"""Whether a child did its task. That its model has stopped talking does not say so."""
+
+import ast
+import pickle
+import re
+from collections.abc import Iterator
+
+from kernel_ext.delegation.tree import TaskTree
+from kernel_ext.delegation.watchdog import ChildCounts
+from kernel_ext.values.errors import Failure
+from kernel_ext.values.messages import Result, last_error
+from kernel_ext.values.runs import Plan
+from kernel_ext.values.task import Step, Task
+from kernel_ext.values.text import cut_middle, headline
+
+_ASKS_FOR_RESULT = re.compile(r"`result`|\b(?:in|into|to) (?:the variable )?result\b")
+_RESULT = re.compile(r"\bresult\b")
+_SHOWING = {"print", "display", "len", "type", "head", "tail", "info", "describe"}
+_NONE = pickle.dumps(None, protocol=5)
+_CAUSE_CHARACTERS = 300
+_SHORTEST_REPORT = 200
+
+
+def step_failure(child: Task) -> Failure | None:
+    """The fault of its last step, not counting those that cannot have mended an earlier one."""
+    steps = [step for step in child.steps if not _only_looked(step)]
+    step = next((step for step in reversed(steps) if not _only_printed(step)), None)
+    # Printing leaves a half-made `result` as it is. Where there is none, it may be the whole task.
+    if steps and not (step and _RESULT.search(str(step.arguments.get("code")))):
+        step = steps[-1]
+    if not (step and step.result and step.result.is_error):
+        return None
+    if step.answer and step.answer.decision == "deny":
+        return Failure("denied", f"Its last step was denied. {step.answer.text}".strip())
+    error = last_error(step.result)
+    cause = f"{error['ename']}: {error['evalue']}" if error else step.result.text
+    return Failure("step", f"Its last step failed. {headline(cause, _CAUSE_CHARACTERS)}")
+
+
+def missing_result(child: Task, pickled: bytes | None) -> Failure | None:
+    """The fault of a child that has left no `result`, if its task asked for one."""
+    had_error = any(step.result and step.result.is_error for step in child.steps)
+    is_missing = pickled is None or (pickled == _NONE and had_error)
+    if not (is_missing and _ASKS_FOR_RESULT.search(child.started.prompt)):
+        return None
+    said = headline(child.text, _CAUSE_CHARACTERS)
+    return Failure("result", f"The task asks for `result`, and it left none. It said: {said}")
+
+
+def _only_looked(step: Step) -> bool:
+    """Such a step cannot have mended the one before it."""
+    looks = step.call.name in ("inspect", "read_file", "ask_user")
+    return looks and step.result is not None and not step.result.is_error
+
+
+def _only_printed(step: Step) -> bool:
+    if step.call.name != "run_python" or step.result is None or step.result.is_error:
+        return False
+    try:
+        return all(map(_shows, ast.parse(step.arguments["code"]).body))
+    except (SyntaxError, ValueError, RecursionError):  # it has magics, most likely
+        return False
+
+
+def _shows(statement: ast.stmt) -> bool:
+    match statement:
+        case ast.Expr(ast.Call(ast.Name(name) | ast.Attribute(attr=name))):
+            return name in _SHOWING
+    return isinstance(statement, ast.Expr) and not isinstance(statement.value, ast.Call | ast.Await)
+
+
+def plan_of(run: Task) -> Plan:
+    assert run.started.plan
+    return run.started.plan
+
+
+def count_children(tree: TaskTree, run: Task | None, *, queued: bool) -> ChildCounts:
+    if run is None:
+        return ChildCounts()
+    live = sum(map(tree.is_open, run.children.values()))
+    # Once a run has ended, no more of its children will be born.
+    unstarted = 0 if run.ending else len(plan_of(run).assignments) - len(run.children)
+    return ChildCounts(len(run.children) - live, live, unstarted, queued)
+
+
+def run_failure(tree: TaskTree, run: Task) -> Failure | None:
+    """A run has completed when all its children have."""
+    faults, failures = [], []
+    for child in _children(tree, run):
+        if fault := _fault(child):
+            faults.append(fault)
+        if child and child.state == "failed":
+            failures.append(fault)
+    if not faults:
+        return None
+    if (total := len(plan_of(run).assignments)) == 1:
+        return Failure("children", faults[0])
+    again = " Running the cell again redoes only those." if run.started.origin.cell else ""
+    first = headline((failures or faults)[0], 300)  # a failure says more than a cancel does
+    return Failure(
+        "children",
+        f"{len(faults):,} of {total:,} children did not complete.{again}\nFirst: {first}",
+    )
+
+
+def report(tree: TaskTree, run: Task | None) -> Result:
+    """Tell the model what came of its delegation."""
+    if run is None or not run.children:
+        cause = run.ending.error.message if run and run.ending and run.ending.error else ""
+        return Result(f"No child was started. {cause}".strip(), is_error=True)
+    room = tree.recorder.settings.context.output_characters // len(plan_of(run).assignments)
+    lines, completed = [], 0
+    for number, child in enumerate(_children(tree, run), 1):
+        fault = _fault(child)
+        text = cut_middle(child.text, max(room, _SHORTEST_REPORT)) if child else ""
+        lines.append(f"Task {number}: {fault or 'completed.'}\n{text}".strip())
+        completed += not fault
+    return Result("\n\n".join(lines), is_error=not completed)
+
+
+def _children(tree: TaskTree, run: Task) -> Iterator[Task | None]:
+    for index in range(len(plan_of(run).assignments)):
+        yield tree.read(run.children[index]) if index in run.children else None
+
+
+def _fault(child: Task | None) -> str:
+    if child is None:
+        return "It never started."
+    if child.ending and child.ending.error:
+        return child.ending.error.message
+    return "" if child.state == "completed" else "It was cancelled."

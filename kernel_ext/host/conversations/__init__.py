@@ -1,0 +1,1 @@
+"""The conversations that the host holds in memory."""

@@ -1,0 +1,223 @@
+"""A conversation that the host holds in memory: the one place where its events are recorded."""
+
+import time
+from collections.abc import Callable, Mapping
+from functools import lru_cache
+from typing import Protocol, TypeVar
+
+import anyio
+
+from kernel_ext.host.storage.journal import Journal, Row
+from kernel_ext.ipc import protocol as p
+from kernel_ext.ipc.home import Home
+from kernel_ext.providers.selection import Selector
+from kernel_ext.redaction import Mask
+from kernel_ext.system import processes
+from kernel_ext.values import dialogue
+from kernel_ext.values import events as e
+from kernel_ext.values.conversations import Activity, Summary
+from kernel_ext.values.environment import Environment, Process
+from kernel_ext.values.errors import DiskFull, Failure
+from kernel_ext.values.messages import Usage
+from kernel_ext.values.state import ConversationState
+from kernel_ext.values.task import Delta, Task
+
+T = TypeVar("T")
+
+# No portable call waits for a process that is not our child, so a detached one is looked at.
+_LOOK_SECONDS = 0.2
+_STOPPED = Failure("cancelled", "It was stopped.")
+
+
+class Subscriber(Protocol):
+    """A window, as a conversation sees it."""
+
+    kernel: Process | None
+    following: set[int]
+
+    def push(self, news: p.News) -> None: ...
+
+
+class DrivingJob(Protocol):
+    """What drives one piece of open work."""
+
+    scope: anyio.CancelScope
+    mask: Mask
+
+    def use(self, environment: Environment) -> None: ...
+
+
+class Conversation:
+    def __init__(self, row: Row, journal: Journal, home: Home, selector: Selector) -> None:
+        self.id, self.name, self.persistent = row
+        self.journal = journal
+        self.selector = selector
+        self.state = ConversationState()
+        self.peers: set[Subscriber] = set()
+        self.jobs: dict[int, DrivingJob] = {}
+        self.idle_since: float | None = None
+        self.messages_of = lru_cache(maxsize=256)(
+            lambda task: dialogue.messages(journal.task(task))
+        )
+        self.deferred: list[Callable[[], object]] = []  # see `do_or_defer`
+        self._disk_full: DiskFull | None = None  # while something is owed, and not being paid
+        self._home = home
+        self._change = anyio.Event()
+        self._posted: Summary | None = None
+        for record in journal.records(self.id):
+            self.state.apply(record)
+        self.reload_bindings()
+
+    def record(self, *events: e.AnyEvent, blobs: Mapping[str, bytes] = {}) -> None:
+        """Commit events, all or none. Only then are they folded in and told to anyone."""
+        if self._disk_full:
+            raise DiskFull(str(self._disk_full))
+        now, first = time.time(), self.state.number + 1
+        records = [e.Record(number, now, event) for number, event in enumerate(events, first)]
+        self.journal.append(self.id, records, blobs)
+        before = dict(self.state.cards)
+        for record in records:
+            self.state.apply(record)
+            self.tell(record.event.task, record)
+        cards = self.state.cards
+        if cards != before:
+            opened = tuple(card for key, card in cards.items() if card != before.get(key))
+            news = p.CardsChanged(opened, tuple(before.keys() - cards.keys()))
+            for peer in self.peers:
+                peer.push(news)
+        self._post()
+        self.wake()
+
+    def do_or_defer(self, act: Callable[[], T]) -> T:
+        """Do what takes something back. If the disk is full, nothing else happens before it."""
+        try:
+            return act()
+        except DiskFull as error:
+            self.deferred.append(act)
+            self._disk_full = self._disk_full or error
+            raise DiskFull(
+                "The journal cannot be written. Check whether its disk is full. "
+                "This takes effect as soon as there is room, and nothing new begins before it."
+            ) from error
+
+    def retry_deferred(self) -> None:
+        """Try again what `do_or_defer` could not do."""
+        self._disk_full = None
+        try:
+            while self.deferred:
+                self.deferred[0]()
+                del self.deferred[0]
+        except DiskFull as error:
+            self._disk_full = error
+
+    def stream(self, delta: Delta) -> None:
+        if task := self.state.open.get(delta.task):
+            task.stream(delta)
+            self.tell(delta.task, delta)
+
+    def tell(self, task: int, news: p.News) -> None:
+        for peer in self.peers:
+            if task in peer.following:
+                peer.push(news)
+
+    def end(
+        self,
+        task: Task,
+        status: e.Status,
+        error: Failure | None = None,
+        value: bytes | None = None,
+        *,
+        at: float | None = None,
+    ) -> None:
+        """Give work its one ending, after that of everything under it, and stop what drives it.
+
+        `at` is when it really stopped, if that was before now.
+        """
+        if task.ending:
+            return
+        for other in list(self.state.open.values()):
+            if other.started.parent == task.id:
+                self.end(other, "cancelled")
+        key = self.journal.blob_key(self.id, value) if value else None
+        delegated = self.state.delegated.get(task.id, Usage())
+        answerers = self.state.answerers_of(task) if task.started.plan else ()
+        ended = e.Ended(task.id, status, error, "".join(task.draft.text), key, delegated, answerers)
+        cut = task.cut_off(error or _STOPPED, at or time.time())
+        self.record(*cut, ended, blobs={key: value} if key and value else {})
+        for peer in self.peers:
+            peer.following.discard(task.id)
+        if job := self.jobs.get(task.id):
+            job.scope.cancel()
+
+    def withdraw_approvals(self) -> None:
+        """Take back the approvals that a change of mode or rules has left with no ground."""
+        if lapsed := self.state.lapsed():
+            self.record(*lapsed)
+
+    def cancel_all(self) -> list[int]:
+        roots = self.state.roots
+        for task in roots:
+            self.end(task, "cancelled")
+        return [task.id for task in roots]
+
+    def task(self, task: int) -> Task:
+        return self.state.open.get(task) or self.journal.task(task)
+
+    def attach(self, peer: Subscriber) -> None:
+        self.peers.add(peer)
+        self.idle_since = None
+        self.wake()
+
+    def detach(self, peer: Subscriber) -> None:
+        self.peers.discard(peer)
+        self.wake()
+
+    def wake(self) -> None:
+        self._change.set()
+        self._change = anyio.Event()
+
+    async def changed(self) -> None:
+        await self._change.wait()
+
+    async def changed_or_died(self, kernel: Process) -> None:
+        """Like `changed`, but it also returns soon after this kernel has died."""
+        with anyio.move_on_after(None if self._is_attached(kernel) else _LOOK_SECONDS):
+            await self.changed()
+
+    def is_alive(self, kernel: Process) -> bool:
+        return self._is_attached(kernel) or processes.is_alive(kernel)
+
+    def reload_bindings(self) -> None:
+        """Take note of the notebooks that now lead here."""
+        self._bindings = self.journal.bindings(self.id)
+        self._post(force=True)
+
+    def summary(self) -> Summary:
+        state, roots = self.state, self.state.roots
+        activity: Activity = "idle"
+        if state.cards:
+            activity = "waiting"
+        elif roots:
+            activity = "paused" if all(task.paused for task in roots) else "running"
+        return Summary(
+            self.name,
+            activity,
+            self.persistent,
+            tuple(task.id for task in roots),
+            tuple(state.cards),
+            tuple(sorted(state.unfollowed)),
+            tuple(binding.key for binding in self._bindings),
+            tuple(binding.path for binding in self._bindings if binding.path),
+        )
+
+    def _is_attached(self, kernel: Process) -> bool:
+        return any(peer.kernel == kernel for peer in self.peers)
+
+    def _post(self, *, force: bool = False) -> None:
+        """Leave word of what waits, for a kernel that loads while no host is running."""
+        if self.persistent:
+            summary = self.summary()
+            notice = summary if summary.waiting else None
+            if force or notice != self._posted:
+                self._home.post(self.id, notice)
+                self._posted = notice

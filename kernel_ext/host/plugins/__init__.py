@@ -1,0 +1,1 @@
+"""Registering tools, dialects and services, and starting and stopping the services."""

@@ -1,0 +1,1 @@
+"""Serving the clients: the socket, one peer for each client, and the request handlers."""

@@ -1,0 +1,90 @@
+"""Beginning a turn, and what it means to run its cell again."""
+
+from functools import partial
+
+from msgspec.structs import replace
+
+from kernel_ext.agent.loop import compose
+from kernel_ext.host.rpc.handlers.beginning import launch, rejoin, repeated, started_by
+from kernel_ext.host.rpc.peer import Peer, serve
+from kernel_ext.host.runner.turns import gather_tools
+from kernel_ext.ipc import protocol as p
+from kernel_ext.values import events as e
+from kernel_ext.values.errors import AgentError
+from kernel_ext.values.messages import Request
+from kernel_ext.values.state import ConversationState, Entry
+from kernel_ext.values.task import Task
+from kernel_ext.values.text import count
+
+_VARIABLES_GONE = "[This is a new kernel. The variables and imports of earlier turns are gone.]"
+
+
+@serve.register
+def ask(request: p.Ask, peer: Peer) -> p.Begun:
+    state = peer.conversation.state
+    if begun := repeated(peer, request.origin):
+        return begun
+    earlier = _earlier(state, request.origin)
+    if earlier and (earlier.status is None or earlier.unseen_by(request.origin)):
+        return rejoin(peer, earlier.id, request.joins)
+    for task in state.entries.keys() & request.joins:
+        if peer.conversation.task(task).started.prompt == peer.masked(request.prompt):
+            return rejoin(peer, task, request.joins)
+    if state.turn:
+        raise AgentError(
+            "A turn is still open in this conversation. "
+            "`%session attach` follows it, and `%session cancel` ends it.",
+            "busy",
+        )
+    after, set_aside = (None, 0) if request.aside else _rewind(state, request.origin)
+    started = _turn(peer, request, after)
+    notes = []
+    if set_aside:
+        text = f"Asked again from here: {count(set_aside, 'later exchange')} set aside."
+        notes.append(e.Noted(started.task, text, "rewind"))
+    return launch(peer, started, request.notebook.problems, *notes)
+
+
+@serve.register
+async def preview(request: p.Preview, peer: Peer) -> Request:
+    conversation, environment = peer.conversation, peer.environment
+    state = conversation.state
+    asked = p.Ask(request.prompt, e.Origin(peer.kernel_identity.process), request.notebook)
+    task = Task.begin(peer.masked(_turn(peer, asked, state.head)), 0)
+    tools = await gather_tools(peer.host.registry, environment, lambda note: None)
+    past = state.thread(state.head)
+    fit = partial(compose, task, past, conversation.messages_of, tools.values(), environment)
+    return peer.masked(conversation.selector.select(state.choice, environment).request(fit))
+
+
+def _earlier(state: ConversationState, origin: e.Origin) -> Entry | None:
+    """The latest work of this very cell, unless the cell has changed since."""
+    entry = state.cells.get(origin.cell)
+    return entry if entry and entry.origin.source == origin.source else None
+
+
+def _rewind(state: ConversationState, origin: e.Origin) -> tuple[int | None, int]:
+    """Give the exchange that a turn builds on, and how many later ones it sets aside."""
+    if earlier := _earlier(state, origin):
+        for later, entry in enumerate(reversed(state.thread(state.head))):
+            if entry is earlier:
+                return entry.after, later
+    return state.head, 0
+
+
+def _turn(peer: Peer, request: p.Ask, after: int | None) -> e.Started:
+    notebook, entries = request.notebook, peer.conversation.state.entries
+    new_kernel = after is not None and entries[after].kernel != request.origin.kernel
+    parts = (
+        _VARIABLES_GONE if new_kernel else "",
+        notebook.changes if after is not None and after == notebook.since else notebook.whole,
+        notebook.mentions,
+    )
+    return replace(
+        started_by(peer, "turn", request.prompt, request.origin, request.provider),
+        briefing="\n\n".join(part for part in parts if part),
+        images=notebook.images,
+        after=after,
+        aside=request.aside,
+        tries=request.tries,
+    )

@@ -1,0 +1,66 @@
+"""What beginning a turn and beginning a run have in common."""
+
+from collections.abc import Mapping, Sequence
+
+from kernel_ext.host.rpc.peer import Peer
+from kernel_ext.ipc import protocol as p
+from kernel_ext.settings import Settings
+from kernel_ext.values import events as e
+
+_FROM_JOURNAL = (
+    "This ended while you were away, and is shown from the journal. "
+    "Run the cell once more to ask anew."
+)
+_JOINED = (
+    "The cell was run again while this was under way, so nothing was done twice. "
+    "Run it once more to ask anew."
+)
+
+
+def repeated(peer: Peer, origin: e.Origin) -> p.Begun | None:
+    """Follow what this very request began, if it is being sent again after a cut."""
+    conversation = peer.conversation
+    latest = conversation.state.entries.get(conversation.state.generation or 0)
+    if not (latest and origin.ticket and latest.origin.ticket == origin.ticket):
+        return None
+    peer.follow(conversation, conversation.task(latest.id))
+    return p.Begun(latest.id)
+
+
+def rejoin(peer: Peer, earlier: int, joins: Sequence[int], note: str = "") -> p.Begun:
+    """Follow a cell's earlier work, in place of beginning anew."""
+    task = peer.conversation.task(earlier)
+    peer.follow(peer.conversation, task)
+    if earlier in joins:
+        return p.Begun(earlier, fresh=False, note=_JOINED)
+    if task.ending:
+        return p.Begun(earlier, fresh=False, from_journal=True, note=_FROM_JOURNAL)
+    return p.Begun(earlier, fresh=False, note=note)
+
+
+def started_by(
+    peer: Peer, kind: e.Kind, prompt: str, origin: e.Origin, override: str | None
+) -> e.Started:
+    conversation, environment = peer.conversation, peer.environment
+    provider = conversation.selector.select(conversation.state.choice, environment, override)
+    mode = Settings.of(environment).consent.mode
+    task = conversation.journal.next_task()
+    return e.Started(task, kind, prompt, origin, provider.name, provider.model, override, mode=mode)
+
+
+def launch(
+    peer: Peer,
+    started: e.Started,
+    problems: Sequence[str],
+    *notes: e.Noted,
+    blobs: Mapping[str, bytes] = {},
+) -> p.Begun:
+    """Journal new work, set it going, and follow it."""
+    conversation = peer.conversation
+    unread = [e.Noted(started.task, problem, "input") for problem in problems]
+    events: list[e.AnyEvent] = [started, *notes, *unread]
+    conversation.record(*peer.masked(events), blobs=blobs)
+    task = conversation.state.open[started.task]
+    peer.host.jobs.launch(conversation, task, peer.environment)
+    peer.follow(conversation, task)
+    return p.Begun(task.id)

@@ -1,0 +1,95 @@
+"""Beginning a run, and what it means to run its cell again."""
+
+from functools import partial
+
+from msgspec.structs import replace
+
+from kernel_ext.host.rpc.handlers.beginning import launch, rejoin, repeated, started_by
+from kernel_ext.host.rpc.handlers.inputs import Comparison
+from kernel_ext.host.rpc.peer import Peer, serve
+from kernel_ext.ipc import protocol as p
+from kernel_ext.values import events as e
+from kernel_ext.values.errors import AgentError
+from kernel_ext.values.state import Entry
+from kernel_ext.values.task import Task
+from kernel_ext.values.text import count
+
+_OTHER_INPUTS = (
+    "The inputs differ from those of this cell's last run, so none of its children is kept. "
+    "`%outcome list` has that run."
+)
+_OTHER_FLAGS = (
+    "This run was still open, so it goes on with the flags that it began with. "
+    "To change them, cancel it and run the cell again: finished children are kept."
+)
+
+
+@serve.register
+def delegate(request: p.Delegate, peer: Peer) -> p.Begun:
+    conversation = peer.conversation
+    if begun := repeated(peer, request.origin):
+        return begun
+    runs = _runs_of_cell(peer, request)
+    blob_key = partial(conversation.journal.blob_key, conversation.id)
+    comparisons = [Comparison(run, request, blob_key) for run in runs]
+    for run, comparison in zip(runs, comparisons, strict=True):
+        if (order := comparison.order()) is not None:
+            return _again(peer, request, run, order)
+    for run, comparison in zip(runs, comparisons, strict=True):
+        if not run.ending and not comparison.surely_differ():
+            raise AgentError(
+                f"Run {run.id} of this cell is still open, and there is no telling whether its "
+                "inputs have changed, so no second one was started. `%session attach` follows it. "
+                f"To start afresh, `%session cancel {run.id}` and run this cell again.",
+                "busy",
+            )
+    unfinished = any(run.state != "completed" for run in runs)
+    return _begin(peer, request, {}, _OTHER_INPUTS if unfinished else "")
+
+
+def _runs_of_cell(peer: Peer, request: p.Delegate) -> list[Task]:
+    """The runs that this very cell has made of this task: the open ones, and the latest."""
+    conversation, cell = peer.conversation, request.origin.cell
+    latest = conversation.state.cells.get(cell)
+    ids = sorted(conversation.state.entries.keys() & request.joins)
+    if latest:
+        ids += [task.id for task in conversation.state.roots if task.started.origin.cell == cell]
+        ids.append(latest.id)
+    tasks = [conversation.task(task) for task in dict.fromkeys(ids)]
+    prompt = peer.masked(request.prompt)
+    return [task for task in tasks if task.started.plan and task.started.prompt == prompt]
+
+
+def _again(peer: Peer, request: p.Delegate, run: Task, order: tuple[int, ...]) -> p.Begun:
+    """The cell asks for what `run` was asked: follow that, or redo what is left of it."""
+    conversation, plan = peer.conversation, run.started.plan
+    assert plan
+    same_flags = (run.started.override, plan.kernelspec) == (request.provider, request.kernelspec)
+    uncollected = _is_uncollected(conversation.state.entries[run.id], request.origin)
+    if not run.ending or run.id in request.joins or (same_flags and uncollected):
+        if order != (run.order or tuple(range(len(order)))):
+            conversation.record(e.Reordered(run.id, order))
+        return rejoin(peer, run.id, request.joins, "" if same_flags else _OTHER_FLAGS)
+    if run.state == "completed":
+        return _begin(peer, request, {}, "")
+    done = {
+        place: run.children[index]
+        for place, index in enumerate(order)
+        if index in run.children and conversation.task(run.children[index]).state == "completed"
+    }
+    kept = f"Kept {count(len(done), 'child', 'children')} that completed in the last run."
+    return _begin(peer, request, done, kept if done else "")
+
+
+def _is_uncollected(run: Entry, origin: e.Origin) -> bool:
+    """A background run is there for its values, and those went with the kernel that held them."""
+    in_background = run.origin.background or origin.background
+    lost = run.follower is not None and run.follower.kernel != origin.kernel
+    return run.unseen_by(origin) or (in_background and lost and run.status == "completed")
+
+
+def _begin(peer: Peer, request: p.Delegate, done: dict[int, int], note: str) -> p.Begun:
+    started = started_by(peer, "run", request.prompt, request.origin, request.provider)
+    planned, blobs = peer.host.runs.plan(peer.conversation, request, peer.environment, done)
+    notes = [e.Noted(started.task, note)] if note else []
+    return launch(peer, replace(started, plan=planned), request.problems, *notes, blobs=blobs)

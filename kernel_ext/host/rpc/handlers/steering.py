@@ -1,0 +1,127 @@
+"""Following, executing and cancelling open work."""
+
+from functools import partial
+
+from msgspec.structs import replace
+
+from kernel_ext.host.conversations.conversation import Conversation
+from kernel_ext.host.rpc.peer import Peer, serve
+from kernel_ext.ipc import protocol as p
+from kernel_ext.settings import Settings
+from kernel_ext.values import events as e
+from kernel_ext.values.cards import Mode
+from kernel_ext.values.environment import OWNER_VARIABLE
+from kernel_ext.values.errors import AgentError
+from kernel_ext.values.task import Task
+
+
+@serve.register
+def refresh(request: p.Refresh, peer: Peer) -> None:
+    host, given = peer.host, request.environment
+    variables = given.variables | {OWNER_VARIABLE: str(host.registry.home)}
+    peer.environment = environment = replace(given, variables=variables)
+    settings = Settings.of(environment)
+    host.sweep.configure(settings.host)
+    host.services.seconds = settings.host.service_seconds
+    for conversation in peer.attached:
+        for task in conversation.state.roots:
+            is_own_turn = task.kernel == peer.kernel and task.started.kind == "turn"
+            if is_own_turn and (job := conversation.jobs.get(task.id)):
+                job.use(environment)
+        conversation.do_or_defer(partial(_set_mode, peer, conversation, settings.consent.mode))
+
+
+def _set_mode(peer: Peer, conversation: Conversation, mode: Mode) -> None:
+    for task in conversation.state.roots:
+        if _takes_mode(peer, conversation, task, mode):
+            conversation.record(e.ModeSet(task.id, mode))
+    conversation.withdraw_approvals()
+
+
+def _takes_mode(peer: Peer, conversation: Conversation, task: Task, mode: Mode) -> bool:
+    """A run keeps what it was granted, short of an outright `deny`."""
+    if mode == task.mode:
+        return False
+    if task.kernel == peer.kernel:
+        return task.started.kind == "turn" or (task.mode, mode) != ("allow", "ask")
+    # Work whose kernel has died is this one's to steer, though not by the default mode.
+    wanted = mode == "deny" or (mode == "allow" and task.started.kind == "run")
+    return wanted and not conversation.is_alive(task.kernel)
+
+
+@serve.register
+def follow(request: p.Follow, peer: Peer) -> None:
+    conversation = peer.host.conversations.holding(request.task)
+    peer.follow(conversation, conversation.task(request.task))
+
+
+@serve.register
+def claim(request: p.Claim, peer: Peer) -> bool:
+    """Grant the one claim to a call. Its holder may ask again, in case it never heard."""
+    conversation = peer.host.conversations.holding(request.task)
+    task = conversation.task(request.task)
+    step = task.step(request.call)
+    wanted = e.Claimed(task.id, request.call, peer.kernel, request.ticket)
+    if step.claimable and task.kernel == peer.kernel:
+        conversation.record(wanted)
+    return step.claim == wanted and not step.result and not task.ending
+
+
+@serve.register
+def hand_in(request: p.HandIn, peer: Peer) -> None:
+    conversation = peer.host.conversations.holding(request.task)
+    task = conversation.task(request.task)
+    step = task.step(request.result.call)
+    try:
+        if step.claim and step.claim.kernel == peer.kernel and not step.result:
+            conversation.record(e.Returned(task.id, peer.masked(request.result)))
+            if task.ending:
+                conversation.messages_of.cache_clear()
+    finally:
+        if request.cancel:
+            _stop(conversation, task)
+
+
+def _stop(conversation: Conversation, task: Task) -> None:
+    conversation.do_or_defer(partial(conversation.end, task, "cancelled"))
+
+
+@serve.register
+def judge(request: p.Judge, peer: Peer) -> None:
+    conversation = peer.host.conversations.holding(request.task)
+    task = conversation.task(request.task)
+    if not task.awaits_judgement or len(task.replies) != request.replies:
+        return
+    verdict = peer.masked(request.error)
+    if verdict and request.correction:
+        conversation.record(peer.masked(e.Told(task.id, request.correction)))
+    elif verdict:
+        conversation.end(task, "failed", verdict)
+    else:
+        conversation.end(task, "completed", value=request.value)
+
+
+@serve.register
+def withdraw(request: p.Withdraw, peer: Peer) -> None:
+    for conversation in peer.attached:
+        for task in conversation.state.roots:
+            if task.started.origin.ticket == request.ticket:
+                _stop(conversation, task)
+
+
+@serve.register
+def cancel(request: p.Cancel, peer: Peer) -> list[int]:
+    conversations = peer.host.conversations
+    if request.task is not None:
+        conversation = conversations.holding(request.task)
+        task = conversation.state.open.get(request.task)
+        if task:
+            _stop(conversation, task)
+        return [task.id] if task else []
+    if peer.identity:
+        return peer.conversation.do_or_defer(peer.conversation.cancel_all)
+    busy = [each for each in conversations.live.values() if each.state.open]
+    if len(busy) > 1:
+        ids = ", ".join(str(task.id) for each in busy for task in each.state.roots)
+        raise AgentError(f"Several conversations have open work. Name one of: {ids}.")
+    return busy[0].do_or_defer(busy[0].cancel_all) if busy else []

@@ -1,0 +1,125 @@
+"""One attached kernel or command line, as the request handlers see it."""
+
+import os
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import singledispatch
+from typing import TypeVar
+
+from kernel_ext.host.conversations.conversation import Conversation
+from kernel_ext.host.conversations.index import Conversations
+from kernel_ext.host.plugins.registry import Registry
+from kernel_ext.host.plugins.services import ServiceRunner
+from kernel_ext.host.process.idle import Sweep
+from kernel_ext.host.rpc.outbox import Outbox
+from kernel_ext.host.runner.job import mask_for
+from kernel_ext.host.runner.jobs import Jobs
+from kernel_ext.host.runner.runs import Runs
+from kernel_ext.ipc import frames
+from kernel_ext.ipc import protocol as p
+from kernel_ext.values.choice import Choice
+from kernel_ext.values.conversations import Identity
+from kernel_ext.values.environment import Environment, Process
+from kernel_ext.values.errors import AgentError
+from kernel_ext.values.release import RELEASE
+from kernel_ext.values.task import Task
+
+T = TypeVar("T")
+
+
+@dataclass(frozen=True)
+class HostParts:
+    """The parts of the host that requests act on."""
+
+    conversations: Conversations
+    jobs: Jobs
+    runs: Runs
+    sweep: Sweep
+    registry: Registry
+    services: ServiceRunner
+    leave: Callable[[p.Leaving | None], None]
+
+
+class Peer:
+    def __init__(self, host: HostParts, identity: Identity | None, outbox: Outbox) -> None:
+        self.host = host
+        self.identity = identity
+        self.kernel: Process | None = identity.process if identity else None
+        self.environment = Environment("", "")
+        self.following: set[int] = set()
+        self.outbox = outbox
+        self._conversation: Conversation | None = None
+        self._attached: set[Conversation] = set()
+
+    @property
+    def kernel_identity(self) -> Identity:
+        if self.identity is None:
+            raise AgentError("Only a kernel can ask that.")
+        return self.identity
+
+    @property
+    def conversation(self) -> Conversation:
+        """The kernel's own. Once that is closed or deleted, the next request begins another."""
+        if self._conversation is None or self not in self._conversation.peers:
+            return self.enter(self.host.conversations.of_kernel(self.kernel_identity))
+        return self._conversation
+
+    @property
+    def attached(self) -> list[Conversation]:
+        """Its own conversation, and those that it left while it still had work there."""
+        return [conversation for conversation in self._attached if self in conversation.peers]
+
+    def masked(self, value: T) -> T:
+        choice = self._conversation.state.choice if self._conversation else Choice()
+        return mask_for(choice, self.environment).value(value)
+
+    def push(self, news: p.News | p.Response) -> None:
+        asked = isinstance(news, p.Response | p.Snapshot)
+        self.outbox.add(frames.pack(news, frames.HOST_FRAME_BYTES), asked=asked)
+
+    def greet(self) -> None:
+        if self.identity:
+            self.enter(self.host.conversations.of_kernel(self.identity))
+        else:
+            self.push(p.Welcome(os.getpid(), RELEASE))
+
+    def enter(self, conversation: Conversation) -> Conversation:
+        """Subscribe and send the open cards in one step, so that each card arrives once."""
+        for other in self._attached.copy():
+            if not self.following & other.state.open.keys():
+                other.detach(self)
+                self._attached.remove(other)
+        self._conversation = conversation
+        self._attach(conversation)
+        cards = tuple(card for each in self.attached for card in each.state.cards.values())
+        self.push(
+            p.Welcome(os.getpid(), RELEASE, conversation.name, conversation.persistent, cards)
+        )
+        return conversation
+
+    def follow(self, conversation: Conversation, task: Task) -> None:
+        """Send work as it stands, and its news from here on. Turning to it also resumes it."""
+        if not task.ending:
+            if self not in conversation.peers:
+                self._attach(conversation)
+                self.push(p.CardsChanged(tuple(conversation.state.cards.values())))
+            self.host.jobs.resume(
+                conversation, task, self.kernel_identity.process, self.environment
+            )
+        if not task.ending:
+            self.following.add(task.id)
+        self.push(p.Snapshot(task))
+
+    def release(self) -> None:
+        while self._attached:
+            self._attached.pop().detach(self)
+
+    def _attach(self, conversation: Conversation) -> None:
+        conversation.attach(self)
+        self._attached.add(conversation)
+
+
+@singledispatch
+def serve(request: object, peer: Peer) -> object:
+    """Give the value of the response, or an awaitable of it."""
+    raise TypeError(f"no handler for {type(request).__name__}")

@@ -1,0 +1,131 @@
+"""Driving open work: launching it, pausing it with the host, and picking it up afterwards."""
+
+import math
+import time
+from collections.abc import Awaitable, Callable
+from contextlib import suppress
+
+from anyio.abc import TaskGroup
+
+from kernel_ext.agent.loop import run_turn
+from kernel_ext.host.conversations.conversation import Conversation
+from kernel_ext.host.conversations.index import Conversations
+from kernel_ext.host.plugins.registry import Registry
+from kernel_ext.host.runner.job import Job
+from kernel_ext.settings import Settings
+from kernel_ext.values import events as e
+from kernel_ext.values.environment import Environment, Process
+from kernel_ext.values.errors import AgentError, Failure
+from kernel_ext.values.task import Task
+
+Driver = Callable[[Job], Awaitable[None]]
+
+INTERRUPTED = Failure("interrupted", "The host ended while this child was at work.")
+_CUT = Failure("interrupted", "The host ended during this request.")
+
+
+class Jobs:
+    """A service. Work stays in the journal when it stops, and is paused until a kernel follows."""
+
+    def __init__(
+        self, conversations: Conversations, registry: Registry, crashed_by: float = math.inf
+    ) -> None:
+        """`crashed_by` is the latest time at which a host that was killed can have lived."""
+        self._crashed_by = crashed_by
+        self.drivers: dict[e.Kind, Driver] = {"turn": run_turn}
+        self._conversations = conversations
+        self._registry = registry
+
+    async def start(self, group: TaskGroup) -> None:
+        self._group = group
+        for row in self._conversations.journal.unfinished():
+            with self._registry.containing("kernel-ext", f"conversation {row.name}", "is stuck"):
+                conversation = self._conversations.open(row)
+                self._pause(conversation, crashed=True)
+                self._tie_to_kernel(conversation)
+
+    async def stop(self) -> None:
+        for conversation in list(self._conversations.live.values()):
+            for job in conversation.jobs.values():
+                job.scope.cancel()
+            with suppress(AgentError):  # then the next host takes it for a crash, and no more
+                self._pause(conversation, crashed=False)
+        for conversation in list(self._conversations.live.values()):
+            while conversation.jobs:
+                await conversation.changed()
+
+    def launch(self, conversation: Conversation, task: Task, environment: Environment) -> None:
+        job = Job(conversation, task, environment, self._registry)
+        self._group.start_soon(job.drive, self.drivers[task.started.kind])
+        if not conversation.persistent and task is job.root:
+            self._group.start_soon(_cancel_with_kernel, conversation, task)
+
+    def resume(
+        self, conversation: Conversation, task: Task, kernel: Process, environment: Environment
+    ) -> None:
+        """The user has turned to this work in this kernel."""
+        settings = Settings.of(environment)
+        if task.kernel != kernel and task.started.kind == "turn":
+            if conversation.is_alive(task.kernel):
+                return
+            conversation.record(e.Moved(task.id, kernel), e.ModeSet(task.id, settings.consent.mode))
+            if job := conversation.jobs.get(task.id):
+                job.use(environment)
+        if task.id in conversation.jobs:
+            if task.paused:  # for want of room, and this raises if there is still none
+                conversation.record(e.Resumed(task.id))
+            return
+        self._pause(conversation, crashed=True, root=task)  # if the disk was full at our start
+        if task.crashes >= settings.host.max_crashes:
+            message = (
+                f"The host crashed {task.crashes} times on this step. Its host.log may say why."
+            )
+            conversation.end(task, "failed", Failure("host_crash", message))
+        else:
+            conversation.record(e.Resumed(task.id))
+            self.launch(conversation, task, environment)
+
+    def is_busy(self) -> bool:
+        """Whether leaving now would cut off something that cannot simply be begun again."""
+        return any(
+            task.started.kind == "child" or _runs_in_host(task)
+            for conversation in self._conversations.live.values()
+            for task in conversation.state.open.values()
+            if task.id in conversation.jobs
+        )
+
+    def _pause(
+        self, conversation: Conversation, *, crashed: bool, root: Task | None = None
+    ) -> None:
+        """Account for the open work, all or that under `root`, when nothing drives it any more."""
+        state = conversation.state
+        until = min(time.time(), self._crashed_by) if crashed else time.time()
+        for task in list(state.open.values()):
+            if root and state.root_of(task) is not root:
+                continue
+            if task.started.kind == "child":
+                conversation.end(task, "failed", INTERRUPTED, at=until)
+            elif not task.paused:
+                # Work that only waits for a person or a kernel cannot have been the cause.
+                waits = (step := task.open_step) is not None and bool(step.card or step.offered)
+                paused = e.Paused(task.id, crashed and not waits)
+                conversation.record(*task.cut_off(_CUT, until), paused)
+
+    def _tie_to_kernel(self, conversation: Conversation) -> None:
+        if not conversation.persistent:
+            for task in conversation.state.roots:
+                self._group.start_soon(_cancel_with_kernel, conversation, task)
+
+
+def _runs_in_host(task: Task) -> bool:
+    step = task.open_step
+    return bool(step and step.claim and step.claim.kernel is None)
+
+
+async def _cancel_with_kernel(conversation: Conversation, task: Task) -> None:
+    """Nobody can come back to the conversation of a batch run, so its work ends with its kernel."""
+    while not task.ending and not conversation.persistent:
+        if conversation.is_alive(task.kernel):
+            await conversation.changed_or_died(task.kernel)
+        else:
+            conversation.end(task, "cancelled")

@@ -1,0 +1,163 @@
+"""What the host keeps: conversations, their events, and the notebooks that they belong to."""
+
+import hashlib
+import time
+from collections.abc import Iterator, Mapping, Sequence
+from typing import NamedTuple
+
+import msgspec
+
+from kernel_ext.host.storage.database import Database
+from kernel_ext.redaction import find_marker
+from kernel_ext.values import events as e
+from kernel_ext.values.base import encode
+from kernel_ext.values.conversations import Identity
+from kernel_ext.values.errors import AgentError
+from kernel_ext.values.task import Task
+
+_DECODER = msgspec.json.Decoder(e.Record)
+# Forgetting one of these could make something run twice, or run against the user's word.
+_DURABLE = (e.Claimed, e.Returned, e.Decided, e.Revoked, e.Lapsed)
+
+
+class Row(NamedTuple):
+    id: int
+    name: str
+    persistent: bool
+
+
+class Binding(NamedTuple):
+    key: str
+    path: str
+    cell: str
+    conversation: int
+
+
+class Journal:
+    def __init__(self, database: Database) -> None:
+        self._db = database
+
+    def create(self, name: str, *, persistent: bool) -> Row:
+        self._db.run(
+            "INSERT INTO conversations VALUES (NULL, ?, ?, ?)", name, persistent, time.time()
+        )
+        return Row(self._db.one("SELECT last_insert_rowid()"), name, persistent)
+
+    def conversations(self) -> list[Row]:
+        return self._rows("1")
+
+    def numbered(self, conversation: int) -> Row:
+        return self._rows("id = ?", conversation)[0]
+
+    def named(self, name: str) -> Row | None:
+        return next(iter(self._rows("name = ?", name)), None)
+
+    def holding(self, task: int) -> Row | None:
+        found = self._rows("id = (SELECT conversation FROM works WHERE id = ?)", task)
+        return next(iter(found), None)
+
+    def unfinished(self) -> list[Row]:
+        return self._rows("id IN (SELECT conversation FROM works WHERE open)")
+
+    def expired(self, before: float) -> list[Row]:
+        """The conversations that are not persistent, and had no event since `before`."""
+        last = "SELECT json_extract(record, '$.time') FROM events WHERE conversation = id"
+        return self._rows(
+            f"NOT persistent AND coalesce(({last} ORDER BY number DESC LIMIT 1), created) < ?",
+            before,
+        )
+
+    def persist(self, conversation: int) -> None:
+        self._db.run("UPDATE conversations SET persistent = 1 WHERE id = ?", conversation)
+
+    def erase(self, conversation: int) -> None:
+        """Overwrite a conversation's bytes, in the write-ahead log too."""
+        self._db.run("DELETE FROM conversations WHERE id = ?", conversation)
+        self._db.run("PRAGMA wal_checkpoint(TRUNCATE)")
+
+    def flush(self) -> None:
+        self._db.run("PRAGMA wal_checkpoint(FULL)")
+
+    def bindings(self, conversation: int | None = None) -> list[Binding]:
+        sql = "SELECT * FROM bindings WHERE conversation = coalesce(?, conversation) ORDER BY rowid"
+        return [Binding(*row) for row in self._db.run(sql, conversation)]
+
+    def bind(self, identity: Identity, conversation: int) -> None:
+        with self._db.transaction():
+            self._db.run("DELETE FROM bindings WHERE path = ? AND path != ''", identity.path)
+            self._db.run(
+                "INSERT OR REPLACE INTO bindings VALUES (?, ?, ?, ?)",
+                *Binding(identity.key, identity.path, identity.cell, conversation),
+            )
+
+    def unbind(self, conversation: int) -> None:
+        self._db.run("DELETE FROM bindings WHERE conversation = ?", conversation)
+
+    def next_task(self) -> int:
+        """The id that the next `Started` must carry. None is ever used twice."""
+        last: int | None = self._db.one("SELECT seq FROM sqlite_sequence WHERE name = 'works'")
+        return (last or 0) + 1
+
+    def append(
+        self, conversation: int, records: Sequence[e.Record], blobs: Mapping[str, bytes]
+    ) -> None:
+        durable = any(isinstance(record.event, _DURABLE) for record in records)
+        with self._db.transaction(durable=durable):
+            for key, data in blobs.items():
+                self._db.run(
+                    "INSERT OR IGNORE INTO blobs VALUES (?, ?, ?)", key, conversation, data
+                )
+            for record in records:
+                event = record.event
+                if isinstance(event, e.Started):
+                    self._db.run("INSERT INTO works VALUES (?, ?, 1)", event.task, conversation)
+                elif isinstance(event, e.Ended):
+                    self._db.run("UPDATE works SET open = 0 WHERE id = ?", event.task)
+                row = conversation, record.number, event.task, encode(record).decode()
+                self._db.run("INSERT INTO events VALUES (?, ?, ?, ?)", *row)
+
+    def records(self, conversation: int) -> Iterator[e.Record]:
+        return self._records("conversation", conversation)
+
+    def task(self, task: int) -> Task:
+        return Task.fold(self._records("work", task))
+
+    @staticmethod
+    def blob_key(conversation: int, data: bytes) -> str:
+        """Equal values share a key, within the conversation that can erase them."""
+        return f"{conversation}-{hashlib.sha256(data).hexdigest()}"
+
+    def blob(self, key: str) -> bytes:
+        data: bytes | None = self._db.one("SELECT data FROM blobs WHERE key = ?", key)
+        if data is None:
+            raise AgentError("That value is gone: its conversation was deleted.", "not_found")
+        return data
+
+    def _rows(self, where: str, *parameters: object) -> list[Row]:
+        sql = f"SELECT id, name, persistent FROM conversations WHERE {where} ORDER BY id"
+        return [Row(row[0], row[1], bool(row[2])) for row in self._db.run(sql, *parameters)]
+
+    def _records(self, column: str, value: int) -> Iterator[e.Record]:
+        sql = f"SELECT record FROM events WHERE {column} = ? ORDER BY number"
+        try:
+            for (text,) in self._db.rows(sql, value):
+                yield _decode(text)
+        except msgspec.DecodeError as error:
+            raise self._db.damaged(error) from error
+
+
+def _decode(text: str) -> e.Record:
+    try:
+        return _DECODER.decode(text)
+    except msgspec.ValidationError:
+        return _DECODER.decode(mended(text))
+
+
+def mended(record: str) -> bytes:
+    plain = msgspec.json.decode(record)
+    match plain:
+        case {"event": {"card": {"kind": str(word)} as card}} if find_marker(word):
+            card["kind"] = "question"
+        case {"event": {"reply": {"stop": str(word)} as reply}} if find_marker(word):
+            reply["stop"] = "tool_calls"
+    return msgspec.json.encode(plain)

@@ -1,0 +1,330 @@
+"""What a window and the host say to each other. docs/protocol.md explains it.
+
+A request may be sent again after a cut, so repeating one must do no harm.
+"""
+
+import re
+from typing import Any, ClassVar, Generic, TypeVar, get_args
+
+import msgspec
+
+from kernel_ext.values import messages
+from kernel_ext.values.base import STORED_NAMES, Json, Value
+from kernel_ext.values.cards import Answer, Card
+from kernel_ext.values.choice import ProviderReport
+from kernel_ext.values.conversations import Identity, Summary
+from kernel_ext.values.environment import Environment
+from kernel_ext.values.errors import Failure
+from kernel_ext.values.events import Origin, Record
+from kernel_ext.values.runs import Parcel
+from kernel_ext.values.services import Diagnostic, ServiceReport
+from kernel_ext.values.state import Entry
+from kernel_ext.values.task import Delta, Task
+
+PROTOCOL = 2
+
+R = TypeVar("R")
+
+
+class Hello(Value, frozen=True):
+    """The first frame. Its first two fields are the same in every release."""
+
+    protocol: int
+    release: str
+    identity: msgspec.Raw = msgspec.Raw(b"null")  # an `Identity`, or null for the command line
+
+    def kernel(self) -> Identity | None:
+        identity: Identity | None = msgspec.json.decode(self.identity, type=Identity | None)
+        return identity
+
+    def is_newer_than(self, protocol: int, release: str) -> bool:
+        return (self.protocol, _numbers(self.release)) > (protocol, _numbers(release))
+
+
+def _numbers(release: str) -> list[int]:
+    return [int(number) for number in re.findall(r"\d+", release)[:3]]
+
+
+# From the host.
+
+
+class Push(Value, frozen=True, tag=True, rename=STORED_NAMES):
+    pass
+
+
+class Welcome(Push, frozen=True):
+    """The answer to a hello, sent again whenever the window's conversation changes."""
+
+    pid: int
+    release: str
+    conversation: str | None = None
+    persistent: bool = False
+    cards: tuple[Card, ...] = ()
+
+
+class Refused(Push, frozen=True):
+    """The other answer to a hello. The same in every release."""
+
+    message: str
+
+
+class Leaving(Push, frozen=True):
+    """The host makes way for a newer release, or was told to stop. The same in every release."""
+
+    successor: str | None = None
+
+
+class Snapshot(Push, frozen=True):
+    """Followed work as it stands. Its later records and deltas come after this."""
+
+    task: Task
+
+
+class CardsChanged(Push, frozen=True):
+    opened: tuple[Card, ...] = ()
+    closed: tuple[str, ...] = ()
+
+
+class Stuck(Push, frozen=True):
+    """Work waits until the journal can be written again."""
+
+    task: int
+    error: Failure
+
+
+class Response(Push, frozen=True):
+    id: int
+    value: msgspec.Raw = msgspec.Raw(b"null")
+    error: Failure | None = None
+
+
+News = Welcome | Leaving | Snapshot | CardsChanged | Stuck | Record | Delta
+FromHost = News | Refused | Response
+
+
+# From a window.
+
+
+class Request(Value, Generic[R], frozen=True, tag=True, rename=STORED_NAMES):
+    """Answered by a `Response` whose value is an `R`."""
+
+    uses_environment: ClassVar[bool] = True  # if so, a window sends any change in that first
+
+    @classmethod
+    def response_type(cls) -> Any:
+        return get_args(vars(cls)["__orig_bases__"][0])[0]
+
+
+class Refresh(Request[None], frozen=True):
+    """The environment for this window's later requests, and for its open turn."""
+
+    environment: Environment
+
+
+class Begun(Value, frozen=True, rename=STORED_NAMES):
+    task: int
+    fresh: bool = True  # False when a cell that ran again found its earlier work
+    from_journal: bool = False
+    note: str = ""  # what that cell should say about it
+
+
+class Notebook(Value, frozen=True):
+    """What the model may be told about the notebook."""
+
+    changes: str = ""  # since the turn `since`
+    since: int | None = None
+    whole: str = ""  # for a model that has not seen that turn
+    mentions: str = ""
+    images: tuple[messages.Image, ...] = ()
+    problems: tuple[str, ...] = ()  # for the user: what could not be passed on, and why
+
+
+class Ask(Request[Begun], frozen=True):
+    """Begin a turn and follow it."""
+
+    prompt: str
+    origin: Origin
+    notebook: Notebook = Notebook()
+    provider: str | None = None
+    aside: bool = False  # outside the conversation's context
+    tries: int = 0  # see `Started`
+    joins: tuple[int, ...] = ()  # the work that was blocking this cell when it was run again
+
+
+class Delegate(Request[Begun], frozen=True, rename={"prompt": "task"}):
+    """Begin a run and follow it."""
+
+    prompt: str
+    origin: Origin
+    items: tuple[Parcel, ...] | None = None
+    shared: Parcel | None = None
+    parallel: int | None = None
+    timeout: float | None = None
+    kernelspec: str | None = None
+    provider: str | None = None
+    problems: tuple[str, ...] = ()  # see `Notebook`
+    joins: tuple[int, ...] = ()  # see `Ask`
+
+
+class Follow(Request[None], frozen=True):
+    """Follow work. If it is paused it resumes, and if its kernel is dead this one takes over."""
+
+    task: int
+
+
+class Claim(Request[bool], frozen=True):
+    uses_environment = False
+    task: int
+    call: str
+    ticket: str
+
+
+class HandIn(Request[None], frozen=True):
+    uses_environment = False
+    task: int
+    result: messages.Result
+    cancel: bool = False  # end the turn before the model hears of it
+
+
+class Judge(Request[None], frozen=True):
+    """The verdict on a turn's answer: its pickled value, or what is wrong with it."""
+
+    uses_environment = False
+    task: int
+    replies: int  # how many the turn had by then
+    value: bytes | None = None
+    error: Failure | None = None
+    correction: str = ""  # for the model, if it is to try again
+
+
+class Saw(Request[None], frozen=True):
+    task: int
+    page: str
+    collect: bool = False  # ack it too
+
+
+class Edit(Request[None], frozen=True):
+    uses_environment = False
+    card: str
+    text: str | None
+
+
+class Respond(Request[Card], frozen=True):
+    card: str
+    answer: Answer
+
+
+class Cancel(Request[list[int]], frozen=True):
+    uses_environment = False
+    task: int | None = None  # None is all the open work of the conversation
+
+
+class Withdraw(Request[None], frozen=True):
+    """Cancel what the request with this ticket began, if it began anything."""
+
+    uses_environment = False
+    ticket: str
+
+
+class Read(Request[Task | None], frozen=True):
+    uses_environment = False
+    task: int | None = None  # None is the last to end
+
+
+class Fetch(Request[bytes], frozen=True):
+    uses_environment = False
+    blob: str
+
+
+class Recall(Request[list[Entry]], frozen=True):
+    """Each cell's latest completed turn for this source, the newest first."""
+
+    source: str
+
+
+class Peek(Request[int | None], frozen=True):
+    conversation: str | None = None  # here and below, None is the window's own
+
+
+class Ack(Request[bool], frozen=True):
+    task: int
+    conversation: str | None = None
+
+
+class ListTasks(Request[list[Entry]], frozen=True, tag="ListWork"):
+    conversation: str | None = None
+
+
+class ListCards(Request[list[Card]], frozen=True):
+    """A kernel gets those of its conversation, the command line all."""
+
+
+class ListRules(Request[list[str]], frozen=True):
+    pass
+
+
+class Revoke(Request[None], frozen=True):
+    tool: str | None = None
+
+
+class Describe(Request[Summary], frozen=True):
+    uses_environment = False
+
+
+class ListConversations(Request[list[Summary]], frozen=True, tag="ListSessions"):
+    pass
+
+
+class Join(Request[Summary], frozen=True):
+    name: str | None = None  # None is a new one
+
+
+class Close(Request[Summary], frozen=True):
+    pass
+
+
+class Delete(Request[None], frozen=True):
+    name: str
+
+
+class Preview(Request[messages.Request], frozen=True):
+    """What the model would be sent for this prompt."""
+
+    prompt: str
+    notebook: Notebook
+
+
+class Choose(Request[None], frozen=True):
+    """Change the parts of the choice that are given."""
+
+    primary: str | None = None
+    fallbacks: tuple[str, ...] | None = None
+    definitions: dict[str, Json] = {}
+
+
+class ListProviders(Request[list[ProviderReport]], frozen=True, tag="ListLinks"):
+    every: bool = False  # every known provider, not just the chain
+
+
+class CheckProviders(Request[list[ProviderReport]], frozen=True, tag="CheckLinks"):
+    name: str | None = None
+
+
+class ListModels(Request[list[str]], frozen=True):
+    name: str | None = None
+
+
+class ListServices(Request[tuple[list[ServiceReport], list[Diagnostic]]], frozen=True):
+    pass
+
+
+class Stop(Request[None], frozen=True):
+    pass
+
+
+class Envelope(Value, frozen=True):
+    id: int
+    request: msgspec.Raw
+
+
+REQUESTS: list[type[Request[Any]]] = Request.__subclasses__()

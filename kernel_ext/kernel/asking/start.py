@@ -1,0 +1,188 @@
+"""Turning a prompt or a task into a request, for the magics and the Python functions alike."""
+
+import hashlib
+import math
+import secrets
+import sys
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass
+from functools import lru_cache
+from numbers import Real
+
+from msgspec.structs import replace
+
+from kernel_ext.ipc import protocol as p
+from kernel_ext.kernel.cell import Cell
+from kernel_ext.kernel.context import Briefing, mentions
+from kernel_ext.kernel.extension import Extension
+from kernel_ext.kernel.following.follower import FollowOptions
+from kernel_ext.kernel.outcome import Outcome
+from kernel_ext.values.errors import AgentError, suggestion
+from kernel_ext.values.events import Origin
+from kernel_ext.values.task import Task
+from kernel_ext.values.text import printable
+
+PROMPT_CHARACTERS = 4_000_000
+
+
+@dataclass(frozen=True)
+class NewTurn:
+    prompt: str
+    provider: str | None = None
+    source: str = ""  # a digest of the cell, if it is one that can be run again
+    aside: bool = False
+    tries: int = 0
+    judge: Callable[[Task], p.Judge] | None = None  # of each of those tries
+
+
+@dataclass(frozen=True)
+class NewRun:
+    text: str
+    items: object = None
+    mapped: bool = False
+    shared: Mapping[str, object] | None = None
+    parallel: int | None = None
+    timeout: float | None = None
+    kernel: str | None = None
+    provider: str | None = None
+    source: str = ""
+
+
+def digest(*parts: str) -> str:
+    return hashlib.sha256(repr(parts).encode(errors="replace")).hexdigest()[:32]
+
+
+def ask(extension: Extension, turn: NewTurn, options: FollowOptions) -> Outcome:
+    _check_text(turn.prompt, "prompt")
+    _check_names(provider=turn.provider)
+    notebook, briefing = describe_notebook(extension, turn.prompt, aside=turn.aside)
+    origin = _origin(extension, turn.source, options)
+
+    def on_begun(begun: p.Begun) -> None:
+        if briefing and begun.fresh:
+            extension.observer.commit(briefing)
+            extension.briefed = begun.task
+
+    follower, cell = extension.follower, Cell(extension.shell)
+    # Python that calls `ask` is run again from its top, so it is asked again too.
+    joins = () if options.quiet else follower.joins(cell)
+    for problem in notebook.problems if options.quiet else ():
+        _warn_once(cell.request_id, problem)
+    request = p.Ask(turn.prompt, origin, notebook, turn.provider, turn.aside, turn.tries, joins)
+    if turn.judge:
+        follower.executor.judges[origin.ticket] = turn.judge
+    outcome = follower.begin(request, options, on_begun)
+    if outcome.status != "paused":
+        follower.executor.judges.pop(origin.ticket, None)
+    return outcome
+
+
+@lru_cache(maxsize=64)
+def _warn_once(cell_request: str, problem: str) -> None:
+    """A quiet question draws no notes, and a loop of them should not say this for each."""
+    print(printable(problem), file=sys.stderr)
+
+
+def describe_notebook(
+    extension: Extension, prompt: str, *, aside: bool = False
+) -> tuple[p.Notebook, Briefing | None]:
+    """An aside is told only what it mentions. Its text may be data, so its reach is less too."""
+    info = extension.info
+    settings = info.settings.context
+    within = info.notebook_folder if aside else None
+    added = mentions(prompt, extension.shell.user_ns, info.folder, settings, within=within)
+    problems = (*info.instructions().problems, *added.problems)
+    notebook = p.Notebook(mentions=added.text, images=added.images, problems=problems)
+    if aside:
+        return notebook, None
+    briefing = extension.observer.brief(settings)
+    since = extension.briefed
+    return replace(notebook, changes=briefing.changes, since=since, whole=briefing.whole), briefing
+
+
+def delegate(extension: Extension, run: NewRun, options: FollowOptions) -> Outcome:
+    from kernel_ext.kernel.serialize import parcels
+
+    _check_text(run.text, "task")
+    _check_names(provider=run.provider, kernel=run.kernel)
+    parallel = None if run.parallel is None else math.ceil(_positive("parallel", run.parallel))
+    timeout = None if run.timeout is None else _positive("timeout", run.timeout)
+    limits = extension.info.settings.delegation
+    items = parcels.pack_items(run.items, limits) if run.mapped else None
+    shared = parcels.pack_shared(run.shared or {}, limits)
+    request = p.Delegate(
+        run.text,
+        _origin(extension, run.source, options),
+        items,
+        shared,
+        parallel,
+        timeout,
+        run.kernel,
+        run.provider,
+        extension.info.instructions().problems,
+        extension.follower.joins(Cell(extension.shell)),
+    )
+    return extension.follower.begin(request, options)
+
+
+def variables(extension: Extension, names: Iterable[str]) -> dict[str, object]:
+    namespace, found = extension.shell.user_ns, {}
+    for name in names:
+        if name not in namespace:
+            hint = suggestion(name, map(str, namespace))
+            if not name.isidentifier():
+                hint = " Assign the expression to a name, and give that."
+            raise AgentError(f"There is no variable `{name}`.{hint}", "not_found")
+        found[name] = namespace[name]
+    return found
+
+
+def raise_unless_completed(outcome: Outcome) -> None:
+    """A cell that did not get its answer is an error, so that Run All stops there."""
+    if outcome.error:
+        error = AgentError(outcome.error.message, outcome.error.kind)
+    elif outcome.status == "cancelled":
+        error = AgentError("It was cancelled.", "cancelled")
+    else:
+        return
+    error.outcome = outcome
+    raise error
+
+
+def _check_text(text: str, what: str) -> None:
+    if not isinstance(text, str):
+        raise AgentError(f"The {what} must be a string, not a {type(text).__name__}.")
+    if not text.strip():
+        magic = "%%agent" if what == "prompt" else "%%delegate"
+        raise AgentError(f"The {what} is empty. With `{magic}`, it goes on the lines below.")
+    if len(text) > PROMPT_CHARACTERS:
+        raise AgentError(
+            f"The {what} has {len(text):,} characters, and the limit is {PROMPT_CHARACTERS:,}. "
+            "Keep the data in a variable or a file, and name that."
+        )
+
+
+def _check_names(**names: object) -> None:
+    for what, name in names.items():
+        if not isinstance(name, str | None):
+            raise AgentError(f"`{what}` takes a name, and got {type(name).__name__}.")
+
+
+def _positive(what: str, number: object) -> float:
+    if not (isinstance(number, Real) and 0 < float(number) < math.inf):
+        raise AgentError(f"`{what}` must be a number above 0, not {number!r}.")
+    return float(number)
+
+
+def _origin(extension: Extension, source: str, options: FollowOptions) -> Origin:
+    cell = Cell(extension.shell)
+    return Origin(
+        extension.info.identity.process,
+        cell.page,
+        cell.id if source else "",
+        source,
+        unattended=cell.is_batch and not options.background,
+        ticket=secrets.token_hex(8),
+        variable=options.variable or "",
+        background=options.background,
+    )

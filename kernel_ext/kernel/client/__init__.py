@@ -1,0 +1,1 @@
+"""The kernel as a client of the host."""

@@ -1,0 +1,227 @@
+"""This kernel's link to the host, and its copy of the work that it follows.
+
+The link is made on first need. If it is cut while work is followed, it is made again, to a new
+host if need be, and whoever reads `tasks` and `cards` never notices.
+"""
+
+import threading
+import time
+from collections.abc import Callable
+from contextlib import suppress
+from queue import Empty
+from typing import Any, TypeVar
+
+from kernel_ext.ipc import launch
+from kernel_ext.ipc import protocol as p
+from kernel_ext.ipc.connection import Connection
+from kernel_ext.ipc.frames import Cut
+from kernel_ext.ipc.home import Home
+from kernel_ext.kernel.client.info import KernelInfo
+from kernel_ext.values.cards import Card
+from kernel_ext.values.environment import Environment
+from kernel_ext.values.errors import AgentError, Failure
+from kernel_ext.values.events import Ended, Record
+from kernel_ext.values.release import RELEASE
+from kernel_ext.values.task import Delta, Task
+
+R = TypeVar("R")
+
+_TRIES = 5
+_SUCCESSOR_SECONDS = 1.2
+_STOPPED = Failure(
+    "stopped", "The host was stopped. The work is paused, and `%session attach` goes on with it."
+)
+
+
+class HostClient:
+    def __init__(self, info: KernelInfo) -> None:
+        # Guards all that follows. An interrupt in `with self.changed` could leave it locked.
+        self.lock = threading.RLock()
+        self.changed = threading.Condition(self.lock)
+        self.tasks: dict[int, Task] = {}
+        self.cards: dict[str, Card] = {}
+        self.abandoned: set[int] = set()  # ended here only: the journal still has them open
+        self.events = self.deltas = 0  # how many have come, so that a painter can tell
+        self.listeners: list[Callable[[], None]] = []  # called on all but mere streaming
+        self.on_status: Callable[[str], None] = lambda status: None
+        self.while_host_starts: Callable[[], None] = lambda: None
+        self._info = info
+        self._connecting = threading.RLock()
+        self._connection: Connection | None = None
+        self._sent: Environment | None = None
+        self._undelivered: list[p.Request[Any]] = []
+        self._farewell: p.Leaving | None = None
+        self._closed = False
+
+    @property
+    def is_connected(self) -> bool:
+        return self._connection is not None and not self._connection.is_cut
+
+    @property
+    def was_connected(self) -> bool:
+        return self._connection is not None
+
+    def request(self, request: p.Request[R]) -> R:
+        for _ in range(_TRIES):
+            with suppress(Cut):
+                return self._connected(refresh=request.uses_environment).request(request)
+        raise AgentError("The host keeps dying. Run `jupyter agent doctor`.", "host")
+
+    def notify(self, request: p.Request[None]) -> None:
+        """Send without waiting, if there is a link."""
+        if connection := self._connection:
+            with suppress(Cut):
+                connection.send(request)
+
+    def send_reliably(self, request: p.Request[Any], seconds: float) -> str:
+        """Send what must get through. If it has not within these seconds, say what holds it up.
+
+        A frozen host takes it when it wakes, and a new one is told before anything else.
+        """
+        self._undelivered.append(request)
+        response = None
+        with suppress(Cut, Empty):
+            response = (
+                self._connection.send(request).get(timeout=seconds) if self._connection else None
+            )
+        if response is None:
+            return "The host does not answer. This takes effect as soon as it does."
+        if response.error:
+            return response.error.message
+        self._undelivered = [each for each in self._undelivered if each is not request]
+        return ""
+
+    def refresh(self) -> None:
+        """Let open work know of changed settings. With no link there is nothing to tell."""
+        if self.is_connected:
+            with suppress(Cut):
+                self._connected(refresh=True)
+
+    def open_tasks(self) -> list[Task]:
+        with self.lock:
+            return [task for task in self.tasks.values() if not task.ending]
+
+    def cards_of(self, task: int) -> list[Card]:
+        with self.lock:
+            return [card for card in self.cards.values() if card.root == task]
+
+    def touch(self) -> None:
+        """Let the painter know that something is streaming."""
+        with self.lock:
+            self.deltas += 1
+            self.changed.notify_all()
+
+    def abandon(self, task: int, why: Failure) -> None:
+        with self.lock:
+            if (found := self.tasks.get(task)) and not found.ending:
+                found.ending = Ended(task, "failed", why, "".join(found.draft.text))
+                found.paused = why.kind != "not_found"  # as the journal has it
+                self.abandoned.add(task)
+                self._announce()
+
+    def forget(self, task: int) -> None:
+        """Drop work that has ended, unless it has been taken up again meanwhile."""
+        with self.lock:
+            if self.tasks[task].ending:
+                del self.tasks[task]
+                self.abandoned.discard(task)
+
+    def close(self) -> None:
+        self._closed = True
+        with self._connecting:
+            connection, self._connection = self._connection, None
+        if connection:
+            connection.close()
+
+    def _connected(self, *, refresh: bool) -> Connection:
+        with self._connecting:
+            connection = self._connection
+            if connection is None or connection.is_cut:
+                return self._connect()
+            if refresh and (environment := self._info.environment()) != self._sent:
+                connection.request(p.Refresh(environment))
+                self._sent = environment
+            return connection
+
+    def _connect(self) -> Connection:
+        if self._closed:
+            raise AgentError("kernel-ext was unloaded. Run `%load_ext kernel_ext`.")
+        info = self._info
+        environment = info.environment()
+        connection = launch.connect(
+            Home.find(), info.identity, info.settings, self.while_host_starts
+        )
+        self._farewell = None
+        self._take(connection.welcome)
+        connection.listen(self._take, self._recover)
+        connection.send(p.Refresh(environment))
+        self._connection, self._sent = connection, environment
+        while self._undelivered:
+            with suppress(AgentError):
+                connection.request(self._undelivered[0])
+            del self._undelivered[:1]
+        for task in self.open_tasks():
+            try:
+                connection.request(p.Follow(task.id))
+            except AgentError as error:
+                self.abandon(task.id, error.failure)
+        return connection
+
+    def _recover(self) -> None:
+        """The link was cut. A kernel that follows nothing waits until it is next needed."""
+        farewell = self._farewell
+        if self._closed or not self.open_tasks():
+            return
+        try:
+            if farewell and farewell.successor is None:
+                raise AgentError(_STOPPED.message, _STOPPED.kind)
+            if farewell and farewell.successor != RELEASE:
+                self._await_successor()
+            self.request(p.Describe())
+        except AgentError as error:
+            for task in self.open_tasks():
+                self.abandon(task.id, error.failure)
+
+    def _await_successor(self) -> None:
+        """Give the newer kernel time to start its host, or ours would only be sent away again."""
+        home, deadline = Home.find(), time.monotonic() + _SUCCESSOR_SECONDS
+        leaving = self._connection.welcome.pid if self._connection else None
+        while time.monotonic() < deadline:
+            if (address := home.address()) and address.pid != leaving:
+                return
+            time.sleep(0.02)
+
+    def _take(self, news: p.News) -> None:
+        with self.lock:
+            match news:
+                case Delta(task=0):
+                    self.on_status(news.status or "")
+                    return
+                case Delta():
+                    if task := self.tasks.get(news.task):
+                        task.stream(news)
+                    self.touch()
+                    return
+                case Record():
+                    if task := self.tasks.get(news.event.task):
+                        task.apply(news)
+                case p.Snapshot():
+                    self.tasks[news.task.id] = news.task
+                    self.abandoned.discard(news.task.id)
+                case p.Welcome():
+                    self.cards = {card.id: card for card in news.cards}
+                case p.CardsChanged():
+                    self.cards.update((card.id, card) for card in news.opened)
+                    for card in news.closed:
+                        self.cards.pop(card, None)
+                case p.Stuck():
+                    self.abandon(news.task, news.error)
+                case p.Leaving():
+                    self._farewell = news
+            self._announce()
+
+    def _announce(self) -> None:
+        self.events += 1
+        self.changed.notify_all()
+        for listener in self.listeners:
+            listener()

@@ -1,0 +1,230 @@
+"""Watching the user's cells, to tell the model what has happened since it last heard."""
+
+import re
+import sys
+from collections import deque
+from collections.abc import Container, Iterable, Mapping
+from dataclasses import dataclass, field
+from itertools import islice
+from types import ModuleType
+
+from IPython.core.interactiveshell import ExecutionResult, InteractiveShell
+
+from kernel_ext.kernel.context.describe import summary
+from kernel_ext.kernel.context.preview import Preview
+from kernel_ext.kernel.steps.kinds import attributes, kind_of, learn
+from kernel_ext.kernel.steps.preview import fitted
+from kernel_ext.kernel.steps.tracebacks import failing_line, short_traceback
+from kernel_ext.redaction import Mask
+from kernel_ext.settings.context import Context
+from kernel_ext.values.errors import AgentError
+from kernel_ext.values.text import count, cut_middle
+
+_MOST_CELLS = 20
+_KEPT_CHARACTERS = 20_000  # of one cell or traceback
+
+_OUR_CELL = re.compile(r"(?:\s*+#.*+\n)*+\s*+%%(?:agent|delegate)\b")
+# `%config` is left out whoever it is for: it may hold the keys of an MCP server.
+_OUR_LINE = re.compile(
+    r"^(?:[ \t]*+|\w++ *= *)"
+    r"%(?:agent|provider|consent|outcome|session|config|(?:re|un)?load_ext +kernel_ext)\b.*\n?",
+    re.M,
+)
+_MISSING = object()
+
+
+@dataclass(frozen=True)
+class _Cell:
+    place: int  # among the cells that the model hears of
+    number: int  # as the notebook shows it
+    source: str
+    error: str = ""
+
+
+@dataclass(frozen=True)
+class _Told:
+    """What the model has heard. Objects are remembered by `id`, so that none is kept alive."""
+
+    cells: int = 0
+    identities: Mapping[str, int] = field(default_factory=dict)
+    lines: Mapping[str, str] = field(default_factory=dict)
+    imports: frozenset[str] = frozenset()
+
+
+@dataclass(frozen=True)
+class Briefing:
+    changes: str = ""  # since the last briefing that was committed
+    whole: str = ""  # for a model that has heard nothing yet
+    told: _Told | None = field(default=None, repr=False, compare=False)
+
+
+class Observer:
+    def __init__(self, shell: InteractiveShell) -> None:
+        self._shell = shell
+        self._cells: deque[_Cell] = deque(maxlen=_MOST_CELLS)
+        self._count = 0
+        self._told = _Told()
+
+    def start(self) -> None:
+        """Begin to watch, and catch up on the cells that have run already."""
+        history = self._shell.history_manager
+        sources = history.input_hist_raw[1:] if history else []
+        self._count = max(0, len(sources) - _MOST_CELLS)
+        # IPython keeps the latest error, but not which cell raised it.
+        error = getattr(sys, "last_value", None)
+        line = failing_line(error, self._shell.user_global_ns) if error else ""
+        for number, source in enumerate(sources[-_MOST_CELLS:], self._count + 1):
+            failed = line and line in map(str.strip, source.splitlines())
+            self._record(number, source, error if failed else None)
+        self._shell.events.register("post_run_cell", self._after_cell)
+
+    def stop(self) -> None:
+        self._shell.events.unregister("post_run_cell", self._after_cell)
+
+    def brief(self, settings: Context) -> Briefing:
+        """Describe the notebook as it is now. Nothing counts as told until `commit`."""
+        if not settings.automatic:
+            return Briefing()
+        learn()
+        told, room = self._told, settings.briefing_characters
+        variables, imports = user_variables(self._shell)
+        mask = Mask.of_kernel(variables)
+        identities = {name: id(value) for name, value in variables.items()}
+        rebound = {name for name in identities if told.identities.get(name) != identities[name]}
+        news = [cell for cell in self._cells if cell.place > told.cells]
+        # Among thousands of new names, those in the latest cell matter most.
+        typed = variables.keys() & re.findall(r"\w+", news[-1].source if news else "")
+        fresh = typed if len(rebound) == len(variables) else typed | rebound
+        names = foremost(variables, fresh, settings.max_variables)
+        lines = _describe({name: variables[name] for name in names}, Preview(mask), room // 2)
+
+        changed = [line for name, line in lines.items() if told.lines.get(name) != line]
+        gone = [name for name in told.lines if name not in variables]
+        changes = _join(
+            _cells("Cells the user just ran", news, self._count - told.cells, mask, room // 3),
+            _names("Imported", [line for line in imports if line not in told.imports]),
+            _variables("New or changed variables", changed, len(rebound - lines.keys())),
+            _names("Deleted", gone),
+            _last_error(news, mask, room // 6),
+        )
+        cells = list(self._cells)
+        whole = _join(
+            _cells("Cells the user already ran", cells, self._count, mask, room // 3),
+            _names("Imported", imports),
+            _variables("Variables that exist", lines.values(), len(variables) - len(lines)),
+            _last_error(cells, mask, room // 6),
+        )
+        heard = {name: line for name, line in told.lines.items() if name in variables} | lines
+        now = _Told(self._count, identities, heard, frozenset(imports))
+        return Briefing(whole if told == _Told() else changes, whole, now)
+
+    def commit(self, briefing: Briefing) -> None:
+        """Note that the model has been sent this briefing."""
+        if briefing.told:
+            self._told = briefing.told
+
+    def _after_cell(self, result: ExecutionResult | None) -> None:
+        # Front ends and magics run code of their own, which they keep out of the history.
+        if result and result.info and result.info.store_history:
+            error = result.error_before_exec or result.error_in_exec
+            self._record(result.execution_count or 0, result.info.raw_cell or "", error)
+
+    def _record(self, number: int, source: str, error: BaseException | None) -> None:
+        source = "" if _OUR_CELL.match(source) else _OUR_LINE.sub("", source).strip()
+        if not source:
+            return
+        trace = ""
+        if error is not None and not isinstance(error, AgentError):
+            trace = "\n".join(short_traceback(error, self._shell.user_global_ns))
+        source = _kept(source)
+        if self._cells and self._cells[-1].source == source and self._told.cells < self._count:
+            self._cells.pop()  # run twice in a row, or seen by `start` while it was running
+        else:
+            self._count += 1
+        self._cells.append(_Cell(self._count, number, source, _kept(trace)))
+
+
+def _kept(text: str) -> str:
+    """Bound a text. It is masked when it is told, but a cut could halve a secret before that."""
+    if len(text) <= _KEPT_CHARACTERS:
+        return text
+    return cut_middle(Mask.of_kernel().source(text), _KEPT_CHARACTERS)
+
+
+def _describe(variables: Mapping[str, object], preview: Preview, room: int) -> dict[str, str]:
+    lines: dict[str, str] = {}
+    widest = room // 2
+    for name, value in variables.items():
+        lines[name] = summary(name, value, preview, widest)
+        room -= len(lines[name]) + 1
+        if room <= 0:
+            break
+    return lines
+
+
+def _cells(title: str, cells: list[_Cell], total: int, mask: Mask, room: int) -> str:
+    sources: list[str] = []
+    for cell in reversed(cells):
+        source = mask.source(cell.source)
+        if sources and room < min(len(source), 200):
+            break
+        # As IPython shows a cell: a small model takes a code fence for code that it should run.
+        shown = f"In [{cell.number}]: " + source.replace("\n", "\n   ...: ")
+        sources.insert(0, cut_middle(shown, room) + ("\n(failed)" if cell.error else ""))
+        room -= len(sources[0]) + 1
+    if not sources:
+        return ""
+    note = (
+        f" ({count(total - len(sources), 'earlier one')} left out)" if total > len(sources) else ""
+    )
+    return _join(f"{title}{note}:", *sources)
+
+
+def _names(title: str, names: list[str]) -> str:
+    return f"{title}: {fitted(names, len(names), 300)}" if names else ""
+
+
+def _variables(title: str, lines: Iterable[str], left_out: int) -> str:
+    listed = _join(*lines, f"({left_out:,} more left out)" if left_out else "")
+    return f"{title}:\n{listed}" if listed else ""
+
+
+def _last_error(cells: list[_Cell], mask: Mask, room: int) -> str:
+    """Give the latest traceback, unless its cell has since run without one."""
+    for place, cell in reversed(list(enumerate(cells))):
+        if cell.error:
+            later = cells[place + 1 :]
+            if any(other.source == cell.source for other in later):
+                return ""
+            title = (
+                f"Error {count(len(later), 'cell')} before the last"
+                if later
+                else "The last cell failed"
+            )
+            return f"{title}:\n{cut_middle(mask.source(cell.error), room)}"
+    return ""
+
+
+def _join(*parts: str) -> str:
+    return "\n".join(filter(None, parts))
+
+
+def user_variables(shell: InteractiveShell) -> tuple[dict[str, object], list[str]]:
+    """Give the user's variables, oldest first, and apart from them their imports, as `x as y`."""
+    hidden = shell.user_ns_hidden
+    variables, imports = {}, []
+    for name, value in shell.user_ns.copy().items():
+        if type(name) is not str or name[:1] == "_" or hidden.get(name, _MISSING) is value:
+            continue
+        if not issubclass(type(value), ModuleType):
+            variables[name] = value
+        elif (module := attributes(value).get("__name__")) != "kernel_ext":
+            imports.append(name if module in (name, None) else f"{module} as {name}")
+    return variables, imports
+
+
+def foremost(variables: Mapping[str, object], fresh: Container[str], most: int) -> list[str]:
+    """Rank fresh names before old ones and new before early, but keep half for data frames."""
+    ranked = sorted(variables, key=fresh.__contains__)[::-1]
+    frames = (name for name in ranked if kind_of(variables[name]) in ("frame", "lazy"))
+    return list(dict.fromkeys([*islice(frames, (most + 1) // 2), *ranked[:most]]))[:most]

@@ -1,0 +1,1 @@
+"""Showing tasks and cards. The widgets themselves are in `kernel_ext_widgets`."""

@@ -1,0 +1,90 @@
+"""Writing a conversation to a file: a notebook, Markdown or JSON."""
+
+import json
+from collections.abc import Callable, Sequence
+from pathlib import Path
+
+from kernel_ext.kernel.outcome import Outcome
+from kernel_ext.values.base import Json
+from kernel_ext.values.errors import AgentError
+from kernel_ext.values.task import Task
+from kernel_ext_widgets import saved
+from kernel_ext_widgets.markdown.document import Document
+
+Exchanges = Sequence[tuple[Task, Sequence[Task]]]  # each with its children
+
+
+def export(path: Path, name: str, exchanges: Exchanges) -> None:
+    write = _FORMATS.get(path.suffix.lower())
+    if write is None:
+        raise AgentError(f"The file's suffix picks the format: {', '.join(_FORMATS)}.")
+    text = write(name, exchanges)
+    try:
+        _create(path, text)
+    except FileExistsError:
+        raise AgentError(f"{path} exists already. Remove it, or pick another name.") from None
+    except OSError as error:
+        raise AgentError(f"Cannot write {path}: {error.strerror}.") from None
+
+
+def _create(path: Path, text: str) -> None:
+    """Half a file would pass for an export, and stand in the way of the next try."""
+    path.touch(exist_ok=False)
+    try:
+        path.write_text(text, encoding="utf-8", errors="replace")
+    except BaseException:
+        path.unlink(missing_ok=True)
+        raise
+
+
+def _as_json(name: str, exchanges: Exchanges) -> str:
+    outcomes = [Outcome(task, children).to_dict() for task, children in exchanges]
+    return json.dumps({"conversation": name, "outcomes": outcomes}, indent=1, ensure_ascii=False)
+
+
+def _as_notebook(name: str, exchanges: Exchanges) -> str:
+    cells = [_code_cell("load", "%load_ext kernel_ext", [])]
+    for task, children in exchanges:
+        magic = "%%delegate" if task.started.kind == "run" else "%%agent"
+        outputs = saved.outputs(task, children, with_error=True)
+        cells.append(_code_cell(f"work-{task.id}", f"{magic}\n{task.started.prompt}", outputs))
+    kernel = {"name": "python3", "display_name": "Python 3", "language": "python"}
+    metadata = {"title": name, "kernelspec": kernel}
+    notebook = {"cells": cells, "metadata": metadata, "nbformat": 4, "nbformat_minor": 5}
+    return json.dumps(notebook, indent=1, ensure_ascii=False)
+
+
+def _code_cell(cell: str, source: str, outputs: list[Json]) -> Json:
+    fixed: Json = {"cell_type": "code", "execution_count": None, "metadata": {}}
+    return fixed | {"id": cell, "source": source, "outputs": outputs}
+
+
+def _as_markdown(name: str, exchanges: Exchanges) -> str:
+    parts = []
+    for task, children in exchanges:
+        asked = Document()
+        asked.quote(task.started.prompt)
+        parts += [f"## {task.started.kind.title()} {task.id}", _markdown(asked.bundle())]
+        parts += [
+            _markdown(each.get("data") or {"text/plain": each["text"]})
+            for each in saved.outputs(task, children, with_error=True)
+        ]
+    return "\n\n".join(parts) + "\n"
+
+
+def _markdown(data: Json) -> str:
+    if "text/markdown" in data:
+        return str(data["text/markdown"]).strip("\n")
+    for media_type in ("image/png", "image/jpeg"):
+        if media_type in data:
+            return f"![figure](data:{media_type};base64,{''.join(data[media_type].split())})"
+    page = Document()
+    page.code(data.get("text/plain", ""), "text")
+    return _markdown(page.bundle())
+
+
+_FORMATS: dict[str, Callable[[str, Exchanges], str]] = {
+    ".ipynb": _as_notebook,
+    ".md": _as_markdown,
+    ".json": _as_json,
+}

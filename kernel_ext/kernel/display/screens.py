@@ -1,0 +1,220 @@
+"""Where work is drawn: in widgets, in a batch run's file, or in a terminal."""
+
+import secrets
+from collections.abc import Sequence
+from contextlib import suppress
+from typing import TYPE_CHECKING
+
+from kernel_ext.kernel.cell import Cell
+from kernel_ext.values.base import Json
+from kernel_ext.values.cards import Card
+from kernel_ext.values.task import Task
+from kernel_ext.values.text import printable
+from kernel_ext_widgets.actions import Actions
+
+if TYPE_CHECKING:
+    from kernel_ext_widgets.live import TaskView
+
+
+class Screen:
+    """Draws nothing until the end, and then what a notebook keeps. This is a batch run's screen.
+
+    A `quiet` screen is that of `kernel_ext.ask`: it shows work only if it used a tool.
+    """
+
+    prompts = False  # whether the blocking cell answers cards through `attend`
+
+    def __init__(self, cell: Cell, *, blocking: bool, quiet: bool = False) -> None:
+        self.cell = cell
+        self.blocking = blocking
+        self.quiet = quiet
+        self.reruns: list[Cell] = []
+
+    def open(self) -> None:
+        """Take a place under the cell now, before it ends."""
+
+    def release(self) -> None:
+        """The cell is ending before the work does."""
+        self.blocking = False
+        self.open()
+
+    def paint(self, task: Task, cards: Sequence[Card], running: Sequence[Json]) -> float:
+        """Give the seconds to let pass before painting mere streaming again."""
+        return 1.0
+
+    def attend(self, cards: Sequence[Card]) -> None:
+        """Ask for the answer to a card, and wait for it."""
+
+    def is_stopped_by(self, message: Json) -> bool:
+        """Whether the content of this comm message is a click on its Stop button."""
+        return False
+
+    def notice_rerun(self, cell: Cell) -> None:
+        """Its cell was run again, so a page has wiped it and shows only the output of `cell`."""
+        self.reruns.append(cell)
+        self._introduce(cell)
+
+    def notice_page(self, page: str, cell: Cell | None = None) -> None:
+        """Another page has attached. If it runs `cell` while a card is open, show it there."""
+
+    def finish(self, task: Task, children: Sequence[Task]) -> bool:
+        """Leave the lasting form. False means that nobody has been shown the ending."""
+        if self.blocking:
+            self._leave(task, children)
+        return self.blocking
+
+    def close(self) -> None:
+        """Stop drawing work that goes on."""
+
+    def simpler(self, fault: Exception) -> "Screen":
+        """Give the screen that takes over from this one, which has failed."""
+        why = f"The live view failed ({type(fault).__name__}: {fault}), so this is plain text."
+        plain = PlainScreen(self.cell, why, blocking=self.blocking, quiet=self.quiet)
+        plain.reruns = self.reruns
+        return plain
+
+    def _leave(self, task: Task, children: Sequence[Task]) -> None:
+        if not self.quiet or task.steps:
+            for output in _saved(task, children, with_error=not self.blocking):
+                self.cell.put(output)
+            self._leave_in_reruns(task, children)
+
+    def _leave_in_reruns(self, task: Task, children: Sequence[Task]) -> None:
+        """After an error the kernel drops its queue, so a rerun may never draw this itself."""
+        for cell in self.reruns:
+            cell.clear()
+            self._introduce(cell)
+            for output in _saved(task, children, with_error=True):
+                cell.put(output)
+
+    def _introduce(self, rerun: Cell) -> None:
+        if rerun.source != self.cell.source:
+            rerun.say("First, what this cell began before it was edited:")
+
+
+class PlainScreen(Screen):
+    """Stands in where widgets cannot work, and says why. With `actions`, a card is a prompt."""
+
+    def __init__(
+        self, cell: Cell, why: str, actions: Actions | None = None, *, blocking: bool, quiet: bool
+    ) -> None:
+        super().__init__(cell, blocking=blocking, quiet=quiet)
+        self.prompts = actions is not None
+        self._why = why
+        self._actions = actions
+        self._shown: set[str] = set()
+
+    def release(self) -> None:
+        self.blocking = self.prompts = False
+
+    def paint(self, task: Task, cards: Sequence[Card], running: Sequence[Json]) -> float:
+        from kernel_ext_widgets import terminal, wording
+
+        cell = self.reruns[-1] if self.reruns else self.cell
+        if self._why and (cards or not self.quiet):
+            cell.say(self._why, "stderr")
+            self._why = ""
+        for card in () if self.prompts else cards:
+            if card.id not in self._shown:
+                self._shown.add(card.id)
+                ways = " or ".join(f"`%consent {verb}`" for verb in wording.card_verbs(card))
+                cell.say(f"{terminal.card(card)}\nIn another cell, run {ways}.")
+        return 1.0
+
+    def attend(self, cards: Sequence[Card]) -> None:
+        from kernel_ext.kernel.display.prompting import prompt
+
+        assert self._actions
+        prompt(cards[0], self._actions)
+
+    def notice_rerun(self, cell: Cell) -> None:
+        super().notice_rerun(cell)
+        self._shown.clear()
+
+    def finish(self, task: Task, children: Sequence[Task]) -> bool:
+        self._leave(task, children)
+        return True
+
+
+class WidgetScreen(Screen):
+    def __init__(
+        self, cell: Cell, actions: Actions, *, blocking: bool, quiet: bool = False
+    ) -> None:
+        super().__init__(cell, blocking=blocking, quiet=quiet)
+        self._actions = actions
+        self._view: TaskView | None = None
+        self._display_id = secrets.token_hex(8)
+        self.owns_cell = cell.source.lstrip().startswith(("%%agent", "%%delegate"))
+        self._other_pages: set[str] = set()
+        self._shown_on = {cell.page}
+
+    def open(self) -> None:
+        if self._view is None:
+            from kernel_ext_widgets.live import TaskView
+
+            self._view = TaskView(self._actions)
+            self.cell.show_widget(self._view.model_id, self._display_id)
+            for cell in self.reruns:
+                cell.show_widget(self._view.model_id)
+
+    def paint(self, task: Task, cards: Sequence[Card], running: Sequence[Json]) -> float:
+        if not self.quiet or task.steps or task.draft.status:
+            self.open()
+        return self._view.show(task, cards, running) if self._view else 1.0
+
+    def is_stopped_by(self, message: Json) -> bool:
+        return self._view is not None and self._view.stop.is_pressed_by(message)
+
+    def notice_rerun(self, cell: Cell) -> None:
+        super().notice_rerun(cell)
+        self._shown_on.add(cell.page)
+        if self._view:
+            cell.show_widget(self._view.model_id)
+
+    def notice_page(self, page: str, cell: Cell | None = None) -> None:
+        if page != self.cell.page:
+            self._other_pages.add(page)
+        if cell and self._view and page not in self._shown_on:
+            self._shown_on.add(page)
+            cell.show_widget(self._view.model_id)
+
+    def finish(self, task: Task, children: Sequence[Task]) -> bool:
+        if self._view is None:
+            return super().finish(task, children)
+        outputs = _saved(task, children, with_error=not self.blocking)
+        if self.owns_cell and self.blocking:
+            self.cell.clear()
+        else:
+            first = outputs.pop(0)
+            self.cell.update(self._display_id, first["data"], first["metadata"])
+        for output in outputs:
+            self.cell.put(output)
+        self._leave_in_reruns(task, children)
+        if self._other_pages:  # such a page gets no output of this cell, only widget state
+            self._view.settle(task, children)
+        else:
+            self._view.close()
+        return True
+
+    def close(self) -> None:
+        self._take_down("No longer followed here. `%session attach` follows it again.")
+
+    def simpler(self, fault: Exception) -> Screen:
+        with suppress(Exception):  # it is known to be broken
+            self._take_down("")
+        return super().simpler(fault)
+
+    def _take_down(self, said: str) -> None:
+        if self._view:
+            self.cell.update(self._display_id, {"text/plain": said})
+            self._view.close()
+
+
+def _saved(task: Task, children: Sequence[Task], *, with_error: bool) -> list[Json]:
+    try:
+        from kernel_ext_widgets import saved
+
+        return saved.outputs(task, children, with_error=with_error)
+    except Exception as fault:  # the answer matters more than its form
+        text = f"{task.text}\n\n[This could not be drawn in full: {type(fault).__name__}: {fault}]"
+        return [{"data": {"text/plain": printable(text)}, "metadata": {}}]

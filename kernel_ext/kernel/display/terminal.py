@@ -1,0 +1,67 @@
+"""Work as it is drawn in terminal IPython, where a card is a prompt."""
+
+from collections.abc import Sequence
+
+from kernel_ext.kernel.cell import Cell
+from kernel_ext.kernel.display.prompting import prompt
+from kernel_ext.kernel.display.screens import Screen
+from kernel_ext.values.base import Json
+from kernel_ext.values.cards import Card
+from kernel_ext.values.messages import Reply
+from kernel_ext.values.task import Note, Step, Task
+from kernel_ext.values.text import printable
+from kernel_ext_widgets import terminal, wording
+from kernel_ext_widgets.actions import Actions
+
+
+class TerminalScreen(Screen):
+    prompts = True
+
+    def __init__(self, cell: Cell, actions: Actions, *, quiet: bool = False) -> None:
+        super().__init__(cell, blocking=True, quiet=quiet)
+        self._actions = actions
+        self._items = 0  # how many have been printed
+        self._streamed = ""
+        self._status = ""
+
+    def paint(self, task: Task, cards: Sequence[Card], running: Sequence[Json]) -> float:
+        for item in task.items[self._items :]:
+            if isinstance(item, Step) and item.result is None and not task.ending:
+                break
+            self._items += 1
+            if isinstance(item, Reply):
+                self._stream(item.text, last=True)
+            elif isinstance(item, Step):
+                print(terminal.step(item))
+            elif isinstance(item, Note):
+                self._line(item.text)
+        if task.draft.status and task.draft.status != self._status:
+            self._line(task.draft.status)
+        self._status = task.draft.status
+        if task.draft.text:
+            self._stream("".join(task.draft.text))
+        return 1.0 if self._status else 0.05
+
+    def attend(self, cards: Sequence[Card]) -> None:
+        prompt(cards[0], self._actions)
+
+    def finish(self, task: Task, children: Sequence[Task]) -> bool:
+        if children:
+            return super().finish(task, children)
+        self.paint(task, (), ())
+        self._stream(task.ending.partial if task.ending else "", last=True)
+        if not self.quiet:
+            self._line(wording.footer(task))
+        return True
+
+    def _stream(self, text: str, *, last: bool = False) -> None:
+        if self.quiet:
+            return
+        if not text.startswith(self._streamed):  # its attempt failed
+            self._line("(that answer was cut off)")
+        print(printable(text[len(self._streamed) :]), end="\n" if last and text else "", flush=True)
+        self._streamed = "" if last else text
+
+    def _line(self, text: str) -> None:
+        print("\n" if self._streamed else "", printable(text), sep="")
+        self._streamed = ""

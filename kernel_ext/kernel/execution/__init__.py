@@ -1,0 +1,1 @@
+"""Running approved tool calls on the kernel's main thread."""

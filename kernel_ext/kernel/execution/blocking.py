@@ -1,0 +1,102 @@
+"""A cell that blocks until work ends, and meanwhile serves clicks and runs approved code."""
+
+import select
+import socket
+from collections.abc import Callable
+from contextlib import ExitStack, suppress
+from typing import Self
+
+from kernel_ext.kernel import interrupts
+from kernel_ext.kernel.cell import Cell
+from kernel_ext.kernel.client.host import HostClient
+from kernel_ext.kernel.compat.inbox import Pump
+from kernel_ext.kernel.display.painter import Painter, TaskDisplay
+from kernel_ext.kernel.execution.executor import Executor
+
+# The bell ends a wait at once. This only bounds one whose signal went to another thread.
+_WAIT_SECONDS = 0.5
+
+
+class BlockingCell:
+    """To be used with interrupts held. `catch_up` acts on what has overtaken the kernel's queue."""
+
+    def __init__(
+        self,
+        cell: Cell,
+        client: HostClient,
+        painter: Painter,
+        executor: Executor,
+        catch_up: Callable[[], None],
+    ) -> None:
+        self.cell = cell
+        self.displays: list[TaskDisplay] = []
+        self.reruns: list[Cell] = []  # of this cell, queued behind it
+        self.why_no_clicks = ""  # why clicks cannot be served, if they cannot
+        self._client = client
+        self._painter = painter
+        self._executor = executor
+        self._catch_up = catch_up
+        self._pump: Pump | None = None
+        self._wake_reader, self._wake_writer = socket.socketpair()
+        self._wake_reader.setblocking(False)
+        self._wake_writer.setblocking(False)
+        self._undo = ExitStack()
+
+    def __enter__(self) -> Self:
+        self._client.listeners.append(self.wake)
+        if self.cell.kernel and interrupts.on_main_thread():
+            try:
+                self._pump = Pump(self.cell.kernel)
+            except (AttributeError, LookupError, TypeError) as error:
+                self.why_no_clicks = f"{type(error).__name__}: {error}"
+            else:
+                self._undo.enter_context(self._pump)
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self._undo.close()
+        with self._client.lock:
+            self._client.listeners.remove(self.wake)
+        self._wake_reader.close()
+        self._wake_writer.close()
+
+    def wait(self, *, cancels: bool) -> None:
+        """Return once all the work has ended, or in a batch run needs a card answered."""
+        ids = {display.task for display in self.displays}
+        while True:
+            self.run_offers(lambda task: cancels and task in ids)
+            unfinished = {task.id for task in self._client.open_tasks()} & ids
+            if not unfinished:
+                self._look()
+                return
+            for display in self.displays:
+                if display.task in unfinished and (cards := self._client.cards_of(display.task)):
+                    if display.screen.cell.is_batch:
+                        return
+                    if display.screen.prompts:
+                        self._painter.paint_now(display)
+                        display.screen.attend(cards)
+            self._idle(_WAIT_SECONDS)
+
+    def run_offers(self, cancels: Callable[[int], bool]) -> None:
+        self._executor.run_offers(cancels, self._look)
+
+    def wake(self) -> None:
+        """End the present wait."""
+        with suppress(OSError):  # the bell is full, or closed
+            self._wake_writer.send(b"!")
+
+    def _look(self) -> None:
+        """Hear what the user has said while code was running."""
+        if self._pump:
+            self._pump.serve(self._wake_reader.fileno(), 0)
+        self._catch_up()
+
+    def _idle(self, seconds: float) -> None:
+        if self._pump:
+            self._pump.serve(self._wake_reader.fileno(), seconds)
+        else:
+            select.select([self._wake_reader], [], [], seconds)
+        with suppress(BlockingIOError):
+            self._wake_reader.recv(65536)
+        interrupts.check()

@@ -1,0 +1,197 @@
+"""Running the calls that the host offers to this kernel, each at most once."""
+
+import secrets
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+
+from IPython.core.interactiveshell import InteractiveShell
+from msgspec.structs import replace
+
+from kernel_ext.ipc import protocol as p
+from kernel_ext.kernel import interrupts, user_tools
+from kernel_ext.kernel.client.host import HostClient
+from kernel_ext.kernel.client.info import KernelInfo
+from kernel_ext.kernel.context import inspect_name
+from kernel_ext.kernel.execution.capture import run_code, run_function
+from kernel_ext.outputs.transcript import Transcript
+from kernel_ext.redaction import Mask
+from kernel_ext.system import processes
+from kernel_ext.values.base import Json
+from kernel_ext.values.errors import AgentError, Failure
+from kernel_ext.values.messages import Result
+from kernel_ext.values.task import Step, Task
+
+# Both outlive `%reload_ext`. A claim with this ticket, of a call that is not in `_BEGUN`, is one
+# whose grant was lost on the way: it has not run.
+_TICKET = secrets.token_hex(8)
+_BEGUN: dict[str, Result | None] = {}  # None while it runs; gone once the host has the result
+
+# Jupyter interrupts a kernel before it restarts it. The order to shut down follows within this.
+_RESTART_SECONDS = 0.4
+_NO_JUDGE = Failure("invalid_value", "The call that wanted a value from this turn has gone.")
+
+
+def is_restarting(shell: InteractiveShell) -> bool:
+    """After an interrupt: whether it was only the herald of a restart or a shutdown."""
+    deadline = time.monotonic() + (_RESTART_SECONDS if hasattr(shell, "kernel") else 0)
+    while not shell.exit_now and time.monotonic() < deadline:
+        time.sleep(0.005)
+    return bool(shell.exit_now)
+
+
+class Executor:
+    def __init__(self, shell: InteractiveShell, client: HostClient, info: KernelInfo) -> None:
+        self._shell = shell
+        self._client = client
+        self._info = info
+        self.judges: dict[str, Callable[[Task], p.Judge]] = {}  # by the ticket of their turn
+        self._running: dict[int, Transcript] = {}
+        self._interruptible: int | None = None
+        client.listeners.append(self._interrupt_if_cancelled)
+
+    @property
+    def is_needed(self) -> bool:
+        return bool(self._offer() or self._unjudged())
+
+    def _unjudged(self) -> Task | None:
+        """A turn whose answer waits for this kernel to check its type."""
+        with self._client.lock:
+            for task in self._client.open_tasks():
+                if task.awaits_judgement and task.kernel == self._info.identity.process:
+                    return task
+        return None
+
+    def _offer(self) -> tuple[Task, Step] | None:
+        """A call that waits for this kernel to run it, or to hand in its result."""
+        with self._client.lock:
+            for task in self._client.open_tasks():
+                step = task.open_step
+                if step and step.offered and task.kernel == self._info.identity.process:
+                    ours = step.claim is None or step.claim.ticket == _TICKET
+                    if ours and _BEGUN.get(step.call.id, True):
+                        return task, step
+        return None
+
+    def outputs(self, task: int) -> tuple[Json, ...] | None:
+        """What the running call of this work has put out so far. None if none is running."""
+        transcript = self._running.get(task)
+        return transcript.outputs if transcript else None
+
+    def run_offers(self, cancels: Callable[[int], bool], listen: Callable[[], None]) -> None:
+        """Run all that is on offer. `cancels` says whether an interrupt ends a given turn.
+
+        `listen` comes before each claim and each result, so that a stop or a revoke is heard first.
+        """
+        while offer := self._offer():
+            interrupts.check()
+            listen()
+            task, step = offer
+            with self._abandoning(task):
+                if step.call.id in _BEGUN:
+                    self._hand_in(task.id, step.call.id)
+                elif self._claim(task.id, step.call.id):
+                    with self._transcribing(task.id) as transcript:
+                        self._run(task.id, step, transcript, cancels)
+                        listen()
+                        self._hand_in(task.id, step.call.id)
+        while unjudged := self._unjudged():
+            with self._abandoning(unjudged):
+                self._judge(unjudged)
+
+    @contextmanager
+    def _abandoning(self, task: Task) -> Iterator[None]:
+        try:
+            yield
+        except AgentError as error:
+            self._client.abandon(task.id, error.failure)
+
+    @contextmanager
+    def _transcribing(self, task: int) -> Iterator[Transcript]:
+        self._running[task] = self.transcript()
+        try:
+            yield self._running[task]
+        finally:
+            del self._running[task]
+            self._client.touch()
+
+    def perform(self, step: Step, transcript: Transcript, statements: int | None = None) -> None:
+        """Run a call, or so many statements of its code. Only an interrupt is raised."""
+        shell, touch = self._shell, self._client.touch
+        name, arguments = step.call.name, step.arguments
+        try:
+            if name == "run_python":
+                run_code(shell, arguments["code"], transcript, touch, statements)
+            elif name == "inspect":
+                text = interrupts.allowing(lambda: inspect_name(shell.user_ns, arguments["name"]))
+                transcript.add("stream", {"name": "stdout", "text": text})
+            else:
+                run_function(shell, user_tools.bind(name, arguments), transcript, touch)
+        except AgentError as error:
+            transcript.add("error", {"ename": "Error", "evalue": str(error), "traceback": []})
+
+    def transcript(self) -> Transcript:
+        limits = self._info.settings.context
+        mask = Mask.of_kernel(self._shell.user_ns)
+        return Transcript(limits.output_characters, mask, limits.image_pixels)
+
+    def _judge(self, task: Task) -> None:
+        judge = self.judges.get(task.started.origin.ticket)
+        verdict = judge(task) if judge else p.Judge(task.id, len(task.replies), error=_NO_JUDGE)
+        self._client.request(verdict)
+
+    def _claim(self, task: int, call: str) -> bool:
+        self._tell_changes()
+        return self._client.request(p.Claim(task, call, _TICKET))
+
+    def _tell_changes(self) -> None:
+        """Code may have changed the folder or the consent mode, or have defined a tool."""
+        with suppress(AgentError):
+            self._client.refresh()
+
+    def _run(
+        self, task: int, step: Step, transcript: Transcript, cancels: Callable[[int], bool]
+    ) -> None:
+        call, interrupt = step.call.id, None
+        try:
+            _BEGUN[call] = None
+            try:
+                self._allow_interrupt(task)
+                self.perform(step, transcript)
+            finally:
+                self._allow_interrupt(None)
+            interrupts.check()
+        except KeyboardInterrupt as error:
+            interrupt = None if self._is_cancelled(task) else error
+        finally:
+            _BEGUN[call] = replace(transcript.result(), call=call)
+        if interrupt is None:
+            return
+        # With a restart on its way the host sees the process die, and tells the model so.
+        if not is_restarting(self._shell):
+            self._hand_in(task, call, cancel=cancels(task))
+        raise interrupt
+
+    def _hand_in(self, task: int, call: str, *, cancel: bool = False) -> None:
+        if not (result := _BEGUN.get(call)):  # another thread that waits has handed it in
+            return
+        self._tell_changes()
+        self._client.request(p.HandIn(task, result, cancel))
+        _BEGUN.pop(call, None)
+        if not cancel and task in self._client.tasks and self._is_cancelled(task):
+            self._client.request(p.Follow(task))  # its ending came first, and so lacks this result
+
+    def _allow_interrupt(self, task: int | None) -> None:
+        with self._client.lock:
+            self._interruptible = task if interrupts.on_main_thread() else None
+            self._interrupt_if_cancelled()
+
+    def _interrupt_if_cancelled(self) -> None:
+        """Stop the code of a turn that was cancelled from elsewhere, such as a terminal."""
+        if self._interruptible and self._is_cancelled(self._interruptible):
+            self._interruptible = None
+            processes.interrupt_main_thread()
+
+    def _is_cancelled(self, task: int) -> bool:
+        found = self._client.tasks.get(task)
+        return found is None or found.state == "cancelled"

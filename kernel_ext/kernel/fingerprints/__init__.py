@@ -1,5 +1,0 @@
-"""A fingerprint that equal values share from kernel to kernel, which their pickles do not."""
-
-from kernel_ext.kernel.fingerprints.graph import Fingerprint, fingerprint
-
-__all__ = ["Fingerprint", "fingerprint"]

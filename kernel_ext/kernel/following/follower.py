@@ -1,0 +1,272 @@
+"""Following work under a cell, from the request that begins it to its outcome."""
+
+import os
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+from functools import partial
+from pathlib import PurePath
+
+from IPython.core.interactiveshell import InteractiveShell
+
+from kernel_ext.ipc import protocol as p
+from kernel_ext.kernel import interrupts
+from kernel_ext.kernel.cell import Cell
+from kernel_ext.kernel.client.host import HostClient
+from kernel_ext.kernel.client.info import KernelInfo
+from kernel_ext.kernel.compat.inbox import receives_while_busy
+from kernel_ext.kernel.display.painter import CardList, Painter, TaskDisplay
+from kernel_ext.kernel.display.rebinds import rebinds
+from kernel_ext.kernel.display.screens import PlainScreen, Screen, WidgetScreen
+from kernel_ext.kernel.execution.blocking import BlockingCell
+from kernel_ext.kernel.execution.executor import Executor, is_restarting
+from kernel_ext.kernel.execution.waker import Waker
+from kernel_ext.kernel.outcome import Outcome, read_outcome
+from kernel_ext.values.base import Json
+from kernel_ext.values.cards import Answer, Card
+from kernel_ext.values.errors import AgentError
+from kernel_ext.values.task import Note
+from kernel_ext_widgets.actions import Actions
+
+OnBegun = Callable[[p.Begun], None]
+
+_CANCEL_SECONDS = 2  # how long an interrupted cell waits for the host to confirm
+
+
+@dataclass(frozen=True)
+class FollowOptions:
+    """How a cell follows the work that it begins."""
+
+    background: bool = False
+    quiet: bool = False
+    variable: str | None = None
+
+
+class Follower:
+    def __init__(self, shell: InteractiveShell, client: HostClient, info: KernelInfo) -> None:
+        self.shell = shell
+        self.executor = Executor(shell, client, info)
+        self.painter = Painter(client, self.executor.outputs)
+        self.painter.banner = self._banner
+        self.catch_up: Callable[[], None] = lambda: None
+        self._client = client
+        self._info = info
+        self._blocked: list[BlockingCell] = []
+        self._joins: dict[str, tuple[int, ...]] = {}  # the work that a queued rerun attaches to
+        self._variables: dict[str, int] = {}  # the work that each `--var` was last given to
+        self._waker = Waker(self._needs_main_thread, client.lock)
+        client.listeners.append(self._waker.wake)
+
+    @property
+    def is_active(self) -> bool:
+        return bool(self._blocked or self._client.open_tasks())
+
+    def close(self) -> None:
+        self._waker.close()
+        self.painter.close()
+
+    def joins(self, cell: Cell) -> tuple[int, ...]:
+        """The work that was blocking this cell when the user ran it again."""
+        return self._joins.get(cell.request_id, ())
+
+    def begin(
+        self,
+        request: p.Ask | p.Delegate,
+        options: FollowOptions,
+        on_begun: OnBegun = lambda begun: None,
+    ) -> Outcome:
+        """Send the request, and follow its work. An interrupt cancels that."""
+        cell = Cell(self.shell)
+        cell.flush()
+        if options.background:
+            try:
+                task = self._start(request, cell, options, on_begun).task
+            except KeyboardInterrupt:
+                raise self._cancel(request.origin.ticket, ()) from None
+            return read_outcome(self._client, task)
+        with self._blocking(cell) as blocked:
+            try:
+                self._start(request, cell, options, on_begun, blocked)
+                blocked.wait(cancels=True)
+            except KeyboardInterrupt:
+                raise self._cancel(request.origin.ticket, blocked.displays) from None
+        if blocked.displays[0].outcome is None:
+            raise AgentError("It waits on a card. `%consent` shows it.", "consent")
+        return blocked.displays[0].outcome
+
+    def attach(self, tasks: Sequence[int]) -> list[Outcome]:
+        """Follow work that is there already. An interrupt only ends the waiting."""
+        cell = Cell(self.shell)
+        cell.flush()
+        with self._blocking(cell) as blocked:
+            try:
+                for task in tasks:
+                    self._follow(task, cell, FollowOptions(), blocked)
+                blocked.wait(cancels=False)
+            except KeyboardInterrupt:
+                said = "No longer waiting. The work goes on, and `%session cancel` ends it."
+                raise interrupts.brief_interrupt(said) from None
+        return [display.outcome for display in blocked.displays if display.outcome]
+
+    def serve_background(self) -> None:
+        """Run what background work has on offer. The doorbell has got us the main thread."""
+        with suppress(KeyboardInterrupt), self._blocking(Cell(self.shell)) as blocked:
+            blocked.run_offers(lambda task: True)
+
+    def answer(self, card: str, answer: Answer, cell: Cell) -> Card:
+        """Answer a card. If nothing here shows its work, that goes on under `cell`."""
+        answered = self._client.request(p.Respond(card, answer))
+        if all(display.task != answered.root for display in self.painter.displays):
+            self._follow(answered.root, cell, FollowOptions(background=True))
+        return answered
+
+    def actions(self, cell: Cell) -> Actions:
+        def answer(card: str, given: Answer) -> None:
+            self.answer(card, given, cell)
+
+        def edit(card: str, text: str | None) -> None:
+            self._client.request(p.Edit(card, text))
+
+        def cancel(task: int) -> None:
+            self._client.request(p.Cancel(task))
+
+        names = partial(rebinds, self.shell)
+        return Actions(answer, cancel, names, edit, receives_while_busy(cell.kernel))
+
+    def stopped_by(self, message: Json) -> int | None:
+        """The work whose Stop button this comm message presses, if any."""
+        displays = self.painter.displays.copy()
+        return next((each.task for each in displays if each.screen.is_stopped_by(message)), None)
+
+    def notice_page(self, page: str, cell: Cell | None = None) -> None:
+        """A page has attached, or is running `cell`. It may not have the open cards."""
+        with self._client.lock:
+            for display in self.painter.displays:
+                has_cards = self._client.cards_of(display.task)
+                display.screen.notice_page(page, cell if has_cards else None)
+
+    def notice_queued(self, cell: Cell, by_hand: bool) -> None:
+        """A cell waits for the kernel. It may be the very one that keeps the kernel busy."""
+        if not cell.has_widgets:
+            return
+        with self._client.lock:
+            for blocked in self._blocked[:1]:
+                # The classic notebook does not say which cell it runs.
+                looks_alike = by_hand and blocked.cell.source == cell.source
+                if blocked.cell.id == cell.id and (cell.id or looks_alike):
+                    blocked.reruns.append(cell)
+                    for display in blocked.displays:
+                        display.screen.notice_rerun(cell)
+            if cell.id:
+                self.notice_page(cell.page, cell)
+
+    def _start(
+        self,
+        request: p.Ask | p.Delegate,
+        cell: Cell,
+        options: FollowOptions,
+        on_begun: OnBegun,
+        blocked: BlockingCell | None = None,
+    ) -> TaskDisplay:
+        with interrupts.held(), self.painter.keeping():
+            begun = self._client.request(request)
+            on_begun(begun)
+            if begun.task in request.joins:
+                cell.clear()  # the first run of the cell has left this there already
+            return self._show(begun, cell, options, blocked)
+
+    def _follow(
+        self, task: int, cell: Cell, options: FollowOptions, blocked: BlockingCell | None = None
+    ) -> None:
+        with interrupts.held(), self.painter.keeping():
+            self._client.request(p.Follow(task))
+            self._show(p.Begun(task), cell, options, blocked)
+
+    def _show(
+        self, begun: p.Begun, cell: Cell, options: FollowOptions, blocked: BlockingCell | None
+    ) -> TaskDisplay:
+        task = self._client.tasks[begun.task]
+        bind = partial(self._bind, options.variable, task.started.origin.variable)
+        screen = self._screen(cell, options, blocked.why_no_clicks if blocked else "")
+        display = TaskDisplay(begun.task, screen, bind, from_journal=begun.from_journal)
+        if options.variable:
+            self._variables[options.variable] = begun.task
+            if isinstance(self.shell.user_ns.get(options.variable), Outcome):  # an earlier one
+                self.shell.user_ns[options.variable] = read_outcome(self._client, begun.task)
+        with self._client.lock:
+            if begun.note:
+                task.items.insert(0, Note(begun.note, "note", 0))
+            if blocked:
+                blocked.displays.append(display)
+                screen.reruns += blocked.reruns
+            else:
+                display.draw(lambda screen: screen.open())
+            return self.painter.add(display)
+
+    def _bind(self, variable: str | None, asked_for: str, outcome: Outcome) -> None:
+        if variable and self._variables[variable] == outcome.id:
+            self.shell.user_ns[variable] = outcome
+        elif asked_for and not variable:
+            # The cell that asked may be another notebook's, so nothing else is replaced.
+            held = self.shell.user_ns.get(asked_for, outcome)
+            if isinstance(held, Outcome) and held.id == outcome.id:
+                self.shell.user_ns[asked_for] = outcome
+
+    def _screen(self, cell: Cell, options: FollowOptions, why_no_clicks: str) -> Screen:
+        blocking, quiet = not options.background, options.quiet
+        if cell.has_widgets and why_no_clicks:
+            why = (
+                "Buttons cannot work while a cell waits in this version of ipykernel "
+                f"({why_no_clicks}), so cards are text prompts. Interrupt the kernel to stop."
+            )
+            return PlainScreen(cell, why, self.actions(cell), blocking=True, quiet=quiet)
+        if cell.has_widgets:
+            screen = WidgetScreen(cell, self.actions(cell), blocking=blocking, quiet=quiet)
+            # A cell that was edited while it blocked also holds the work that it began before.
+            screen.owns_cell &= self._joins.get(cell.request_id) != ()
+            return screen
+        if blocking and not cell.kernel:
+            from kernel_ext.kernel.display.terminal import TerminalScreen
+
+            return TerminalScreen(cell, self.actions(cell), quiet=quiet)
+        return Screen(cell, blocking=blocking, quiet=quiet)
+
+    @contextmanager
+    def _blocking(self, cell: Cell) -> Iterator[BlockingCell]:
+        blocked = BlockingCell(cell, self._client, self.painter, self.executor, self.catch_up)
+        with interrupts.held(blocked.wake), blocked:
+            self._blocked.append(blocked)
+            try:
+                yield blocked
+            finally:
+                self._blocked.remove(blocked)
+                tasks = tuple(display.task for display in blocked.displays)
+                for rerun in blocked.reruns:
+                    same = tasks if rerun.source == cell.source else ()
+                    self._joins[rerun.request_id] = self.joins(rerun) + same
+                self.painter.finish_ended(blocking=blocked.displays)
+                for display in blocked.displays:
+                    self.painter.to_background(display)
+                with self._client.lock:
+                    self._waker.wake()
+
+    def _cancel(self, ticket: str, shown: Sequence[TaskDisplay]) -> KeyboardInterrupt:
+        """Cancel what a request began, even with no response yet. Give the interrupt to raise."""
+        if not self._client.was_connected or is_restarting(self.shell):
+            return interrupts.brief_interrupt()
+        request = p.Cancel(shown[0].task) if shown else p.Withdraw(ticket)
+        delay = self._client.send_reliably(request, _CANCEL_SECONDS)
+        return interrupts.brief_interrupt(f"Interrupted. {delay}".rstrip())
+
+    def _needs_main_thread(self) -> bool:
+        has_kernel = hasattr(self.shell, "kernel") and not self.shell.exit_now
+        return has_kernel and not self._blocked and self.executor.is_needed
+
+    def _banner(self) -> CardList | None:
+        from kernel_ext_widgets import banner
+
+        cell = self.painter.displays[0].screen.cell
+        notebook = PurePath(self._info.identity.path).name
+        # Other front ends, such as VS Code, would offer to download anywidget.
+        wanted = "JPY_SESSION_NAME" in os.environ and banner.available()
+        return banner.Banner(self.actions(cell), notebook) if wanted else None

@@ -1,7 +1,0 @@
-"""What the model is told about the notebook: its cells, variables, files and instructions."""
-
-from kernel_ext.kernel.notebook.describe import inspect_name
-from kernel_ext.kernel.notebook.mentions import Added, instructions, mentions
-from kernel_ext.kernel.notebook.observer import Briefing, Observer
-
-__all__ = ["Added", "Briefing", "Observer", "inspect_name", "instructions", "mentions"]

@@ -1,0 +1,1 @@
+"""Pickling the user's values, for children and for the journal."""

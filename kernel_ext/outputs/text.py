@@ -1,0 +1,154 @@
+"""Text that may grow without limit, of which only the two ends are kept, with secrets masked."""
+
+from __future__ import annotations
+
+import re
+from typing import Any, NamedTuple, Protocol
+
+# A cut that is made before masking can halve a secret, so this much beside it is not trusted.
+LONGEST_SECRET = 8192
+
+_BATCH_CHARACTERS = 16_384
+_TELLING_START = 8  # a shorter start of a secret may be the end of an ordinary word
+_ANSI = re.compile(r"\x1b(?:\[[0-?]*[ -/]*[@-~]|\][^\x07\x1b]*(?:\x07|\x1b\\))?")
+_BASE64 = re.compile(r"(?<=;base64,)[\w+/=]{64,}")
+
+
+class Masking(Protocol):
+    """What is needed of `kernel_ext.redaction.Mask`."""
+
+    def text(self, text: str) -> str: ...
+
+    def source(self, text: str) -> str: ...
+
+    def split(self, text: str) -> tuple[str, str]: ...
+
+    def value(self, value: Any) -> Any: ...
+
+
+class NoMask:
+    """For a child's kernel, which is not told the secrets. The host masks what it sends."""
+
+    def text(self, text: str) -> str:
+        return text
+
+    def source(self, text: str) -> str:
+        return text
+
+    def split(self, text: str) -> tuple[str, str]:
+        return text, ""
+
+    def value(self, value: Any) -> Any:
+        return value
+
+
+class Cut(NamedTuple):
+    """A text on its way from one `Text` to another. In JSON it is a list."""
+
+    head: str
+    left_out: int
+    tail: str
+
+
+class Ends:
+    """The two ends of a text, and a count of what lay between them."""
+
+    def __init__(self, limit: int) -> None:
+        self._half = limit // 2
+        self.head = self.tail = ""
+        self.left_out = 0
+
+    def add(self, text: str) -> None:
+        room = 0 if self.left_out else self._half - len(self.head)
+        self.head += text[:room]
+        tail = self.tail + text[room:]
+        excess = max(0, len(tail) - self._half)
+        self.tail, self.left_out = tail[excess:], self.left_out + excess
+
+    def add_lines(self, text: str) -> None:
+        """Add text for the model: whole lines, without colours or embedded files."""
+        text = _plain(text)
+        self.add(text if text.endswith("\n") else text + "\n")
+
+    def skip(self, characters: int) -> None:
+        self.tail, self.left_out = "", self.left_out + len(self.tail) + characters
+
+    def __len__(self) -> int:
+        return len(self.head) + self.left_out + len(self.tail)
+
+    def __str__(self) -> str:
+        note = f"\n[… {self.left_out:,} characters left out …]\n" if self.left_out else ""
+        return self.head + note + self.tail
+
+
+class Text:
+    """Writes are masked and then cut, a batch at a time."""
+
+    def __init__(self, limit: int, mask: Masking, text: str | Cut = "") -> None:
+        self._mask = mask
+        self._ends = Ends(limit)
+        self._batch: list[str] = []
+        self._batched = 0
+        self.write(text)
+
+    def write(self, text: str | Cut) -> None:
+        if not isinstance(text, str):
+            self._write_cut(*text)
+            return
+        self._batch.append(text)
+        self._batched += len(text)
+        if self._batched > _BATCH_CHARACTERS:
+            self._batch.append(self._settle())
+
+    def cut(self) -> Cut:
+        return Cut(self._ends.head, self._ends.left_out, self._ends.tail + self._unsettled())
+
+    def tell(self, ends: Ends) -> None:
+        """Add this to the model's text."""
+        head, left_out, tail = self.cut()
+        if left_out:
+            ends.add(_plain(head))
+            ends.skip(left_out)
+        ends.add_lines(tail if left_out else head + tail)
+
+    def __str__(self) -> str:
+        return str(self._ends) + self._unsettled()
+
+    def _write_cut(self, head: str, left_out: int, tail: str) -> None:
+        """Take a text that was cut where its secrets were not known, and keep no part of one."""
+        if not left_out:
+            *shortened, rest = (head + tail).split("…")  # as a preview marks its own cuts
+            self.write("…".join([*map(self._without_started_secret, shortened), rest]))
+            return
+        self.write(head)
+        self._ends.skip(len(self._settle()) + left_out + LONGEST_SECRET)
+        self.write(self._mask.text(tail)[LONGEST_SECRET:])
+
+    def _without_started_secret(self, text: str) -> str:
+        safe, start = self._mask.split(text)
+        return safe if len(start) >= _TELLING_START else safe + start
+
+    def _settle(self) -> str:
+        """Mask and cut the batch. Give back its end, if a secret may begin there."""
+        settled, unsure = self._mask.split("".join(self._batch))
+        self._batch, self._batched = [], 0
+        self._ends.add(well_formed(settled))
+        return unsure
+
+    def _unsettled(self) -> str:
+        return well_formed(self._mask.text("".join(self._batch)))
+
+
+def overwritten(text: str) -> str:
+    """Keep the last state of each line that a progress bar redrew."""
+    if "\r" not in text:
+        return text
+    return "\n".join(line.rstrip("\r").rpartition("\r")[2] for line in text.split("\n"))
+
+
+def well_formed(text: str) -> str:
+    return text.encode(errors="replace").decode()
+
+
+def _plain(text: str) -> str:
+    return _BASE64.sub("…", _ANSI.sub("", overwritten(text)))

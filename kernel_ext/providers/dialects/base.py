@@ -1,0 +1,55 @@
+"""What a wire format must provide. The built-in dialects and those of plug-ins take this shape."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Mapping, Sequence
+
+from kernel_ext.providers.dialects.history import Turn
+from kernel_ext.providers.dialects.reader import Reader, Streamed
+from kernel_ext.providers.endpoint import Endpoint
+from kernel_ext.providers.faults import Fault, http_fault
+from kernel_ext.values.base import Json, encode
+from kernel_ext.values.messages import Call, Image, ToolSpec
+
+
+class Dialect(ABC):
+    """Translates to and from an API that takes JSON and answers with server-sent events."""
+
+    vision = True  # whether a provider gets images when its definition does not say
+    key_header = "authorization"  # this one takes the key as a bearer token, any other as it is
+    headers: Mapping[str, str] = {}
+
+    @abstractmethod
+    def url(self, endpoint: Endpoint) -> str: ...
+
+    @abstractmethod
+    def body(
+        self, endpoint: Endpoint, system: str, turns: Sequence[Turn], tools: Sequence[ToolSpec]
+    ) -> Json:
+        """Give the request. Top-level fields that are None are left out."""
+
+    @abstractmethod
+    def reader(self, streamed: Streamed) -> Reader: ...
+
+    def fault(self, status: int, headers: Mapping[str, str], text: str) -> Fault:
+        """Classify an HTTP error."""
+        return http_fault(status, headers, text)
+
+    def models_url(self, endpoint: Endpoint) -> str:
+        return endpoint.url("/models")
+
+    def models(self, listing: Json) -> list[str]:
+        return [model["id"] for model in listing["data"]]
+
+
+def versioned(endpoint: Endpoint, version: str, path: str) -> str:
+    """Give the URL of a path below a version, whether or not the base URL ends in that version."""
+    has_version = endpoint.base_url.partition("?")[0].endswith(version)
+    return endpoint.url(path if has_version else version + path)
+
+
+def data_url(image: Image) -> str:
+    return f"data:{image.media_type};base64,{image.data}"
+
+
+def arguments_text(call: Call) -> str:
+    return encode(call.arguments).decode()

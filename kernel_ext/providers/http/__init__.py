@@ -1,0 +1,1 @@
+"""Sending one request to an endpoint, and reading its stream."""

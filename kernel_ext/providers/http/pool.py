@@ -1,0 +1,189 @@
+"""Sends requests and keeps their connections. The only module that knows httpx."""
+
+import ssl
+import sys
+from collections.abc import AsyncGenerator, AsyncIterator, Hashable, Iterator, Mapping
+from contextlib import aclosing, asynccontextmanager, contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, cast
+
+import anyio
+from anyio.abc import TaskGroup
+
+from kernel_ext.providers.faults import Fault
+from kernel_ext.providers.http.network import connect_fault, tls_fault
+from kernel_ext.providers.route import Route
+
+# Where they are installed, httpx loads click and rich for a command line that we never use.
+sys.modules.setdefault("httpx._main", cast(Any, None))
+import httpx  # noqa: E402
+
+_LIMITS = httpx.Limits(max_connections=None, max_keepalive_connections=None, keepalive_expiry=30)
+
+
+@dataclass(frozen=True, repr=False)
+class Outgoing:
+    url: str
+    headers: Mapping[str, str]
+    content: bytes | None  # None makes it a GET
+    route: Route
+    connect_seconds: float
+    max_response_bytes: int
+
+
+@dataclass(frozen=True)
+class Response:
+    status: int
+    headers: Mapping[str, str]  # by lower-case name
+    body: AsyncIterator[bytes]
+
+
+class HttpPool:
+    """A service. It uses bare transports, so no redirect is followed and no cookie is kept."""
+
+    def __init__(self) -> None:
+        self._transports: dict[Hashable, httpx.AsyncHTTPTransport] = {}
+        self._reached: set[str] = set()
+        self._opening = anyio.Lock(fast_acquire=True)
+
+    async def start(self, group: TaskGroup) -> None:
+        """Connections are made on first need."""
+
+    async def stop(self) -> None:
+        while self._transports:
+            await self._transports.popitem()[1].aclose()
+
+    @asynccontextmanager
+    async def open(self, outgoing: Outgoing) -> AsyncIterator[Response]:
+        """Every failure is a `Fault`. Read the body to its end, and the connection is kept."""
+        request = _request(outgoing)
+        with self._as_fault(request.url, outgoing.route):
+            response = await _send(await self._transport(request.url, outgoing.route), request)
+        self._reached.add(request.url.host)
+        try:
+            async with aclosing(self._body(response, request.url, outgoing)) as body:
+                yield Response(response.status_code, response.headers, body)
+        finally:
+            with anyio.CancelScope(shield=True):
+                await response.aclose()
+
+    async def _body(
+        self, response: httpx.Response, url: httpx.URL, outgoing: Outgoing
+    ) -> AsyncGenerator[bytes, None]:
+        size, limit = 0, outgoing.max_response_bytes
+        with self._as_fault(url, outgoing.route):
+            async for piece in response.aiter_bytes():
+                size += len(piece)
+                if size > limit:
+                    problem = f"It sent over {limit:,} bytes (`Providers.max_response_bytes`)."
+                    raise Fault("too_large", problem)
+                yield piece
+
+    @contextmanager
+    def _as_fault(self, url: httpx.URL, route: Route) -> Iterator[None]:
+        try:
+            yield
+        except (httpx.RequestError, OSError) as error:
+            raise _fault(error, url, route, url.host in self._reached) from None
+
+    async def _transport(self, url: httpx.URL, route: Route) -> httpx.AsyncHTTPTransport:
+        secure = url.scheme == "https" or route.proxy.startswith("https:")
+        key = (route, _file_times(route) if secure else None)
+        async with self._opening:
+            if key not in self._transports:
+                context = await anyio.to_thread.run_sync(_tls_context, route) if secure else None
+                self._transports[key] = _new_transport(route, context)
+        return self._transports[key]
+
+
+def _request(outgoing: Outgoing) -> httpx.Request:
+    try:
+        return httpx.Request(
+            "GET" if outgoing.content is None else "POST",
+            outgoing.url,
+            headers=outgoing.headers,
+            content=outgoing.content,
+            extensions={"timeout": {"connect": outgoing.connect_seconds}},
+        )
+    except (httpx.InvalidURL, UnicodeError) as error:
+        raise Fault("endpoint", f"Its base URL is not valid: {error}") from None
+
+
+async def _send(transport: httpx.AsyncHTTPTransport, request: httpx.Request) -> httpx.Response:
+    """A kept connection that the server has closed meanwhile is no fault: take another."""
+    steps: list[str] = []
+
+    async def trace(step: str, details: object) -> None:
+        steps.append(step)
+
+    request.extensions["trace"] = trace
+    while True:
+        try:
+            return await transport.handle_async_request(request)
+        except (httpx.RemoteProtocolError, httpx.ReadError, httpx.WriteError):
+            if not steps or any(".connect_" in step for step in steps):
+                raise
+            steps.clear()
+
+
+def _new_transport(route: Route, context: ssl.SSLContext | None) -> httpx.AsyncHTTPTransport:
+    try:
+        tls_to_proxy = context if route.proxy.startswith("https:") else None
+        return httpx.AsyncHTTPTransport(
+            # Loading certificates is slow, so plain HTTP gets a context that trusts nobody.
+            verify=context or ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT),
+            limits=_LIMITS,
+            proxy=httpx.Proxy(route.proxy, ssl_context=tls_to_proxy) if route.proxy else None,
+            uds=route.socket,
+        )
+    except (ValueError, httpx.InvalidURL):
+        problem = "HTTPS_PROXY, HTTP_PROXY or ALL_PROXY is not a URL like http://proxy:3128."
+    except ImportError:
+        problem = "A SOCKS proxy needs `pip install socksio`, then `jupyter agent stop`."
+    raise Fault("endpoint", problem)
+
+
+def _file_times(route: Route) -> tuple[float, ...]:
+    """When the TLS files last changed, so that a renewed certificate takes effect."""
+    files = filter(None, (route.ca_bundle, route.client_cert, route.client_key))
+    try:
+        return tuple(Path(file).stat().st_mtime for file in files)
+    except OSError as error:
+        advice = "Check SSL_CERT_FILE and the provider's `ca_bundle` and `client_cert`."
+        raise Fault("endpoint", f"{error.strerror}: {error.filename}. {advice}") from None
+
+
+def _tls_context(route: Route) -> ssl.SSLContext:
+    try:
+        if not route.ca_bundle:
+            context = httpx.create_ssl_context(trust_env=False)
+        elif Path(route.ca_bundle).is_dir():
+            context = ssl.create_default_context(capath=route.ca_bundle)
+        else:
+            context = ssl.create_default_context(cafile=route.ca_bundle)
+    except OSError:
+        advice = "Check SSL_CERT_FILE and the provider's `ca_bundle`."
+        raise Fault("endpoint", f"{route.ca_bundle} is not a PEM bundle. {advice}") from None
+    if route.client_cert:
+        try:
+            # With no password at all, OpenSSL would ask for one on the terminal.
+            context.load_cert_chain(route.client_cert, route.client_key or None, password="")
+        except OSError:
+            problem = "`client_cert` and `client_key` must be a matching, unencrypted PEM pair."
+            raise Fault("endpoint", problem) from None
+    return context
+
+
+def _fault(error: Exception, url: httpx.URL, route: Route, reached_before: bool) -> Fault:
+    place = url.netloc.decode()
+    if route.proxy:
+        place += f" through the proxy {httpx.URL(route.proxy).netloc.decode()}"
+    if isinstance(error, httpx.ConnectTimeout):
+        return Fault("server", f"Connecting to {place} timed out.")
+    if isinstance(error, httpx.ProxyError):
+        return Fault("server", f"Cannot reach {place}: {error}.")
+    fault = tls_fault(error, place)
+    if isinstance(error, httpx.ConnectError):
+        fault = fault or connect_fault(error, place, reached_before)
+    return fault or Fault("server", f"The connection to {place} broke off.")

@@ -1,0 +1,242 @@
+"""One conversation's providers: which is chosen, what stands behind it, and how each does."""
+
+import math
+import time
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import dataclass
+
+import anyio
+
+from kernel_ext.providers.client import Backends, ProviderClient
+from kernel_ext.providers.definition import Definitions, check_definition
+from kernel_ext.providers.endpoint import resolve
+from kernel_ext.providers.failover import Chain
+from kernel_ext.providers.faults import Fault
+from kernel_ext.providers.health import Clock
+from kernel_ext.providers.provider import Provider
+from kernel_ext.settings import Settings
+from kernel_ext.settings.presets import PRESETS
+from kernel_ext.values.choice import Choice, ProviderReport
+from kernel_ext.values.environment import Environment
+from kernel_ext.values.errors import AgentError
+from kernel_ext.values.messages import Answerer, Attempt, Prompt, Request, ToolSpec
+
+_VENDORS = [name for name, preset in PRESETS.items() if not preset.get("self_hosted")]
+_TOOL = ToolSpec(
+    "ping",
+    "Check that tools work.",
+    {"type": "object", "properties": {"text": {"type": "string"}}, "required": ["text"]},
+)
+_REQUEST = Request("", (Prompt('Call the ping tool with the text "hello".'),), (_TOOL,))
+
+
+class Selector:
+    def __init__(self, backends: Backends, clock: Clock = time.monotonic) -> None:
+        self._backends = backends
+        self._clock = clock
+        self._clients: dict[str, ProviderClient] = {}
+        self._chain = Chain(())
+
+    def select(
+        self, choice: Choice, environment: Environment, override: str | None = None
+    ) -> Provider:
+        """The one way to a provider, so that none is ever used without the user's fallbacks."""
+        clients = self._chain_clients(choice, environment, override)
+        _require_model(clients[0])
+        if len(clients) == 1:
+            return clients[0]
+        if clients != self._chain.clients:
+            self._chain = Chain(clients)
+        return self._chain
+
+    def validate(self, choice: Choice, environment: Environment) -> None:
+        """Raise `AgentError` unless this choice is fit to be saved. Keys may be set later."""
+        definitions = Definitions(choice, environment)
+        for name in choice.definitions:
+            check_definition(name, definitions.get(name), self._backends.dialects)
+        for spec in filter(None, (choice.primary, *(choice.fallbacks or ()))):
+            _require_model(self._client(spec, definitions, environment))
+
+    def report(self, choice: Choice, environment: Environment) -> list[ProviderReport]:
+        """The chain, from the chosen provider to its last fallback."""
+        return [_report(client) for client in self._chain_clients(choice, environment)]
+
+    def catalogue(self, choice: Choice, environment: Environment) -> list[ProviderReport]:
+        """Every provider that can be chosen."""
+        definitions = Definitions(choice, environment)
+
+        def row(name: str) -> ProviderReport:
+            try:
+                return _report(self._client(name, definitions, environment))
+            except AgentError as error:
+                return ProviderReport(name, "", "", "", False, str(error))
+
+        return [row(name) for name in definitions.names]
+
+    async def models(self, choice: Choice, environment: Environment, name: str | None) -> list[str]:
+        client = self._named(choice, environment, name)[0]
+        try:
+            return await client.models()
+        except Fault as fault:
+            raise AgentError(f"{client.name} lists no models. {fault}", fault.kind) from None
+
+    async def check(
+        self,
+        choice: Choice,
+        environment: Environment,
+        name: str | None,
+        status: Callable[[str], None],
+    ) -> list[ProviderReport]:
+        """Try the named provider, or else every link of the chain at once."""
+        clients = self._named(choice, environment, name)
+        verdicts: dict[ProviderClient, tuple[bool, str]] = {}
+
+        async def try_client(client: ProviderClient) -> None:
+            verdicts[client] = (
+                await check(client, status) if _has_model(client) else _health(client)
+            )
+
+        status(f"Checking {', '.join(client.name for client in clients)}…")
+        async with anyio.create_task_group() as group:
+            for client in clients:
+                group.start_soon(try_client, client)
+        status("")
+        return [_report(client, verdicts[client]) for client in clients]
+
+    def _named(
+        self, choice: Choice, environment: Environment, name: str | None
+    ) -> list[ProviderClient]:
+        """The link that this name means: the chain's own if it has one. With no name, the chain."""
+        if not name:
+            return list(self._chain_clients(choice, environment))
+        with suppress(AgentError):
+            if own := [
+                client for client in self._named(choice, environment, None) if client.name == name
+            ]:
+                return own
+        return [self._client(name, Definitions(choice, environment), environment)]
+
+    def _chain_clients(
+        self, choice: Choice, environment: Environment, override: str | None = None
+    ) -> tuple[ProviderClient, ...]:
+        settings, definitions = Settings.of(environment).providers, Definitions(choice, environment)
+        primary = (
+            override or choice.primary or settings.default or _detect(definitions, environment)
+        )
+        fallbacks = settings.fallbacks if choice.fallbacks is None else choice.fallbacks
+        clients = (self._client(spec, definitions, environment) for spec in (primary, *fallbacks))
+        return tuple(dict.fromkeys(clients))
+
+    def _client(
+        self, spec: str, definitions: Definitions, environment: Environment
+    ) -> ProviderClient:
+        """Give the same link for the same name and model, until its address or key changes."""
+        name = spec.partition(":")[0]
+        check_definition(name, definitions.get(name), self._backends.dialects)
+        endpoint = resolve(spec, definitions, environment)
+        client = self._clients.get(endpoint.label)
+        if client and client.endpoint == endpoint:
+            client.refresh(environment)
+        else:
+            client = ProviderClient(endpoint, environment, self._backends, self._clock)
+            self._clients[endpoint.label] = client
+        return client
+
+
+def key_variables(choice: Choice, environment: Environment) -> set[str]:
+    """The variables that hold providers' keys. A wrong definition's keys are secret too."""
+    configured = Settings.of(environment).providers.definitions
+    found: list[object] = []
+    for options in (*PRESETS.values(), *configured.values(), *choice.definitions.values()):
+        for named in map(options.get, ("key_env", "token_env", "header_env")):
+            several = list(named.values()) if isinstance(named, dict) else named
+            found += several if isinstance(several, list | tuple) else [several]
+    return {name for name in found if isinstance(name, str)}
+
+
+def _detect(definitions: Definitions, environment: Environment) -> str:
+    """Give the one vendor whose key is set."""
+    keys = {name: definitions.get(name).key_variables for name in _VENDORS}
+    ready = [
+        name
+        for name, variables in keys.items()
+        if any(environment.variables.get(variable, "").strip() for variable in variables)
+    ]
+    if len(ready) == 1:
+        return ready[0]
+    own = [name for name in definitions.names if name not in PRESETS]
+    if ready:
+        choices = " or ".join(f"`%provider use {name}`" for name in (*own, *ready))
+        raise AgentError(f"Several vendors' keys are set. Choose one: {choices}.", "no_provider")
+    lines = [
+        "No provider is chosen. Do one of these:",
+        *(f"- `%provider use {name}`" for name in own),
+        "- set OPENAI_API_KEY, ANTHROPIC_API_KEY, GEMINI_API_KEY or a key from `%provider list`",
+        "- `%provider use local` to download a small model and run it on this machine",
+        "- `%provider use ollama:MODEL`, or `%provider add NAME --base-url URL --model MODEL`",
+    ]
+    raise AgentError("\n".join(lines), "no_provider")
+
+
+def _has_model(client: ProviderClient) -> bool:
+    return bool(client.model) or client.endpoint.managed
+
+
+def _require_model(client: ProviderClient) -> None:
+    if not _has_model(client):
+        raise AgentError(
+            f"Provider `{client.name}` has no default model. Write `{client.name}:MODEL`; "
+            f"`%provider models {client.name}` lists them."
+        )
+
+
+def _health(client: ProviderClient) -> tuple[bool, str]:
+    if obstacle := client.endpoint.obstacle:
+        return False, obstacle.message
+    if not _has_model(client):
+        return False, f"Name a model: {client.name}:MODEL"
+    if seconds := client.health.cooling_seconds:
+        return False, f"cooling down for {math.ceil(seconds)} s: {client.health.fault}"
+    return True, "ready"
+
+
+def _report(client: ProviderClient, verdict: tuple[bool, str] | None = None) -> ProviderReport:
+    dialect, url = client.endpoint.definition.dialect, client.endpoint.base_url
+    return ProviderReport(client.name, client.model, dialect, url, *(verdict or _health(client)))
+
+
+@dataclass(frozen=True)
+class _Quiet:
+    status: Callable[[str], None]
+
+    def requested(self, to: Answerer, request: Request) -> None:
+        pass
+
+    def streamed(self, text: str = "", reasoning: str = "") -> None:
+        pass
+
+    def attempted(self, attempt: Attempt) -> None:
+        pass
+
+    def noted(self, text: str) -> None:
+        pass
+
+    def waiting(self, status: str) -> None:
+        self.status(status)
+
+
+async def check(client: ProviderClient, status: Callable[[str], None]) -> tuple[bool, str]:
+    """Tell whether the link can serve an agent, and why."""
+    began = time.monotonic()
+    try:
+        reply = await client.ask(_REQUEST, _Quiet(status))
+    except Fault as fault:
+        client.health.failed(fault, client.settings.providers)
+        return False, f"{fault.kind}: {fault}"
+    answered = f"answered in {time.monotonic() - began:.1f} s"
+    if reply.stop == "tool_calls" and any(call.arguments is not None for call in reply.calls):
+        return True, f"ok: {answered}, with a tool call"
+    if reply.stop == "length":
+        return False, f"{answered}, but reached its output limit. Raise `max_output_tokens`."
+    return False, f"{answered}, but made no valid tool call. The model or server may lack tools."

@@ -1,0 +1,166 @@
+"""One conversation, as a fold over its events."""
+
+from collections import Counter
+
+from msgspec import Struct
+
+from kernel_ext.values import dialogue
+from kernel_ext.values import events as e
+from kernel_ext.values.cards import Card
+from kernel_ext.values.choice import Choice
+from kernel_ext.values.environment import Process
+from kernel_ext.values.messages import Answerer, Usage, providers
+from kernel_ext.values.task import Step, Task
+from kernel_ext.values.text import headline
+
+
+class Entry(Struct, omit_defaults=True):
+    """The little that stays in memory of a turn or a run. The rest is read from the journal."""
+
+    id: int
+    kind: e.Kind
+    prompt: str  # its start
+    origin: e.Origin
+    began_at: float
+    after: int | None = None
+    status: e.Status | None = None
+    kernel: Process | None = None  # the one in which it ended
+    answer: str = ""  # its start
+    provider: str = ""  # who answered, or else who was asked
+    seconds: float = 0.0
+    usage: Usage = Usage()
+    size: int = 0  # in the model's context
+    follower: e.Followed | None = None
+    acked: bool = False
+
+    def unseen_by(self, origin: e.Origin) -> bool:
+        """Whether the page that asks now cannot have seen this end."""
+        if self.acked:
+            return False
+        seen = self.follower
+        return seen is None or (seen.kernel == origin.kernel and seen.page != origin.page)
+
+
+class ConversationState:
+    def __init__(self) -> None:
+        self.number = 0  # of the last event
+        self.choice = Choice()
+        self.open: dict[int, Task] = {}  # children too
+        self.cards: dict[str, Card] = {}  # the unanswered ones
+        self.entries: dict[int, Entry] = {}  # what the user asked for, in order
+        self.cells: dict[str, Entry] = {}  # the latest work of each cell
+        self.grants: dict[Process, set[str]] = {}
+        self.delegated: dict[int, Usage] = {}  # what the ended children of open work used
+        self.answerers: dict[int, Answerer] = {}  # who answered each child that has ended
+        self.head: int | None = None  # the exchange that the next turn builds on
+        self.generation: int | None = None  # the latest prompt; only its ending fills the slot
+        self.slot: int | None = None
+        self.latest: int | None = None  # the last turn or run to end
+        self.unfollowed: set[int] = set()  # those that ended with no kernel there to draw them
+
+    @property
+    def roots(self) -> list[Task]:
+        """The open work that the user asked for."""
+        return [task for task in self.open.values() if task.started.parent is None]
+
+    @property
+    def turn(self) -> Task | None:
+        return next((task for task in self.roots if task.started.kind == "turn"), None)
+
+    def root_of(self, task: Task) -> Task:
+        while task.started.parent in self.open:
+            task = self.open[task.started.parent]
+        return task
+
+    def thread(self, last: int | None) -> list[Entry]:
+        """The exchanges that lead up to `last` in the model's context, oldest first."""
+        found = []
+        while last is not None:
+            found.append(entry := self.entries[last])
+            last = entry.after
+        return found[::-1]
+
+    def answerers_of(self, run: Task) -> tuple[Answerer, ...]:
+        """Who has answered the children of a run, the commonest first."""
+        counts = Counter(filter(None, map(self.answerers.get, run.children.values())))
+        return tuple(sorted(counts, key=lambda who: (-counts[who], who.provider, who.model)))
+
+    def lapsed(self) -> list[e.Lapsed]:
+        """The approvals that no longer stand, of calls that have yet to begin."""
+        return [
+            e.Lapsed(task.id, step.call.id)
+            for task in self.open.values()
+            if (step := task.open_step) and step.is_about_to_run
+            if not self._stands(step, self.root_of(task))
+        ]
+
+    def _stands(self, step: Step, root: Task) -> bool:
+        if step.decided_by == "policy" or root.mode == "allow":
+            return True
+        if step.decided_by == "mode" or root.mode == "deny":
+            return False
+        granted = self.grants.get(root.kernel, set()) | root.granted
+        return step.decided_by == "user" or step.call.name in granted
+
+    def apply(self, record: e.Record) -> None:
+        self.number = record.number
+        if task := self.open.get(record.event.task):
+            self._advance(task, record)
+        match event := record.event:
+            case e.Started():
+                self._begin(event, record.time)
+            case e.Ended() if task:
+                self._end(task, event, record.time)
+            case e.Followed() if event.task in self.entries:
+                self.entries[event.task].follower = event
+                self.unfollowed.discard(event.task)
+            case e.Acked() if event.task in self.entries:
+                self.entries[event.task].acked = True
+                self.unfollowed.discard(event.task)
+                if self.slot == event.task:
+                    self.slot = None
+            case e.Chosen():
+                self.choice = event.choice
+            case e.Granted():
+                self.grants.setdefault(event.kernel, set()).add(event.tool)
+            case e.Revoked():
+                for tools in (*self.grants.values(), *(each.granted for each in self.roots)):
+                    tools -= {event.tool} if event.tool else set(tools)
+
+    def _advance(self, task: Task, record: e.Record) -> None:
+        held = [step.card for step in task.steps if step.card]
+        task.apply(record)
+        holds = [step.card for step in task.steps if step.card]
+        for gone in {card.id for card in held} - {card.id for card in holds}:
+            del self.cards[gone]
+        self.cards.update((card.id, card) for card in holds)
+
+    def _begin(self, started: e.Started, time: float) -> None:
+        self.open[started.task] = Task.begin(started, time)
+        if started.parent is not None:
+            return
+        prompt = headline(started.prompt, 200)
+        entry = Entry(started.task, started.kind, prompt, started.origin, time, started.after)
+        self.entries[entry.id] = entry
+        self.generation, self.slot = entry.id, None
+        if started.origin.cell:
+            self.cells[started.origin.cell] = entry
+        if started.kind == "turn" and not started.aside:
+            self.head = entry.id
+
+    def _end(self, task: Task, ended: e.Ended, time: float) -> None:
+        del self.open[task.id]
+        self.delegated.pop(task.id, None)
+        if (parent := task.started.parent) in self.open:
+            self.delegated[parent] = self.delegated.get(parent, Usage()) + task.usage
+        if task.started.kind == "child" and task.answerers:
+            self.answerers[task.id] = task.answerers[0]
+        if entry := self.entries.get(task.id):
+            entry.status, entry.answer = ended.status, headline(task.text, 300)
+            entry.provider = providers(task.answerers) or task.started.provider
+            entry.seconds = time - task.began_at
+            entry.usage, entry.size = task.usage, dialogue.size(dialogue.messages(task))
+            entry.kernel, self.latest = task.kernel, task.id
+            self.unfollowed.add(task.id)
+            if task.id == self.generation:
+                self.slot = task.id

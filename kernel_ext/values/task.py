@@ -1,0 +1,289 @@
+"""One turn, run or child, as a fold over its events.
+
+The host, a live view, `%outcome` and crash recovery all read this one structure.
+"""
+
+import math
+from collections.abc import Iterable
+from typing import Literal
+
+from msgspec import Struct, field
+from msgspec.structs import replace
+
+from kernel_ext.values import events as e
+from kernel_ext.values.base import STORED_NAMES, Json, Value
+from kernel_ext.values.cards import Answer, Card, Mode
+from kernel_ext.values.environment import Process
+from kernel_ext.values.errors import Failure
+from kernel_ext.values.messages import Answerer, Attempt, Call, Reply, Result, Usage
+from kernel_ext.values.runs import Board
+
+State = e.Status | Literal["running", "waiting", "paused", "not started"]
+
+_CHARACTERS_PER_TOKEN = 4  # on average, where nobody has counted
+
+
+class Delta(Value, frozen=True, tag="Delta", rename=STORED_NAMES):
+    """News that is sent at once and never journalled."""
+
+    task: int
+    text: str = ""
+    reasoning: str = ""
+    status: str | None = None  # what is being waited for, such as a download; "" clears it
+    board: Board | None = None
+
+
+class Draft(Struct):
+    """The reply that is streaming. A new `Draft` object means that the old text is void."""
+
+    text: list[str] = []
+    reasoning: list[str] = []
+    status: str = ""
+
+
+class Note(Value, frozen=True, tag="Note"):
+    text: str
+    kind: str
+    time: float
+
+
+class Step(Struct, tag="Step"):
+    """A call, on its way from the model's wish to a result."""
+
+    call: Call
+    asked_at: float
+    card: Card | None = None  # while it is open
+    answer: Answer | None = None
+    decided_by: e.Decider | None = None
+    fingerprint: str = ""
+    offered: bool = False
+    claim: e.Claimed | None = None
+    result: Result | None = None
+    raised_at: float | None = None
+    decided_at: float | None = None
+    claimed_at: float | None = None
+    returned_at: float | None = None
+
+    @property
+    def arguments(self) -> Json:
+        """The arguments that count: the user's edit, else the model's."""
+        if self.answer and self.answer.decision != "answer" and self.answer.arguments is not None:
+            return self.answer.arguments
+        return self.call.arguments or {}
+
+    @property
+    def edited(self) -> bool:
+        return self.arguments != (self.call.arguments or {})
+
+    @property
+    def claimable(self) -> bool:
+        return self.offered and not self.claim and not self.result
+
+    @property
+    def is_about_to_run(self) -> bool:
+        approved = self.answer is not None and self.answer.decision in ("allow", "always")
+        return approved and not self.claim and not self.result
+
+    def lapse(self) -> None:
+        self.answer, self.decided_by, self.offered = None, None, False
+
+
+class Task(Struct):
+    started: e.Started
+    began_at: float
+    kernel: Process  # the one that executes its code
+    mode: Mode
+    items: list[Reply | Step | Note | e.Told] = []  # in order; a reply's steps follow it directly
+    attempts: list[Attempt] = []
+    children: dict[int, int] = {}  # index in the plan -> id
+    granted: set[str] = set()
+    draft: Draft = field(default_factory=Draft)
+    board: Board | None = None
+    move_untold: bool = False  # the model has yet to learn that the kernel is another
+    paused: bool = False
+    crashes: int = 0  # since it last made progress
+    ending: e.Ended | None = None
+    ended_at: float | None = None
+    request: e.Requested | None = None  # the one that is under way
+    requested_at: float = 0.0
+    order: tuple[int, ...] = ()  # of the plan's indexes, where the input order differs
+    unstarted: bool = field(default=False, name="unborn")  # a child that has not left the queue
+
+    @classmethod
+    def begin(cls, started: e.Started, time: float) -> "Task":
+        assignments = started.plan.assignments if started.plan else ()
+        done = {index: part.done_by for index, part in enumerate(assignments) if part.done_by}
+        return cls(started, time, started.origin.kernel, started.mode, children=done)
+
+    @classmethod
+    def fold(cls, records: Iterable[e.Record]) -> "Task":
+        first, *rest = records
+        assert isinstance(first.event, e.Started)
+        task = cls.begin(first.event, first.time)
+        for record in rest:
+            task.apply(record)
+        return task
+
+    @property
+    def id(self) -> int:
+        return self.started.task
+
+    @property
+    def replies(self) -> list[Reply]:
+        return [item for item in self.items if isinstance(item, Reply)]
+
+    @property
+    def steps(self) -> list[Step]:
+        return [item for item in self.items if isinstance(item, Step)]
+
+    @property
+    def notes(self) -> list[Note]:
+        return [item for item in self.items if isinstance(item, Note)]
+
+    @property
+    def open_step(self) -> Step | None:
+        return next((step for step in self.steps if step.result is None), None)
+
+    @property
+    def text(self) -> str:
+        """The answer: the text that was cut off, else that of the last reply."""
+        if self.ending and self.ending.partial:
+            return self.ending.partial
+        return next((item.text for item in reversed(self.items) if isinstance(item, Reply)), "")
+
+    @property
+    def usage(self) -> Usage:
+        own = sum((attempt.usage for attempt in self.attempts), Usage())
+        return own + self.ending.delegated if self.ending else own
+
+    @property
+    def answerers(self) -> tuple[Answerer, ...]:
+        """Who wrote the answer. For a run, all who wrote those of its children."""
+        if self.started.plan:
+            summary = self.ending or self.board
+            return summary.answerers if summary else ()
+        if self.request and self.draft.text:
+            return (self.request.to,)
+        was_cut = self.ending and self.ending.partial and self.attempts
+        writers = self.attempts[-1:] if was_cut else self.replies[-1:]
+        return tuple(Answerer(last.provider, last.model) for last in writers)
+
+    @property
+    def has_answer(self) -> bool:
+        """Whether the model has had the last word, and wants nothing more."""
+        last = next((item for item in reversed(self.items) if not isinstance(item, Note)), None)
+        return isinstance(last, Reply) and last.stop not in ("length", "refusal")
+
+    @property
+    def awaits_judgement(self) -> bool:
+        return bool(self.started.tries) and not self.ending and self.has_answer
+
+    @property
+    def state(self) -> State:
+        if self.unstarted:
+            return "not started"
+        if self.paused:
+            return "paused"
+        if self.ending:
+            return self.ending.status
+        step = self.open_step
+        return "waiting" if step and step.card else "running"
+
+    def step(self, call: str) -> Step:
+        return next(step for step in reversed(self.steps) if step.call.id == call)
+
+    def estimate(self, counted: Usage) -> Usage:
+        """Fill in what a provider has not counted of the request that is under way."""
+        sent = self.request.characters if self.request else 0
+        streamed = sum(map(len, (*self.draft.text, *self.draft.reasoning)))
+        return replace(
+            counted,
+            input_tokens=counted.input_tokens or math.ceil(sent / _CHARACTERS_PER_TOKEN),
+            output_tokens=max(counted.output_tokens, math.ceil(streamed / _CHARACTERS_PER_TOKEN)),
+            estimated=True,
+        )
+
+    def cut_off(self, why: Failure, time: float) -> list[e.Attempted]:
+        """Give the event that accounts for the request under way, if there is one."""
+        if not self.request:
+            return []
+        to, began = self.request.to, self.requested_at
+        usage, seconds = self.estimate(Usage()), max(time - began, 0)
+        return [e.Attempted(self.id, Attempt(to.provider, to.model, seconds, usage, why, began))]
+
+    def stream(self, delta: Delta) -> None:
+        if delta.text:
+            self.draft.text.append(delta.text)
+        if delta.reasoning:
+            self.draft.reasoning.append(delta.reasoning)
+        if delta.status is not None:
+            self.draft.status = delta.status
+        if delta.board:
+            self.board = delta.board
+
+    def apply(self, record: e.Record) -> None:
+        time = record.time
+        match event := record.event:
+            case e.Requested():
+                self.request, self.requested_at = event, time
+            case e.Attempted():
+                self.attempts.append(event.attempt)
+                self.request = None
+                if event.attempt.error:
+                    self.draft = Draft()
+            case e.Replied():
+                self.items += [event.reply, *(Step(call, time) for call in event.reply.calls)]
+                self.draft, self.crashes = Draft(), 0
+            case e.Raised():
+                step = self.step(event.card.call)
+                step.card, step.raised_at = event.card, time
+            case e.Edited():
+                step = self.step(event.call)
+                step.card = step.card and replace(step.card, edit=event.text)
+            case e.Decided():
+                step = self.step(event.call)
+                step.card, step.answer, step.decided_by = None, event.answer, event.by
+                step.fingerprint, step.decided_at = event.fingerprint, time
+            case e.Lapsed():
+                self.step(event.call).lapse()
+            case e.Offered():
+                self.step(event.call).offered = True
+            case e.Claimed():
+                step = self.step(event.call)
+                step.claim, step.claimed_at = event, time
+            case e.Returned():
+                step = self.step(event.result.call)
+                step.card, step.result, step.returned_at = None, event.result, time
+                self.crashes = 0
+            case e.Told():
+                self.items.append(event)
+                self.move_untold &= not event.about_move
+            case e.Noted():
+                self.items.append(Note(event.text, event.kind, time))
+            case e.Moved():
+                self._move(event.kernel)
+            case e.Paused():
+                self.paused, self.draft = True, Draft()
+                self.crashes += event.crashed
+            case e.Resumed():
+                self.paused = False
+            case e.ChildAdded():
+                self.children[event.index] = event.child
+                self.crashes = 0
+            case e.Reordered():
+                self.order = event.order
+            case e.Granted():
+                self.granted.add(event.tool)
+            case e.ModeSet():
+                self.mode = event.mode
+            case e.Ended():
+                self.ending, self.ended_at, self.draft = event, time, Draft()
+                self.paused = False
+                for step in self.steps:
+                    step.card, step.offered = None, False
+
+    def _move(self, kernel: Process) -> None:
+        self.kernel, self.move_untold = kernel, True
+        for step in self.steps:
+            if step.is_about_to_run:
+                step.lapse()
