@@ -1,21 +1,22 @@
-"""Taking one call from the model's wish, through consent, to its result."""
+"""Taking a tool call from the model's request, through consent, to its result."""
 
 import logging
-from collections.abc import Iterator, Mapping
+from collections.abc import Awaitable, Callable, Iterator, Mapping
 from contextlib import contextmanager
+from dataclasses import dataclass
 
 import anyio
 from anyio.abc import TaskGroup
 from anyio.lowlevel import checkpoint_if_cancelled
 from msgspec.structs import replace
 
-from kernel_ext.agent.consent import new_card_id
-from kernel_ext.agent.recorder import Recorder, write_when_possible
-from kernel_ext.agent.tools.base import HostTool, Tool, ToolError, Use
+from kernel_ext.agent.consent import Rules, new_card_id
+from kernel_ext.agent.job import Job, write_when_possible
+from kernel_ext.agent.tools.base import Executor, HostTool, Tool, ToolError, Use
 from kernel_ext.redaction import find_marker
 from kernel_ext.values.base import encode
 from kernel_ext.values.cards import Answer, Card
-from kernel_ext.values.errors import AgentError, suggestion
+from kernel_ext.values.errors import AgentError, innermost, suggestion
 from kernel_ext.values.events import Claimed, Decided, Noted, Raised, Returned
 from kernel_ext.values.messages import Call, Result
 from kernel_ext.values.task import Step
@@ -29,41 +30,108 @@ EFFECT_UNKNOWN = (
 )
 
 
-async def advance(recorder: Recorder, step: Step) -> None:
-    """Move a call on by one stage: to a decision, or from there to a result."""
-    result = None
-    async with anyio.create_task_group() as timers:
-        try:
-            result = await _next_stage(recorder, step, timers)
-        except ToolError as error:
-            result = Result(str(error), is_error=True)
-        timers.cancel_scope.cancel()
-    if result and not step.result:
-        # Kernels bound their own output, with notes that this must leave alone.
-        limit = 2 * recorder.settings.context.output_characters
-        text = cut_middle(recorder.mask.text(result.text), limit)
-        returned = Returned(recorder.task.id, replace(result, text=text, call=step.call.id))
-        await write_when_possible(recorder, lambda: recorder.record(returned))
+@dataclass(frozen=True)
+class CallRunner:
+    """Takes one job's tool calls through consent and runs them. It keeps no state."""
 
+    job: Job
+    tools: Callable[[], Awaitable[Mapping[str, Tool]]]  # these two may change during a turn
+    rules: Callable[[], Rules]
+    executor: Executor
 
-async def _next_stage(recorder: Recorder, step: Step, timers: TaskGroup) -> Result | None:
-    if step.card:
-        await _await_answer(recorder, step)
+    async def advance(self, step: Step) -> None:
+        """Move a call on by one stage: to a decision, or from there to a result."""
+        result = None
+        async with anyio.create_task_group() as timers:
+            try:
+                result = await self._next_stage(step, timers)
+            except ToolError as error:
+                result = Result(str(error), is_error=True)
+            timers.cancel_scope.cancel()
+        if result and not step.result:
+            # Kernels bound their own output, with notes that this must leave alone.
+            limit = 2 * self.job.settings.context.output_characters
+            text = cut_middle(self.job.mask.text(result.text), limit)
+            returned = Returned(self.job.task.id, replace(result, text=text, call=step.call.id))
+            await write_when_possible(self.job, lambda: self.job.record(returned))
+
+    async def _next_stage(self, step: Step, timers: TaskGroup) -> Result | None:
+        if step.card:
+            while step.card and not self._apply_rules(step.card):
+                await self.job.changed()
+            return None
+        match step.answer:
+            case Answer(decision="deny", text=reason):
+                return Result(f"The user denied this call. {reason}".strip(), is_error=True)
+            case Answer(decision="answer", text=text, arguments=form):
+                return Result(text if form is None else f"{text}\n{encode(form).decode()}".strip())
+        tool = _find(await self.tools(), step)
+        if tool.nature != "person" and not step.claim:
+            _refuse_if_masked(step)
+        if tool.nature == "quick":
+            timers.start_soon(self._enforce_deadline, step, tool, timers.cancel_scope)
+        if step.answer:
+            return await self._run(step, tool)
+        await self._review(step, tool)
         return None
-    match step.answer:
-        case Answer(decision="deny", text=reason):
-            return Result(f"The user denied this call. {reason}".strip(), is_error=True)
-        case Answer(decision="answer", text=text, arguments=form):
-            return Result(text if form is None else f"{text}\n{encode(form).decode()}".strip())
-    tool = _find(await recorder.tools(), step)
-    if tool.nature != "person" and not step.claim:
-        _refuse_if_masked(step)
-    if tool.nature == "quick":
-        timers.start_soon(_unwedge, recorder, step, tool, timers.cancel_scope)
-    if step.answer:
-        return await _run(recorder, step, tool)
-    await _review(recorder, step, tool)
-    return None
+
+    async def _review(self, step: Step, tool: Tool) -> None:
+        task, call = self.job.task, step.call
+        with _contained(tool):
+            review = await tool.review(step.arguments, self.job.environment)
+        if review is None:
+            self.job.record(Decided(task.id, call.id, Answer("allow"), "policy"))
+            return
+        card = Card(
+            new_card_id(),
+            tool=call.name,
+            arguments=step.arguments,
+            work=task.id,
+            call=call.id,
+            root=self.job.root.id,
+            label=task.started.label,
+            **vars(review),
+        )
+        if not self._apply_rules(card):
+            self.job.record(Raised(task.id, card))
+
+    def _apply_rules(self, card: Card) -> bool:
+        if ruling := self.rules().rule(card):
+            self.job.record(Decided(card.work, card.call, *ruling, card.fingerprint))
+        return ruling is not None
+
+    async def _run(self, step: Step, tool: Tool) -> Result | None:
+        if step.edited and not step.claim:
+            with _contained(tool):
+                await tool.review(step.arguments, self.job.environment)
+            if not step.answer:
+                return None
+        await checkpoint_if_cancelled()
+        use = Use(
+            self.job.task.id, step.call.id, step.arguments, self.job.environment, step.fingerprint
+        )
+        if not isinstance(tool, HostTool):
+            return await self.executor.execute(tool.spec.name, use)
+        if not step.claim:
+            self.job.record(Claimed(use.work, use.call))
+        elif not tool.repeatable:
+            raise ToolError(EFFECT_UNKNOWN)
+        with _contained(tool):
+            return await tool.run(use)
+
+    async def _enforce_deadline(self, step: Step, tool: Tool, scope: anyio.CancelScope) -> None:
+        """End a quick call that hangs. Waiting for a busy kernel to begin it does not count."""
+        while not isinstance(tool, HostTool) and not step.claim:
+            await self.job.changed()
+        seconds = self.job.settings.watchdog.quick_seconds
+        await anyio.sleep(seconds)
+        if not step.result:
+            said = f"`{tool.spec.name}` gave no answer within {seconds:g} s, and was abandoned."
+            result = Result(f"{said} Its effect is unknown.", is_error=True, call=step.call.id)
+            self.job.record(
+                Noted(self.job.task.id, said, "recovery"), Returned(self.job.task.id, result)
+            )
+        scope.cancel()
 
 
 def _find(tools: Mapping[str, Tool], step: Step) -> Tool:
@@ -94,82 +162,15 @@ def _malformed(call: Call) -> str:
     )
 
 
-async def _review(recorder: Recorder, step: Step, tool: Tool) -> None:
-    task, call = recorder.task, step.call
-    with _blamed(tool):
-        review = await tool.review(step.arguments, recorder.environment)
-    if review is None:
-        recorder.record(Decided(task.id, call.id, Answer("allow"), "policy"))
-        return
-    card = Card(
-        new_card_id(),
-        tool=call.name,
-        arguments=step.arguments,
-        work=task.id,
-        call=call.id,
-        root=recorder.root.id,
-        label=task.started.label,
-        **vars(review),
-    )
-    if not _apply_rules(recorder, card):
-        recorder.record(Raised(task.id, card))
-
-
-async def _await_answer(recorder: Recorder, step: Step) -> None:
-    while step.card and not _apply_rules(recorder, step.card):
-        await recorder.changed()
-
-
-def _apply_rules(recorder: Recorder, card: Card) -> bool:
-    if ruling := recorder.rules().rule(card):
-        recorder.record(Decided(card.work, card.call, *ruling, card.fingerprint))
-    return ruling is not None
-
-
-async def _run(recorder: Recorder, step: Step, tool: Tool) -> Result | None:
-    if step.edited and not step.claim:
-        with _blamed(tool):
-            await tool.review(step.arguments, recorder.environment)
-        if not step.answer:
-            return None
-    await checkpoint_if_cancelled()
-    use = Use(
-        recorder.task.id, step.call.id, step.arguments, recorder.environment, step.fingerprint
-    )
-    if not isinstance(tool, HostTool):
-        return await recorder.executor.execute(tool.spec.name, use)
-    if not step.claim:
-        recorder.record(Claimed(use.work, use.call))
-    elif not tool.repeatable:
-        raise ToolError(EFFECT_UNKNOWN)
-    with _blamed(tool):
-        return await tool.run(use)
-
-
-async def _unwedge(recorder: Recorder, step: Step, tool: Tool, scope: anyio.CancelScope) -> None:
-    """End a quick call that hangs. Waiting for a busy kernel to begin it does not count."""
-    while not isinstance(tool, HostTool) and not step.claim:
-        await recorder.changed()
-    seconds = recorder.settings.watchdog.quick_seconds
-    await anyio.sleep(seconds)
-    if not step.result:
-        said = f"`{tool.spec.name}` gave no answer within {seconds:g} s, and was abandoned."
-        result = Result(f"{said} Its effect is unknown.", is_error=True, call=step.call.id)
-        recorder.record(
-            Noted(recorder.task.id, said, "recovery"), Returned(recorder.task.id, result)
-        )
-    scope.cancel()
-
-
 @contextmanager
-def _blamed(tool: Tool) -> Iterator[None]:
+def _contained(tool: Tool) -> Iterator[None]:
     """A fault in a tool costs its call, not the turn."""
     try:
         yield
     except ToolError:
         raise
     except (Exception, SystemExit) as error:
-        if isinstance(error, AgentError) and error.kind == "journal":
+        if isinstance(cause := innermost(error), AgentError) and cause.kind == "journal":
             raise
         log.exception("The tool %s failed", tool.spec.name)
         raise ToolError(f"The tool failed. {type(error).__name__}: {error}") from None

@@ -4,12 +4,14 @@ from collections.abc import Callable, Sequence
 
 from msgspec.structs import replace
 
-from kernel_ext.values import dialogue
+from kernel_ext.values import dialogue, sizes
 from kernel_ext.values.messages import Message
 from kernel_ext.values.state import Entry
 from kernel_ext.values.task import Task
 
-CHARACTERS_PER_TOKEN = 3
+# The exchanges before a turn, oldest first, and a way to read the messages of one by its id.
+History = tuple[Sequence[Entry], Callable[[int], Sequence[Message]]]
+
 _SHORTEST_CUT = 200
 _LONGEST_DIGEST = 6000
 
@@ -28,8 +30,8 @@ def fit(
     digest_room = min(room // 8, _LONGEST_DIGEST)
     room -= digest_room
     current = _shrink(task, room)
-    sizes = [*(entry.size for entry in past), dialogue.size(current)]
-    first = _first_kept(sizes, room, max_exchanges)
+    exchanges = [*(entry.size for entry in past), sizes.of_messages(current)]
+    first = _first_kept(exchanges, room, max_exchanges)
     told = [message for entry in past[first:] for message in messages_of(entry.id)] + current
     if first:
         digest = _digest(past[:first], digest_room)
@@ -40,24 +42,24 @@ def fit(
 def _shrink(task: Task, room: int) -> list[Message]:
     """Cut the outputs of the open exchange until it fits by itself. The prompt stays whole."""
     told, limit = dialogue.messages(task), room
-    while dialogue.size(told) > room and limit > _SHORTEST_CUT:
+    while sizes.of_messages(told) > room and limit > _SHORTEST_CUT:
         limit = limit * 2 // 3
         told = dialogue.messages(task, limit)
     return told
 
 
-def _first_kept(sizes: Sequence[int], room: int, max_exchanges: int) -> int:
+def _first_kept(exchanges: Sequence[int], room: int, max_exchanges: int) -> int:
     """Find the oldest exchange that is sent whole.
 
     This replays the conversation's growth, and halves the context each time it overflowed. So the
     cut stays where it is for many turns, and with it the prefix that providers cache.
     """
     first = total = 0
-    for last, size in enumerate(sizes):
+    for last, size in enumerate(exchanges):
         total += size
         if total > room or last - first > max_exchanges:
             while first < last and (total > room // 2 or last - first > max_exchanges // 2):
-                total -= sizes[first]
+                total -= exchanges[first]
                 first += 1
     return first
 

@@ -4,53 +4,49 @@ It keeps no state of its own: what to do next is read from the work. So starting
 picking one up after a crash, are the same call.
 """
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Awaitable, Callable
+from typing import NamedTuple
 
 from anyio.lowlevel import checkpoint_if_cancelled
-from msgspec.structs import replace
 
-from kernel_ext.agent import compaction
-from kernel_ext.agent.calls import advance
-from kernel_ext.agent.model import Reporter
-from kernel_ext.agent.prompts import system_prompt
-from kernel_ext.agent.recorder import Recorder, retry_while_disk_full, write_when_possible
-from kernel_ext.agent.tools.base import Tool
+from kernel_ext.agent.job import Job, retry_while_disk_full
 from kernel_ext.agent.tools.builtin import GiveUp
 from kernel_ext.settings import Settings
 from kernel_ext.settings.core import Agent
-from kernel_ext.values.base import encode
-from kernel_ext.values.environment import Environment
 from kernel_ext.values.errors import AgentError
-from kernel_ext.values.events import Replied, Told
-from kernel_ext.values.messages import Message, Request, Usage
-from kernel_ext.values.state import Entry
-from kernel_ext.values.task import Task
-
-KERNEL_IS_NEW = "[The kernel was restarted. Earlier variables and imports are gone.]"
+from kernel_ext.values.messages import Usage
+from kernel_ext.values.task import Step, Task
 
 
-async def run_turn(recorder: Recorder) -> None:
+class Stages(NamedTuple):
+    """The three things that a turn can do next. Each journals what came of it."""
+
+    ask_model: Callable[[], Awaitable[None]]
+    advance_call: Callable[[Step], Awaitable[None]]
+    await_judgement: Callable[[], Awaitable[None]]  # of a typed answer, by the kernel that asked
+
+
+async def run_turn(job: Job, stages: Stages) -> None:
     """Return when the model has answered. Raise `AgentError` when the turn fails."""
-    task = recorder.task
-    while not task.has_answer or task.awaits_judgement:
+    while not job.task.has_answer or job.task.awaits_judgement:
         await checkpoint_if_cancelled()  # an ending wakes a waiting stage before it cancels it
-        await retry_while_disk_full(recorder, lambda: _next_stage(recorder))
+        await retry_while_disk_full(job, lambda: _next_stage(job, stages))
 
 
-async def _next_stage(recorder: Recorder) -> None:
-    task = recorder.task
-    _check_last_words(task)
+async def _next_stage(job: Job, stages: Stages) -> None:
+    task = job.task
+    _check_last_reply(task)
     if step := task.open_step:
-        await advance(recorder, step)
+        await stages.advance_call(step)
     elif task.awaits_judgement:
-        await recorder.judged()
+        await stages.await_judgement()
     else:
-        _check_limits(task, recorder.settings)
-        check_budget(recorder.spent(), recorder.settings.agent)
-        await _ask_model(recorder)
+        _check_limits(task, job.settings)
+        check_budget(job.spent(), job.settings.agent)
+        await stages.ask_model()
 
 
-def _check_last_words(task: Task) -> None:
+def _check_last_reply(task: Task) -> None:
     match [reply.stop for reply in task.replies[-1:]]:
         case ["length"]:
             raise AgentError(
@@ -86,48 +82,3 @@ def check_budget(spent: Usage, limits: Agent) -> None:
     else:
         return
     raise AgentError(f"Stopped at the budget, after {used}. Raise `Agent.{setting}`.", "budget")
-
-
-async def _ask_model(recorder: Recorder) -> None:
-    task = recorder.task
-    tools = await recorder.tools()
-    if task.move_untold:
-        recorder.record(Told(task.id, KERNEL_IS_NEW, about_move=True))
-
-    def within(tokens: int) -> Request:
-        request = compose(
-            task,
-            recorder.past(),
-            recorder.messages_of,
-            tools.values(),
-            recorder.environment,
-            tokens,
-        )
-        # The messages come from the journal, and were masked on their way there.
-        return replace(
-            recorder.mask.value(replace(request, messages=())), messages=request.messages
-        )
-
-    reporter = Reporter(recorder)
-    try:
-        reply = await recorder.provider().complete(within, reporter)
-    except AgentError:
-        await write_when_possible(recorder, reporter.record)
-        raise
-    await write_when_possible(recorder, lambda: reporter.record(Replied(task.id, reply)))
-
-
-def compose(
-    task: Task,
-    past: Sequence[Entry],
-    messages_of: Callable[[int], Sequence[Message]],
-    tools: Iterable[Tool],
-    environment: Environment,
-    tokens: int,
-) -> Request:
-    """Make the next request of `task`, in at most about `tokens`."""
-    system = system_prompt(environment, child=task.started.kind == "child")
-    specs = tuple(tool.spec for tool in tools)
-    room = tokens * compaction.CHARACTERS_PER_TOKEN - len(system) - len(encode(specs))
-    most = Settings.of(environment).context.max_exchanges
-    return Request(system, compaction.fit(task, past, messages_of, max(room, 0), most), specs)

@@ -8,8 +8,7 @@ import anyio
 from msgspec.structs import replace
 
 from kernel_ext.agent.calls import EFFECT_UNKNOWN
-from kernel_ext.agent.loop import run_turn
-from kernel_ext.agent.recorder import Recorder, write_when_possible
+from kernel_ext.agent.job import Job, write_when_possible
 from kernel_ext.agent.tools.base import Use
 from kernel_ext.delegation.kernels.child import ChildKernel
 from kernel_ext.delegation.kernels.service import Launcher
@@ -28,7 +27,7 @@ _NO_VALUE = ("step", "denied", "gave_up")
 
 class Child:
     def __init__(self, tree: TaskTree, plan: Plan, assignment: Assignment) -> None:
-        self._tree, self._recorder = tree, tree.recorder
+        self._tree, self._job = tree, tree.job
         self._plan, self._assignment = plan, assignment
         self._kernel: ChildKernel | None = None
         self._value: bytes | None = None
@@ -43,11 +42,11 @@ class Child:
                     with suppress(AgentError):
                         await self._collect(self._kernel)
         await write_when_possible(
-            self._recorder, lambda: self._tree.end(self._recorder.task, failure, self._value)
+            self._job, lambda: self._tree.end(self._job.task, failure, self._value)
         )
 
     def row(self, label: str) -> ChildRow:
-        task = self._recorder.task
+        task = self._job.task
         last = task.steps[-1] if task.steps else None
         doing = last and str(last.arguments.get("code") or last.call.name)
         state = task.state if self._kernel else "starting"
@@ -70,19 +69,18 @@ class Child:
             await kernel.bind(self._tree.blob(self._plan.shared))
         if self._assignment.item:
             await kernel.bind(self._tree.blob(self._assignment.item), "item")
-        self._recorder.executor = _ChildExecutor(self._recorder, kernel)
-        await run_turn(self._recorder)
-        _raise(step_failure(self._recorder.task))
+        await self._tree.run_turn(_ChildExecutor(self._job, kernel))
+        _raise(step_failure(self._job.task))
         await self._collect(kernel)
-        _raise(missing_result(self._recorder.task, self._value))
+        _raise(missing_result(self._job.task, self._value))
 
     async def _collect(self, kernel: ChildKernel) -> None:
-        value = await kernel.collect(self._recorder.settings.delegation.max_bytes)
-        self._recorder.mask.refuse(value or b"", "The child's `result`")
+        value = await kernel.collect(self._job.settings.delegation.max_bytes)
+        self._job.mask.refuse(value or b"", "The child's `result`")
         self._value = value
 
     async def _watch(self, kernel: ChildKernel) -> None:
-        settings = self._recorder.settings
+        settings = self._job.settings
         interval = settings.watchdog.check_seconds
         if self._plan.timeout:
             interval = min(interval, self._plan.timeout / 4)
@@ -92,7 +90,7 @@ class Child:
             _raise(watch.check(await self._status(kernel)))
 
     async def _status(self, kernel: ChildKernel) -> ChildStatus:
-        pulse, task = await kernel.pulse(), self._recorder.task
+        pulse, task = await kernel.pulse(), self._job.task
         draft, step = task.draft, task.open_step
         progress = len(task.items), len(task.attempts), len(draft.text), len(draft.reasoning)
         if step and step.card:
@@ -107,25 +105,23 @@ class Child:
 class _ChildExecutor:
     """A child's `Executor`."""
 
-    def __init__(self, recorder: Recorder, kernel: ChildKernel) -> None:
-        self._recorder, self._kernel = recorder, kernel
+    def __init__(self, job: Job, kernel: ChildKernel) -> None:
+        self._job, self._kernel = job, kernel
 
     async def execute(self, tool: str, use: Use) -> Result:
-        recorder, limits = self._recorder, self._recorder.settings.context
-        if recorder.task.step(use.call).claim:
+        job, limits = self._job, self._job.settings.context
+        if job.task.step(use.call).claim:
             return Result(EFFECT_UNKNOWN, is_error=True)
-        recorder.record(Claimed(use.work, use.call))
+        job.record(Claimed(use.work, use.call))
         if tool == "inspect":
             return await self._kernel.inspect(use.arguments["name"])
-        transcript = Transcript(limits.output_characters, recorder.mask, limits.image_pixels)
+        transcript = Transcript(limits.output_characters, job.mask, limits.image_pixels)
         try:
             return await self._kernel.run(use.arguments["code"], transcript)
         except BaseException:
             so_far = replace(transcript.result(), is_error=True, call=use.call)
             with suppress(DiskFull):  # the child is ending either way
-                recorder.record(
-                    Returned(use.work, replace(so_far, text=f"{so_far.text}\n[Cut off.]"))
-                )
+                job.record(Returned(use.work, replace(so_far, text=f"{so_far.text}\n[Cut off.]")))
             raise
 
 

@@ -1,4 +1,4 @@
-"""Whether a child did its task. That its model has stopped talking does not say so."""
+"""Judging whether a child did its task, and what came of a whole run."""
 
 import ast
 import pickle
@@ -6,7 +6,6 @@ import re
 from collections.abc import Iterator
 
 from kernel_ext.delegation.tree import TaskTree
-from kernel_ext.delegation.watchdog import ChildCounts
 from kernel_ext.values.errors import Failure
 from kernel_ext.values.messages import Result, last_error
 from kernel_ext.values.runs import Plan
@@ -74,15 +73,6 @@ def plan_of(run: Task) -> Plan:
     return run.started.plan
 
 
-def count_children(tree: TaskTree, run: Task | None, *, queued: bool) -> ChildCounts:
-    if run is None:
-        return ChildCounts()
-    live = sum(map(tree.is_open, run.children.values()))
-    # Once a run has ended, no more of its children will be born.
-    unstarted = 0 if run.ending else len(plan_of(run).assignments) - len(run.children)
-    return ChildCounts(len(run.children) - live, live, unstarted, queued)
-
-
 def run_failure(tree: TaskTree, run: Task) -> Failure | None:
     """A run has completed when all its children have."""
     faults, failures = [], []
@@ -103,12 +93,12 @@ def run_failure(tree: TaskTree, run: Task) -> Failure | None:
     )
 
 
-def report(tree: TaskTree, run: Task | None) -> Result:
+def report(tree: TaskTree, run: Task) -> Result:
     """Tell the model what came of its delegation."""
-    if run is None or not run.children:
-        cause = run.ending.error.message if run and run.ending and run.ending.error else ""
+    if not run.children:
+        cause = run.ending.error.message if run.ending and run.ending.error else ""
         return Result(f"No child was started. {cause}".strip(), is_error=True)
-    room = tree.recorder.settings.context.output_characters // len(plan_of(run).assignments)
+    room = tree.job.settings.context.output_characters // len(plan_of(run).assignments)
     lines, completed = [], 0
     for number, child in enumerate(_children(tree, run), 1):
         fault = _fault(child)

@@ -7,8 +7,8 @@ from contextlib import asynccontextmanager, contextmanager
 import anyio
 from anyio.abc import TaskStatus
 
+from kernel_ext.agent.job import write_when_possible
 from kernel_ext.agent.loop import check_budget
-from kernel_ext.agent.recorder import write_when_possible
 from kernel_ext.delegation.child import Child
 from kernel_ext.delegation.kernels.service import ChildKernels, Launcher
 from kernel_ext.delegation.results import plan_of, run_failure
@@ -55,9 +55,9 @@ class Run:
     """What is left to do is read from the journal, so a run resumes as it begins."""
 
     def __init__(self, tree: TaskTree, kernels: ChildKernels, queue: Queue) -> None:
-        self._tree, self._recorder = tree, tree.recorder
+        self._tree, self._job = tree, tree.job
         self._kernels, self._queue = kernels, queue
-        task = tree.recorder.task
+        task = tree.job.task
         self._plan = plan_of(task)
         self._left = deque(sorted(set(range(len(self._plan.assignments))) - set(task.children)))
         labels = short_labels([part.label for part in self._plan.assignments])
@@ -70,10 +70,10 @@ class Run:
         self._over_budget: AgentError | None = None
 
     async def drive(self) -> None:
-        recorder = self._recorder
-        with self._queue.waiting(recorder.task.id):
-            launcher = await self._kernels.launcher(recorder.environment, self._plan.kernelspec)
-        slots = anyio.Semaphore(self._plan.parallel or recorder.settings.delegation.parallel)
+        job = self._job
+        with self._queue.waiting(job.task.id):
+            launcher = await self._kernels.launcher(job.environment, self._plan.kernelspec)
+        slots = anyio.Semaphore(self._plan.parallel or job.settings.delegation.parallel)
         async with anyio.create_task_group() as group:
             group.start_soon(self._keep_board)
             async with anyio.create_task_group() as children:
@@ -83,16 +83,16 @@ class Run:
         self._show_board()
         if self._over_budget:
             raise self._over_budget
-        failure = run_failure(self._tree, recorder.task)
-        await write_when_possible(recorder, lambda: self._tree.end(recorder.task, failure))
+        failure = run_failure(self._tree, job.task)
+        await write_when_possible(job, lambda: self._tree.end(job.task, failure))
 
     async def _admit_next(
         self, slots: anyio.Semaphore, launcher: Launcher, *, task_status: TaskStatus[None]
     ) -> None:
-        recorder = self._recorder
+        job = self._job
         async with (
             slots,
-            self._queue.place(recorder.task.id, recorder.settings.delegation.max_kernels),
+            self._queue.place(job.task.id, job.settings.delegation.max_kernels),
         ):
             index = self._left.popleft()
             admitted = self._within_budget()
@@ -102,7 +102,7 @@ class Run:
 
     def _within_budget(self) -> bool:
         try:
-            check_budget(self._recorder.spent(), self._recorder.settings.agent)
+            check_budget(self._job.spent(), self._job.settings.agent)
         except AgentError as error:
             self._over_budget = error
             self._left.clear()
@@ -110,17 +110,17 @@ class Run:
 
     async def _run_child(self, index: int, launcher: Launcher) -> None:
         assignment = self._plan.assignments[index]
-        prompt = assignment.prompt or self._recorder.task.started.prompt
+        prompt = assignment.prompt or self._job.task.started.prompt
         briefing = _briefing(self._plan, assignment)
         tree = await write_when_possible(
-            self._recorder, lambda: self._tree.add_child(index, assignment.label, briefing, prompt)
+            self._job, lambda: self._tree.add_child(index, assignment.label, briefing, prompt)
         )
         child = self._active[index] = Child(tree, self._plan, assignment)
         try:
             await tree.drive(lambda: child.run(launcher))
         finally:
             del self._active[index]
-        self._count(index, tree.recorder.task)
+        self._count(index, tree.job.task)
 
     def _count(self, index: int, child: Task) -> None:
         self._ended[child.state] += 1
@@ -133,19 +133,19 @@ class Run:
             await anyio.sleep(_BOARD_SECONDS)
 
     def _show_board(self) -> None:
-        ended, root = self._ended, self._recorder.root
+        ended, root = self._ended, self._job.root
         board = Board(
             len(self._plan.assignments),
             ended["completed"],
             ended["failed"],
             ended["cancelled"],
             tuple(child.row(self._labels[index]) for index, child in self._active.items()),
-            self._recorder.spent(),
+            self._job.spent(),
             tuple(self._failures),
             self._tree.answerers(),
         )
         if board != root.board:
-            self._recorder.stream(Delta(root.id, board=board))
+            self._job.stream(Delta(root.id, board=board))
 
 
 def _briefing(plan: Plan, assignment: Assignment) -> str:

@@ -6,7 +6,9 @@ import anyio
 from msgspec import Struct
 
 from kernel_ext.agent.tools.base import HostTool, ToolError, Use, describe, parse
+from kernel_ext.delegation.recovery import guard_call, record_retry
 from kernel_ext.delegation.results import report
+from kernel_ext.delegation.run import Queue
 from kernel_ext.delegation.tree import TaskTree
 from kernel_ext.settings import Settings
 from kernel_ext.values.base import Json
@@ -38,6 +40,8 @@ class Delivery:
 
 
 class Delegate(HostTool):
+    """Begins a run under the calling turn, and waits for it under the watchdog."""
+
     spec = describe(
         "delegate",
         "Give independent tasks to child agents, which work in parallel in empty kernels. "
@@ -47,9 +51,11 @@ class Delegate(HostTool):
     nature = "delegation"
     repeatable = True  # begun again, it finds its run in the journal
 
-    def __init__(self, tree_of: Callable[[int], TaskTree]) -> None:
-        self.deliveries: dict[str, Delivery] = {}  # by call
-        self._tree_of = tree_of
+    def __init__(
+        self, tree_of: Callable[[int], TaskTree], launch: Callable[[int, Task], None], queue: Queue
+    ) -> None:
+        """Both callables take the id of the turn that calls. `launch` sets its run going."""
+        self._tree_of, self._launch, self._queue = tree_of, launch, queue
 
     async def review(self, arguments: Json, environment: Environment) -> None:
         """It needs no card: its children raise their own."""
@@ -62,31 +68,22 @@ class Delegate(HostTool):
         tree = self._tree_of(use.work)
         tasks = parse(use.arguments, Tasks).tasks
         plan = Plan(tuple(Assignment(headline(task, 60), task) for task in tasks))
-        tree.start_run(_index(tree.recorder.task, use.call), use.call, plan)
-        delivery = self.deliveries[use.call] = Delivery()
-        try:
-            async with anyio.create_task_group() as courier:
-                courier.start_soon(deliver, tree, use.call, delivery)
-                result = await delivery.take()
-                courier.cancel_scope.cancel()
-        finally:
-            del self.deliveries[use.call]
-        return result
+        run, delivery = tree.run_for(use.call, plan), Delivery()
+        self._launch(use.work, run)
+
+        def release() -> None:
+            delivery.put(report(tree, run))
+
+        async with anyio.create_task_group() as group:
+            group.start_soon(deliver, tree, run, release)
+            group.start_soon(guard_call, tree, run, self._queue, release, group.cancel_scope)
+            result = await delivery.take()
+            group.cancel_scope.cancel()
+            return result
+        return record_retry(tree, run)  # the guard has cancelled the wait
 
 
-async def deliver(tree: TaskTree, call: str, delivery: Delivery) -> None:
-    run = run_of(tree, call)
-    while run and not run.ending:
-        await tree.recorder.changed()
-    delivery.put(report(tree, run))
-
-
-def run_of(tree: TaskTree, call: str) -> Task | None:
-    """Each call has a run of its own, so it never takes another's children for its own."""
-    turn = tree.recorder.task
-    run = turn.children.get(_index(turn, call))
-    return None if run is None else tree.read(run)
-
-
-def _index(turn: Task, call: str) -> int:
-    return [step.call.id for step in turn.steps].index(call)
+async def deliver(tree: TaskTree, run: Task, release: Callable[[], None]) -> None:
+    while not run.ending:
+        await tree.job.changed()
+    release()

@@ -1,9 +1,10 @@
-"""What delegation needs from the host, beyond a turn's `Recorder`."""
+"""What delegation needs from the host, beyond a turn's `Job`."""
 
 from collections.abc import Awaitable, Callable
 from typing import Protocol
 
-from kernel_ext.agent.recorder import Recorder
+from kernel_ext.agent.job import Job
+from kernel_ext.agent.tools.base import Executor
 from kernel_ext.values.errors import Failure
 from kernel_ext.values.messages import Answerer
 from kernel_ext.values.runs import Plan
@@ -11,9 +12,10 @@ from kernel_ext.values.task import Task
 
 
 class TaskTree(Protocol):
-    """A desk, and the work under it."""
+    """One job, and the tasks under it: a run and its children, or a turn and its runs."""
 
-    recorder: Recorder
+    @property
+    def job(self) -> Job: ...
 
     def read(self, task: int) -> Task:
         """Open work as it stands, and ended work from the journal."""
@@ -30,8 +32,11 @@ class TaskTree(Protocol):
     def add_child(self, index: int, label: str, briefing: str, prompt: str) -> "TaskTree":
         """Journal a child of this run."""
 
-    async def drive(self, body: Callable[[], Awaitable[None]]) -> None:
-        """Run `body` until it returns or the work is cancelled. An error fails the work."""
+    def run_for(self, call: str, plan: Plan) -> Task:
+        """Give the run of this turn's call, and journal it if it is new. No two calls share one."""
 
-    def start_run(self, index: int, call: str, plan: Plan) -> None:
-        """See to it that this call of the turn has its run, and that the run is being driven."""
+    async def drive(self, driver: Callable[[], Awaitable[None]]) -> None:
+        """Run `driver` until it returns or the task is cancelled. An error fails the task."""
+
+    async def run_turn(self, executor: Executor) -> None:
+        """Run the turn loop for this child, with its own kernel behind `executor`."""

@@ -2,10 +2,14 @@
 
 import math
 from collections.abc import Callable
+from functools import partial
 
 import anyio
 
 from kernel_ext.agent.tools import builtin, files
+from kernel_ext.delegation.kernels.service import ChildKernels
+from kernel_ext.delegation.run import Queue
+from kernel_ext.delegation.tool import Delegate
 from kernel_ext.host import mcp
 from kernel_ext.host.conversations.index import Conversations
 from kernel_ext.host.plugins.registry import Registrar, Registry
@@ -13,8 +17,10 @@ from kernel_ext.host.plugins.services import ServiceRunner
 from kernel_ext.host.process.idle import Sweep
 from kernel_ext.host.rpc.peer import HostParts
 from kernel_ext.host.rpc.server import RpcServer
+from kernel_ext.host.runner.job import Driver
 from kernel_ext.host.runner.jobs import Jobs
-from kernel_ext.host.runner.runs import Runs
+from kernel_ext.host.runner.runs import JobTree, drive_run
+from kernel_ext.host.runner.turns import drive_turn
 from kernel_ext.host.storage.database import Database
 from kernel_ext.host.storage.journal import Journal
 from kernel_ext.ipc.home import Home
@@ -27,6 +33,7 @@ from kernel_ext.providers.selection import Selector
 from kernel_ext.settings import Settings
 from kernel_ext.system import processes
 from kernel_ext.values.errors import AgentError
+from kernel_ext.values.events import Kind
 
 OWNER = "kernel-ext"
 _VITAL = ("service jobs", "service socket")
@@ -40,20 +47,21 @@ class Host:
         self._pool, self._local = HttpPool(), LocalModels(home.path)
         backends = Backends(self._pool, registry.dialects, self._local)
         conversations = Conversations(Journal(self._database), home, lambda: Selector(backends))
-        jobs = Jobs(conversations, registry, crashed_by)
-        self.parts = HostParts(
-            conversations,
-            jobs,
-            Runs(conversations, jobs, registry),
-            Sweep(conversations, settings.host, self._leave_if_unused),
-            registry,
-            ServiceRunner(registry, settings.host.service_seconds),
-            self.leave,
+        self._kernels, queue = ChildKernels(home.path), Queue()
+        drivers: dict[Kind, Driver] = {
+            "turn": partial(drive_turn, registry),
+            "run": partial(drive_run, registry, self._kernels, queue),
+        }
+        jobs = Jobs(conversations, registry, drivers, crashed_by)
+        self._delegate = Delegate(
+            lambda id: JobTree(registry, jobs.of(id)), jobs.launch_under, queue
         )
+        sweep = Sweep(conversations, settings.host, self._leave_if_unused)
+        services = ServiceRunner(registry, settings.host.service_seconds)
+        self.parts = HostParts(conversations, jobs, sweep, registry, services, self.leave)
         self.server = RpcServer(self.parts, home, settings.host.transport)
         # Services stop in reverse: first no more requests, then no more work, then what work uses.
         registry.install(OWNER, self._register_built_ins)
-        registry.install(OWNER, self.parts.runs.register)
         registry.install(OWNER, mcp.register)
         registry.install_entry_points()
         registry.install(OWNER, self._register_last)
@@ -90,12 +98,13 @@ class Host:
     def _register_built_ins(self, registrar: Registrar) -> None:
         registrar.add_service("http", self._pool)
         registrar.add_service("local model", self._local)
+        registrar.add_service("child kernels", self._kernels)
         for name, dialect in dialects.BUILT_IN.items():
             registrar.add_dialect(name, dialect)
         for tool in (builtin.RunPython(), builtin.Inspect(), builtin.AskUser()):
             registrar.add_tool(tool)
-        for file_tool in (files.ReadFile(), files.WriteFile(), files.EditFile()):
-            registrar.add_tool(file_tool)
+        for host_tool in (files.ReadFile(), files.WriteFile(), files.EditFile(), self._delegate):
+            registrar.add_tool(host_tool)
 
     def _register_last(self, registrar: Registrar) -> None:
         registrar.add_service("jobs", self.parts.jobs)

@@ -1,47 +1,51 @@
 """All that `%load_ext` sets up, and `%unload_ext` takes away again."""
 
+import os
 from contextlib import ExitStack
+from pathlib import PurePath
 
-from IPython.core.getipython import get_ipython
 from IPython.core.interactiveshell import InteractiveShell
 
 from kernel_ext.ipc.home import Home
 from kernel_ext.kernel.cell import Cell
-from kernel_ext.kernel.client.host import HostClient
+from kernel_ext.kernel.client.host import HostClient, current_client
 from kernel_ext.kernel.client.info import KernelInfo
-from kernel_ext.kernel.compat.inbox import watch_arrivals, watch_pages
+from kernel_ext.kernel.compat.inbox import watch_pages
 from kernel_ext.kernel.context import Observer
+from kernel_ext.kernel.display.painter import CardList, Painter
+from kernel_ext.kernel.execution.executor import Executor
 from kernel_ext.kernel.following.follower import Follower
-from kernel_ext.kernel.following.queue import QueueWatcher
-from kernel_ext.values.errors import AgentError
+from kernel_ext.kernel.following.queue import EarlyActions
+from kernel_ext_widgets.actions import Actions
 
 _current: "Extension | None" = None
 
 
 class Extension:
+    """Builds the kernel's parts, hooks them into the shell, and keeps the means to `undo` that."""
+
     def __init__(self, shell: InteractiveShell) -> None:
         self.shell = shell
-        self.info = KernelInfo(shell)
-        self.client = HostClient(self.info)
-        self.follower = Follower(shell, self.client, self.info)
+        self.info = info = KernelInfo(shell)
+        self.client = client = HostClient(info, self._preload)
+        self.executor = Executor(shell, client, info)
+        self.painter = Painter(client, self.executor.outputs, self._banner)
+        self.early = EarlyActions()
+        self.follower = Follower(shell, client, self.executor, self.painter, self.early.catch_up)
         self.observer = Observer(shell)
         self.briefed: int | None = None  # the last turn that was told about the notebook
-        self.overtaker = QueueWatcher(self.client, self.follower)
         self.replayed: set[int] = set()  # turns that a cell with no id has replayed
         self.undo = ExitStack()
         self._unannounced = False
 
     def start(self) -> None:
         shell, undo = self.shell, self.undo
-        self.client.while_host_starts = self._preload
-        self.follower.catch_up = self.overtaker.catch_up
-        for part in (self.info, self.client, self.follower, self.overtaker):
+        for part in (self.info, self.client, self.painter, self.follower, self.early):
             undo.callback(part.close)
         self.observer.start()
         undo.callback(self.observer.stop)
         kernel = getattr(shell, "kernel", None)
         undo.enter_context(watch_pages(kernel, self.follower.notice_page, self.client.lock))
-        undo.enter_context(watch_arrivals(kernel, self.overtaker.notice))
         shell.events.register("pre_run_cell", self._on_cell)
         undo.callback(shell.events.unregister, "pre_run_cell", self._on_cell)
 
@@ -65,12 +69,19 @@ class Extension:
 
             preload()
 
+    def _banner(self, actions: Actions) -> CardList | None:
+        from kernel_ext_widgets import banner
+
+        # Other front ends, such as VS Code, would offer to download anywidget.
+        wanted = "JPY_SESSION_NAME" in os.environ and banner.available()
+        return banner.Banner(actions, PurePath(self.info.identity.path).name) if wanted else None
+
     def _on_cell(self, *_: object) -> None:
         cell = Cell(self.shell)
-        self.overtaker.begins(cell)
+        self.early.begins(cell)
         if self._unannounced:
             self.announce()
-        if self.follower.painter.displays and cell.id and cell.has_widgets:
+        if self.painter.displays and cell.id and cell.has_widgets:
             self.follower.notice_page(cell.page, cell)
 
 
@@ -91,9 +102,6 @@ def unload() -> None:
 
 def current() -> Extension:
     """The loaded extension. The Python functions load it when they need it."""
-    if _current is None:
-        if (shell := get_ipython()) is None:
-            raise AgentError("kernel-ext needs a Jupyter kernel or IPython to work in.")
-        shell.run_line_magic("load_ext", "kernel_ext")
+    current_client()
     assert _current
     return _current

@@ -9,6 +9,7 @@ import msgspec
 
 from kernel_ext.ipc import protocol as p
 from kernel_ext.ipc.reading import Requester, gather, read
+from kernel_ext.kernel.client.host import current_client
 from kernel_ext.values.base import Json
 from kernel_ext.values.errors import AgentError, Failure
 from kernel_ext.values.messages import Attempt, Usage, providers
@@ -74,9 +75,7 @@ class Outcome:
             return None
         import pickle
 
-        from kernel_ext.kernel.extension import current
-
-        data = current().client.request(p.Fetch(self._task.ending.value))
+        data = current_client().request(p.Fetch(self._task.ending.value))
         try:
             return pickle.loads(data)
         except Exception as error:

@@ -6,12 +6,11 @@ from msgspec.structs import replace
 
 from kernel_ext.providers.faults import Fault
 from kernel_ext.providers.provider import Compose
+from kernel_ext.values import sizes
 from kernel_ext.values.base import Value, encode
-from kernel_ext.values.messages import Message, Prompt, Reply, Request, Result
+from kernel_ext.values.messages import Message, Reply, Request
 from kernel_ext.values.text import count
 
-_CHARACTERS_PER_TOKEN = 3
-_IMAGE_TOKENS = 1000
 _ANSWER_TOKENS = 8192
 _SHRINK = 0.6
 _ABOUT_IMAGES = re.compile(r"image|vision|multimodal|mmproj", re.I)
@@ -30,7 +29,8 @@ class Allowance(Value, frozen=True):
     def reduced(self, fault: Fault, refused: Request) -> "Allowance | None":
         """Give an allowance under which this fault may not happen, if there is one."""
         if fault.kind == "context_overflow":
-            window = int(min(self.window, _tokens(refused)) * _SHRINK)
+            tokens = sizes.of_request(refused) // sizes.CHARACTERS_PER_TOKEN
+            window = int(min(self.window, tokens) * _SHRINK)
             if fault.window:
                 window = min(window, request_window(fault.window))
             return replace(self, window=window)
@@ -61,14 +61,3 @@ def request_window(context: int, answer: int | None = None) -> int:
 
 def _digest(reply: Reply) -> int:
     return hash(encode(reply.native))
-
-
-def _tokens(request: Request) -> int:
-    characters = len(request.system) + len(encode(request.tools))
-    for message in request.messages:
-        characters += len(message.text)
-        if isinstance(message, Prompt | Result):
-            characters += len(message.images) * _IMAGE_TOKENS * _CHARACTERS_PER_TOKEN
-        else:
-            characters += sum(len(encode(call.arguments)) for call in message.calls)
-    return characters // _CHARACTERS_PER_TOKEN

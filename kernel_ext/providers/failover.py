@@ -3,28 +3,39 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
+from typing import Protocol
 
 import anyio
 
+from kernel_ext.providers.endpoint import Endpoint
 from kernel_ext.providers.faults import Fault
-from kernel_ext.providers.provider import Compose, Listener
+from kernel_ext.providers.health import Health
+from kernel_ext.providers.provider import Compose, Listener, Provider
 from kernel_ext.providers.route import is_loopback
+from kernel_ext.settings import Settings
 from kernel_ext.values.errors import AgentError
 from kernel_ext.values.messages import Reply, Request
 from kernel_ext.values.text import headline
 
-if TYPE_CHECKING:
-    from kernel_ext.providers.client import ProviderClient
-
 _LONGEST_PAUSE = 5  # seconds between looks at a network that is gone
+
+
+class Candidate(Provider, Protocol):
+    """What failover needs of a `ProviderClient`."""
+
+    endpoint: Endpoint
+    health: Health
+    settings: Settings
+
+    async def answer(self, compose: Compose, listener: Listener, spare: bool) -> Reply:
+        """Ask this provider alone, with its retries. Raise `Fault` when it gives no reply."""
 
 
 @dataclass(frozen=True)
 class Chain:
     """The chosen provider, and its fallbacks behind it."""
 
-    clients: tuple["ProviderClient", ...]
+    clients: tuple[Candidate, ...]
 
     @property
     def name(self) -> str:
@@ -41,9 +52,7 @@ class Chain:
         return await fail_over(self.clients, compose, listener)
 
 
-async def fail_over(
-    clients: Sequence["ProviderClient"], compose: Compose, listener: Listener
-) -> Reply:
+async def fail_over(clients: Sequence[Candidate], compose: Compose, listener: Listener) -> Reply:
     """The first link is the chosen one. Raises `AgentError` if none answers."""
     failover = _Failover(clients, compose, listener)
     reply = await failover.try_each(_in_order(clients)) or await failover.outlast_outage()
@@ -52,19 +61,17 @@ async def fail_over(
     return reply
 
 
-def _in_order(clients: Sequence["ProviderClient"]) -> list["ProviderClient"]:
+def _in_order(clients: Sequence[Candidate]) -> list[Candidate]:
     """Links that are cooling down go last, but are still tried."""
     return sorted(clients, key=lambda client: client.health.cooling_seconds > 0)
 
 
 class _Failover:
-    def __init__(
-        self, clients: Sequence["ProviderClient"], compose: Compose, listener: Listener
-    ) -> None:
+    def __init__(self, clients: Sequence[Candidate], compose: Compose, listener: Listener) -> None:
         self._clients, self._compose, self._listener = clients, compose, listener
-        self._faults: dict[ProviderClient, Fault] = {}
+        self._faults: dict[Candidate, Fault] = {}
 
-    async def try_each(self, clients: Sequence["ProviderClient"]) -> Reply | None:
+    async def try_each(self, clients: Sequence[Candidate]) -> Reply | None:
         for position, client in enumerate(clients, 1):
             spare = any(map(_is_healthy, clients[position:]))
             try:
@@ -93,13 +100,13 @@ class _Failover:
             pause = min(pause * 2, _LONGEST_PAUSE)
         return None
 
-    def _cut_off(self) -> list["ProviderClient"]:
+    def _cut_off(self) -> list[Candidate]:
         remote = [
             client for client in self._clients if client in self._faults and _is_remote(client)
         ]
         return remote if all(self._faults[client].offline for client in remote) else []
 
-    def _explain(self, answered: "ProviderClient") -> None:
+    def _explain(self, answered: Candidate) -> None:
         causes = [
             f"{client.endpoint.label} failed: {headline(str(fault), 160)}"
             for client in self._clients[: self._clients.index(answered)]
@@ -117,11 +124,11 @@ class _Failover:
         return AgentError("\n".join(lines), first.kind)
 
 
-def _is_healthy(client: "ProviderClient") -> bool:
+def _is_healthy(client: Candidate) -> bool:
     return not client.health.cooling_seconds and not client.endpoint.obstacle
 
 
-def _is_remote(client: "ProviderClient") -> bool:
+def _is_remote(client: Candidate) -> bool:
     endpoint = client.endpoint
     return not (endpoint.managed or endpoint.obstacle or is_loopback(endpoint.base_url))
 

@@ -10,7 +10,9 @@ from kernel_ext.values.messages import Answerer, Attempt, Reply, Request
 Compose = Callable[[int], Request]
 
 
-class Listener(Protocol):
+class Listener:
+    """Hears how a request goes. This one does nothing with it."""
+
     def requested(self, to: Answerer, request: Request) -> None:
         """A request is about to be sent."""
 

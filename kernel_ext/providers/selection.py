@@ -14,13 +14,13 @@ from kernel_ext.providers.endpoint import resolve
 from kernel_ext.providers.failover import Chain
 from kernel_ext.providers.faults import Fault
 from kernel_ext.providers.health import Clock
-from kernel_ext.providers.provider import Provider
+from kernel_ext.providers.provider import Listener, Provider
 from kernel_ext.settings import Settings
 from kernel_ext.settings.presets import PRESETS
 from kernel_ext.values.choice import Choice, ProviderReport
 from kernel_ext.values.environment import Environment
 from kernel_ext.values.errors import AgentError
-from kernel_ext.values.messages import Answerer, Attempt, Prompt, Request, ToolSpec
+from kernel_ext.values.messages import Prompt, Request, ToolSpec
 
 _VENDORS = [name for name, preset in PRESETS.items() if not preset.get("self_hosted")]
 _TOOL = ToolSpec(
@@ -207,20 +207,10 @@ def _report(client: ProviderClient, verdict: tuple[bool, str] | None = None) -> 
 
 
 @dataclass(frozen=True)
-class _Quiet:
+class _Quiet(Listener):
+    """Passes on what is being waited for, and ignores the rest."""
+
     status: Callable[[str], None]
-
-    def requested(self, to: Answerer, request: Request) -> None:
-        pass
-
-    def streamed(self, text: str = "", reasoning: str = "") -> None:
-        pass
-
-    def attempted(self, attempt: Attempt) -> None:
-        pass
-
-    def noted(self, text: str) -> None:
-        pass
 
     def waiting(self, status: str) -> None:
         self.status(status)

@@ -1,7 +1,5 @@
 """Work, retold as the messages that a model reads."""
 
-from collections.abc import Iterable
-
 from msgspec.structs import replace
 
 from kernel_ext.values.base import encode
@@ -9,9 +7,6 @@ from kernel_ext.values.events import Ended, Told
 from kernel_ext.values.messages import Message, Prompt, Reply, Result
 from kernel_ext.values.task import Step, Task
 from kernel_ext.values.text import cut_middle
-
-_IMAGE_CHARACTERS = 3000  # about what a scaled-down figure costs
-_FRAMING_CHARACTERS = 20
 
 
 def messages(task: Task, limit: int | None = None) -> list[Message]:
@@ -65,16 +60,3 @@ def _why_unanswered(step: Step, task: Task) -> str:
     if task.ending and task.ending.error and task.ending.error.kind == "length":
         return "This call did not run: the reply was cut off at the length limit. Write less."
     return "This call did not run: the turn ended first."
-
-
-def size(told: Iterable[Message]) -> int:
-    """Estimate how much of a context window these messages take, in characters."""
-    total = 0
-    for message in told:
-        # A character outside ASCII is often a token by itself.
-        total += len(message.text.encode(errors="replace")) + _FRAMING_CHARACTERS
-        if isinstance(message, Reply):
-            total += sum(len(encode(call)) for call in message.calls)
-        else:
-            total += len(message.images) * _IMAGE_CHARACTERS
-    return total

@@ -4,7 +4,7 @@ from collections import Counter
 
 from msgspec import Struct
 
-from kernel_ext.values import dialogue
+from kernel_ext.values import dialogue, sizes
 from kernel_ext.values import events as e
 from kernel_ext.values.cards import Card
 from kernel_ext.values.choice import Choice
@@ -159,7 +159,7 @@ class ConversationState:
             entry.status, entry.answer = ended.status, headline(task.text, 300)
             entry.provider = providers(task.answerers) or task.started.provider
             entry.seconds = time - task.began_at
-            entry.usage, entry.size = task.usage, dialogue.size(dialogue.messages(task))
+            entry.usage, entry.size = task.usage, sizes.of_messages(dialogue.messages(task))
             entry.kernel, self.latest = task.kernel, task.id
             self.unfollowed.add(task.id)
             if task.id == self.generation:

@@ -17,10 +17,9 @@ from kernel_ext.values.environment import Process
 from kernel_ext.values.errors import Failure
 from kernel_ext.values.messages import Answerer, Attempt, Call, Reply, Result, Usage
 from kernel_ext.values.runs import Board
+from kernel_ext.values.sizes import USUAL_CHARACTERS_PER_TOKEN
 
 State = e.Status | Literal["running", "waiting", "paused", "not started"]
-
-_CHARACTERS_PER_TOKEN = 4  # on average, where nobody has counted
 
 
 class Delta(Value, frozen=True, tag="Delta", rename=STORED_NAMES):
@@ -196,12 +195,9 @@ class Task(Struct):
         """Fill in what a provider has not counted of the request that is under way."""
         sent = self.request.characters if self.request else 0
         streamed = sum(map(len, (*self.draft.text, *self.draft.reasoning)))
-        return replace(
-            counted,
-            input_tokens=counted.input_tokens or math.ceil(sent / _CHARACTERS_PER_TOKEN),
-            output_tokens=max(counted.output_tokens, math.ceil(streamed / _CHARACTERS_PER_TOKEN)),
-            estimated=True,
-        )
+        sent, streamed = (math.ceil(size / USUAL_CHARACTERS_PER_TOKEN) for size in (sent, streamed))
+        tokens_in, tokens_out = counted.input_tokens or sent, max(counted.output_tokens, streamed)
+        return replace(counted, input_tokens=tokens_in, output_tokens=tokens_out, estimated=True)
 
     def cut_off(self, why: Failure, time: float) -> list[e.Attempted]:
         """Give the event that accounts for the request under way, if there is one."""

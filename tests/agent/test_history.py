@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 
 from kernel_ext.agent.compaction import fit
 from kernel_ext.testing import Fail, run_python
-from kernel_ext.values import dialogue
+from kernel_ext.values import dialogue, sizes
 from kernel_ext.values import events as e
 from kernel_ext.values.environment import Process
 from kernel_ext.values.messages import Call, Prompt, Reply, Result
@@ -47,7 +47,7 @@ def test_what_is_sent_fits_keeps_the_prompt_and_pairs_each_call(outputs, room):
     for output in outputs:
         chat.begin(output)
         sent = chat.fit(room)
-        assert dialogue.size(sent) <= room
+        assert sizes.of_messages(sent) <= room
         assert isinstance(sent[0], Prompt)
         assert sent[-3].text.endswith(f"Question {chat.task.id}")
         calls = [

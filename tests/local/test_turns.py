@@ -67,7 +67,7 @@ def test_llama_server_completes_a_turn_with_a_tool_in_each_of_its_dialects(share
     kernel.run("%provider use local:tiny")
 
     assert_computed(ask(kernel))
-    assert kernel.value("{reply.dialect for reply in answer._work.replies}") == {dialect}
+    assert kernel.value("{reply.dialect for reply in answer._task.replies}") == {dialect}
 
 
 def test_the_local_model_takes_over_from_a_primary_that_answers_530(shared):

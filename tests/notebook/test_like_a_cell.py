@@ -66,7 +66,7 @@ def test_a_childs_steps_give_what_the_notebooks_do(world, model):
     here = take_turn(kernel, model, *steps, "pass")
     model.add(*map(run_python, [*steps, "pass"]), "Done.")
     kernel.run("%%delegate --var run\nGo.")
-    results = "__import__('msgspec').json.encode([s.result for s in run.children[0]._work.steps])"
+    results = "__import__('msgspec').json.encode([s.result for s in run.children[0]._task.steps])"
     there = json.loads(kernel.value(results))
 
     def gist(result):

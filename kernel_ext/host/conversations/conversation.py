@@ -7,6 +7,7 @@ from typing import Protocol, TypeVar
 
 import anyio
 
+from kernel_ext.agent.compaction import History
 from kernel_ext.host.storage.journal import Journal, Row
 from kernel_ext.ipc import protocol as p
 from kernel_ext.ipc.home import Home
@@ -162,6 +163,9 @@ class Conversation:
 
     def task(self, task: int) -> Task:
         return self.state.open.get(task) or self.journal.task(task)
+
+    def history(self, turn: Task) -> History:
+        return self.state.thread(turn.started.after), self.messages_of
 
     def attach(self, peer: Subscriber) -> None:
         self.peers.add(peer)

@@ -14,7 +14,6 @@ from kernel_ext.host.process.idle import Sweep
 from kernel_ext.host.rpc.outbox import Outbox
 from kernel_ext.host.runner.job import mask_for
 from kernel_ext.host.runner.jobs import Jobs
-from kernel_ext.host.runner.runs import Runs
 from kernel_ext.ipc import frames
 from kernel_ext.ipc import protocol as p
 from kernel_ext.values.choice import Choice
@@ -33,7 +32,6 @@ class HostParts:
 
     conversations: Conversations
     jobs: Jobs
-    runs: Runs
     sweep: Sweep
     registry: Registry
     services: ServiceRunner

@@ -1,22 +1,17 @@
-"""One piece of open work while it is being driven: the turn loop's `Recorder`."""
+"""One open task while it is being driven."""
 
 import logging
-from collections.abc import Awaitable, Callable, Mapping, Sequence
+from collections.abc import Awaitable, Callable
 from functools import lru_cache
 
 import anyio
 from anyio.lowlevel import checkpoint_if_cancelled
 
-from kernel_ext.agent.calls import EFFECT_UNKNOWN
-from kernel_ext.agent.consent import Rules
-from kernel_ext.agent.recorder import write_when_possible
-from kernel_ext.agent.tools.base import Executor, Tool, Use
+from kernel_ext.agent.job import write_when_possible
 from kernel_ext.host.conversations.conversation import Conversation
-from kernel_ext.host.plugins.registry import Registry, explain
+from kernel_ext.host.plugins.registry import explain
 from kernel_ext.host.process import logs
-from kernel_ext.host.runner.turns import gather_tools
 from kernel_ext.ipc.protocol import Stuck
-from kernel_ext.providers.provider import Provider
 from kernel_ext.providers.selection import key_variables
 from kernel_ext.redaction import Mask
 from kernel_ext.settings import Settings
@@ -24,27 +19,26 @@ from kernel_ext.values import events as e
 from kernel_ext.values.choice import Choice
 from kernel_ext.values.environment import Environment
 from kernel_ext.values.errors import AgentError, Failure, innermost
-from kernel_ext.values.messages import Message, Result, Usage
-from kernel_ext.values.state import Entry
+from kernel_ext.values.messages import Usage
 from kernel_ext.values.task import Delta, Task
 
 log = logging.getLogger(__name__)
 
+# What runs a task. It returns when the task is done, and raises when the task has failed.
+Driver = Callable[["HostJob"], Awaitable[None]]
 _Pairs = tuple[tuple[str, str], ...]
 
 _STALL_SECONDS = 1
 
 
-class Job:
-    def __init__(
-        self, conversation: Conversation, task: Task, environment: Environment, registry: Registry
-    ) -> None:
+class HostJob:
+    """The host's `Job`. It owns the task's cancel scope and environment, and ends the task."""
+
+    def __init__(self, conversation: Conversation, task: Task, environment: Environment) -> None:
         self.conversation = conversation
         self.task = task
         self.root = conversation.state.root_of(task)
-        self.executor: Executor = UserKernel(conversation, task)
         self.scope = anyio.CancelScope()
-        self.registry = registry
         self.use(environment)
         conversation.jobs[task.id] = self
 
@@ -52,17 +46,17 @@ class Job:
         self.environment = environment
         self.settings = Settings.of(environment)
         self.mask = mask_for(self.conversation.state.choice, environment)
-        self._tools: Mapping[str, Tool] | None = None
 
-    async def drive(self, body: Callable[["Job"], Awaitable[None]]) -> None:
-        """Run `body`, and end the work by how it went unless it has been ended meanwhile."""
+    async def drive(self, driver: Driver) -> None:
+        """Run the driver, and then end the task, unless something else has ended it."""
         try:
             with self.scope:
-                failure = self.mask.value(await self._outcome_of(body))
-                status: e.Status = "failed" if failure else "completed"
-                await write_when_possible(
-                    self, lambda: self.conversation.end(self.task, status, failure)
-                )
+                failure = None
+                try:
+                    await driver(self)
+                except Exception as error:
+                    failure = failure_of(error)
+                await write_when_possible(self, lambda: self.end(self.task, failure))
         except AgentError as error:
             # The journal is damaged, so not even a failure can be recorded.
             self._pause(error.failure)
@@ -70,12 +64,9 @@ class Job:
             del self.conversation.jobs[self.task.id]
             self.conversation.wake()
 
-    async def _outcome_of(self, body: Callable[["Job"], Awaitable[None]]) -> Failure | None:
-        try:
-            await body(self)
-        except Exception as error:
-            return failure_of(error)
-        return None
+    def end(self, task: Task, error: Failure | None, value: bytes | None = None) -> None:
+        status: e.Status = "failed" if error else "completed"
+        self.conversation.end(task, status, self.mask.value(error), value)
 
     def record(self, *events: e.AnyEvent) -> None:
         if not self.task.ending:
@@ -100,68 +91,10 @@ class Job:
         self.task.paused = self.root.paused = True
         self.conversation.tell(self.root.id, Stuck(self.root.id, why))
 
-    async def judged(self) -> None:
-        asker = self.task.started.origin.kernel
-        while self.task.awaits_judgement:
-            if not self.conversation.is_alive(asker):
-                message = "The kernel that asked is gone, and only it could check the answer."
-                raise AgentError(message, "invalid_value")
-            await self.conversation.changed_or_died(asker)
-
-    def rules(self) -> Rules:
-        root, origin = self.root, self.root.started.origin
-        always = self.conversation.state.grants.get(root.kernel, set())
-        if self.task is not root:
-            return Rules(root.mode, always | root.granted, origin.unattended)
-        if self.conversation.is_alive(root.kernel):
-            return Rules(root.mode, always, origin.unattended)
-        return Rules("deny" if root.mode == "deny" else "ask", set(), origin.unattended)
-
-    def provider(self) -> Provider:
-        choice, override = self.conversation.state.choice, self.root.started.override
-        return self.conversation.selector.select(choice, self.environment, override)
-
-    async def tools(self) -> Mapping[str, Tool]:
-        def note(text: str) -> None:
-            if all(text != earlier.text for earlier in self.task.notes):
-                self.record(e.Noted(self.task.id, text))
-
-        if self._tools is None:
-            child = self.task is not self.root
-            self._tools = await gather_tools(self.registry, self.environment, note, child=child)
-        return self._tools
-
-    def past(self) -> Sequence[Entry]:
-        return self.conversation.state.thread(self.task.started.after)
-
-    def messages_of(self, exchange: int) -> Sequence[Message]:
-        return self.conversation.messages_of(exchange)
-
     def spent(self) -> Usage:
         state = self.conversation.state
         tree = [task for task in state.open.values() if state.root_of(task) is self.root]
         return sum((task.usage + state.delegated.get(task.id, Usage()) for task in tree), Usage())
-
-
-class UserKernel:
-    """Offers a call to the turn's executing kernel, which claims it and hands in the result."""
-
-    def __init__(self, conversation: Conversation, task: Task) -> None:
-        self._conversation = conversation
-        self._task = task
-
-    async def execute(self, tool: str, use: Use) -> Result | None:
-        conversation, step = self._conversation, self._task.step(use.call)
-        if not step.offered:
-            conversation.record(e.Offered(use.work, use.call))
-        while step.offered and not step.result:
-            if not (step.claim and step.claim.kernel):
-                await conversation.changed()
-            elif conversation.is_alive(step.claim.kernel):
-                await conversation.changed_or_died(step.claim.kernel)
-            else:
-                return Result(EFFECT_UNKNOWN, is_error=True)
-        return step.result
 
 
 def mask_for(choice: Choice, environment: Environment) -> Mask:

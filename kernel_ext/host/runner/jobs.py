@@ -1,24 +1,21 @@
 """Driving open work: launching it, pausing it with the host, and picking it up afterwards."""
 
-import math
 import time
-from collections.abc import Awaitable, Callable
+from collections.abc import Mapping
 from contextlib import suppress
+from typing import cast
 
 from anyio.abc import TaskGroup
 
-from kernel_ext.agent.loop import run_turn
 from kernel_ext.host.conversations.conversation import Conversation
 from kernel_ext.host.conversations.index import Conversations
 from kernel_ext.host.plugins.registry import Registry
-from kernel_ext.host.runner.job import Job
+from kernel_ext.host.runner.job import Driver, HostJob
 from kernel_ext.settings import Settings
 from kernel_ext.values import events as e
 from kernel_ext.values.environment import Environment, Process
 from kernel_ext.values.errors import AgentError, Failure
 from kernel_ext.values.task import Task
-
-Driver = Callable[[Job], Awaitable[None]]
 
 INTERRUPTED = Failure("interrupted", "The host ended while this child was at work.")
 _CUT = Failure("interrupted", "The host ended during this request.")
@@ -28,11 +25,14 @@ class Jobs:
     """A service. Work stays in the journal when it stops, and is paused until a kernel follows."""
 
     def __init__(
-        self, conversations: Conversations, registry: Registry, crashed_by: float = math.inf
+        self,
+        conversations: Conversations,
+        registry: Registry,
+        drivers: Mapping[e.Kind, Driver],
+        crashed_by: float,
     ) -> None:
         """`crashed_by` is the latest time at which a host that was killed can have lived."""
-        self._crashed_by = crashed_by
-        self.drivers: dict[e.Kind, Driver] = {"turn": run_turn}
+        self._drivers, self._crashed_by = drivers, crashed_by
         self._conversations = conversations
         self._registry = registry
 
@@ -55,10 +55,21 @@ class Jobs:
                 await conversation.changed()
 
     def launch(self, conversation: Conversation, task: Task, environment: Environment) -> None:
-        job = Job(conversation, task, environment, self._registry)
-        self._group.start_soon(job.drive, self.drivers[task.started.kind])
+        job = HostJob(conversation, task, environment)
+        self._group.start_soon(job.drive, self._drivers[task.started.kind])
         if not conversation.persistent and task is job.root:
             self._group.start_soon(_cancel_with_kernel, conversation, task)
+
+    def of(self, task: int) -> HostJob:
+        return cast(HostJob, self._conversations.holding(task).jobs[task])
+
+    def launch_under(self, turn: int, run: Task) -> None:
+        """Drive a run that this turn has called for, unless it has ended or is being driven."""
+        parent = self.of(turn)
+        if not run.ending and run.id not in parent.conversation.jobs:
+            if run.paused:
+                parent.conversation.record(e.Resumed(run.id))
+            self.launch(parent.conversation, run, parent.environment)
 
     def resume(
         self, conversation: Conversation, task: Task, kernel: Process, environment: Environment

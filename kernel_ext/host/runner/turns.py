@@ -1,19 +1,88 @@
-"""Which tools a turn is offered."""
+"""The driver of a turn: the agent's loop, with the host's tools, rules and providers behind it."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 
-from kernel_ext.agent.tools.base import Tool
+from kernel_ext.agent.calls import EFFECT_UNKNOWN, CallRunner
+from kernel_ext.agent.consent import Rules
+from kernel_ext.agent.loop import Stages, run_turn
+from kernel_ext.agent.model import ask_model
+from kernel_ext.agent.tools.base import Executor, Tool, Use
 from kernel_ext.agent.tools.builtin import FromKernel, GiveUp
 from kernel_ext.host.plugins.registry import Registry
+from kernel_ext.host.runner.job import HostJob
+from kernel_ext.values import events as e
 from kernel_ext.values.environment import Environment
+from kernel_ext.values.errors import AgentError
+from kernel_ext.values.messages import Result
+
+
+async def drive_turn(registry: Registry, job: HostJob, executor: Executor | None = None) -> None:
+    """Run the turn loop. Code runs in the user's kernel, unless a child brings its `executor`."""
+    turn = _Turn(registry, job)
+    calls = CallRunner(job, turn.tools, turn.rules, executor or turn)
+    await run_turn(job, Stages(turn.ask_model, calls.advance, turn.await_judgement))
+
+
+class _Turn:
+    """Looks up what one turn needs in its conversation, and offers its calls to the kernel."""
+
+    def __init__(self, registry: Registry, job: HostJob) -> None:
+        self._registry, self._job, self._conversation = registry, job, job.conversation
+        self._tools: Mapping[str, Tool] = {}
+        self._tools_for: Environment | None = None
+
+    async def ask_model(self) -> None:
+        job, conversation, tools = self._job, self._conversation, await self.tools()
+        choice, override = conversation.state.choice, job.root.started.override
+        provider = conversation.selector.select(choice, job.environment, override)
+        await ask_model(job, provider, tools.values(), conversation.history(job.task))
+
+    async def await_judgement(self) -> None:
+        asker = self._job.task.started.origin.kernel
+        while self._job.task.awaits_judgement:
+            if not self._conversation.is_alive(asker):
+                message = "The kernel that asked is gone, and only it could check the answer."
+                raise AgentError(message, "invalid_value")
+            await self._conversation.changed_or_died(asker)
+
+    def rules(self) -> Rules:
+        root, origin = self._job.root, self._job.root.started.origin
+        always = self._conversation.state.grants.get(root.kernel, set())
+        if self._job.task is not root:
+            return Rules(root.mode, always | root.granted, origin.unattended)
+        if self._conversation.is_alive(root.kernel):
+            return Rules(root.mode, always, origin.unattended)
+        return Rules("deny" if root.mode == "deny" else "ask", set(), origin.unattended)
+
+    async def tools(self) -> Mapping[str, Tool]:
+        """Gather the tools once for each environment that the kernel sends."""
+        if (environment := self._job.environment) is not self._tools_for:
+            child = self._job.task is not self._job.root
+            self._tools = await gather_tools(self._registry, environment, self._note, child=child)
+            self._tools_for = environment
+        return self._tools
+
+    async def execute(self, tool: str, use: Use) -> Result | None:
+        """Offer the call to the turn's kernel, which claims it and hands in the result."""
+        conversation, step = self._conversation, self._job.task.step(use.call)
+        if not step.offered:
+            conversation.record(e.Offered(use.work, use.call))
+        while step.offered and not step.result:
+            if not (step.claim and step.claim.kernel):
+                await conversation.changed()
+            elif conversation.is_alive(step.claim.kernel):
+                await conversation.changed_or_died(step.claim.kernel)
+            else:
+                return Result(EFFECT_UNKNOWN, is_error=True)
+        return step.result
+
+    def _note(self, text: str) -> None:
+        if all(text != earlier.text for earlier in self._job.task.notes):
+            self._job.record(e.Noted(self._job.task.id, text))
 
 
 async def gather_tools(
-    registry: Registry,
-    environment: Environment,
-    note: Callable[[str], None],
-    *,
-    child: bool = False,
+    registry: Registry, environment: Environment, note: Callable[[str], None], child: bool = False
 ) -> dict[str, Tool]:
     """A child cannot delegate, and needs no notebook, so it gets none of the user's functions."""
     offered = [tool for tool in registry.tools if not (child and tool.nature == "delegation")]

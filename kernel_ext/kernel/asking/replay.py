@@ -98,7 +98,7 @@ def _repeat(extension: Extension, step: Step) -> str:
 
 def _run_again(extension: Extension, step: Step, statements: int | None, error: str) -> Result:
     """Run a step, which must end in this very `error`, or in none."""
-    executor = extension.follower.executor
+    executor = extension.executor
     transcript = executor.transcript()
     try:
         executor.perform(step, transcript, statements)

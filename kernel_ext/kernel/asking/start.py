@@ -70,10 +70,10 @@ def ask(extension: Extension, turn: NewTurn, options: FollowOptions) -> Outcome:
         _warn_once(cell.request_id, problem)
     request = p.Ask(turn.prompt, origin, notebook, turn.provider, turn.aside, turn.tries, joins)
     if turn.judge:
-        follower.executor.judges[origin.ticket] = turn.judge
+        extension.executor.judges[origin.ticket] = turn.judge
     outcome = follower.begin(request, options, on_begun)
     if outcome.status != "paused":
-        follower.executor.judges.pop(origin.ticket, None)
+        extension.executor.judges.pop(origin.ticket, None)
     return outcome
 
 

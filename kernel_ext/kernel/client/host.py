@@ -11,6 +11,8 @@ from contextlib import suppress
 from queue import Empty
 from typing import Any, TypeVar
 
+from IPython.core.getipython import get_ipython
+
 from kernel_ext.ipc import launch
 from kernel_ext.ipc import protocol as p
 from kernel_ext.ipc.connection import Connection
@@ -31,10 +33,24 @@ _SUCCESSOR_SECONDS = 1.2
 _STOPPED = Failure(
     "stopped", "The host was stopped. The work is paused, and `%session attach` goes on with it."
 )
+_current: "HostClient | None" = None
+
+
+def current_client() -> "HostClient":
+    """Give the loaded extension's client, and load the extension if need be.
+
+    This is for an `Outcome`, which outlives a reload and can be pickled, so cannot keep a client.
+    """
+    if _current is None:
+        if (shell := get_ipython()) is None:
+            raise AgentError("kernel-ext needs a Jupyter kernel or IPython to work in.")
+        shell.run_line_magic("load_ext", "kernel_ext")
+    assert _current
+    return _current
 
 
 class HostClient:
-    def __init__(self, info: KernelInfo) -> None:
+    def __init__(self, info: KernelInfo, while_host_starts: Callable[[], None]) -> None:
         # Guards all that follows. An interrupt in `with self.changed` could leave it locked.
         self.lock = threading.RLock()
         self.changed = threading.Condition(self.lock)
@@ -43,8 +59,8 @@ class HostClient:
         self.abandoned: set[int] = set()  # ended here only: the journal still has them open
         self.events = self.deltas = 0  # how many have come, so that a painter can tell
         self.listeners: list[Callable[[], None]] = []  # called on all but mere streaming
-        self.on_status: Callable[[str], None] = lambda status: None
-        self.while_host_starts: Callable[[], None] = lambda: None
+        self._on_status: Callable[[str], None] | None = None  # during `request_with_status`
+        self._while_host_starts = while_host_starts
         self._info = info
         self._connecting = threading.RLock()
         self._connection: Connection | None = None
@@ -52,6 +68,8 @@ class HostClient:
         self._undelivered: list[p.Request[Any]] = []
         self._farewell: p.Leaving | None = None
         self._closed = False
+        global _current
+        _current = self
 
     @property
     def is_connected(self) -> bool:
@@ -66,6 +84,14 @@ class HostClient:
             with suppress(Cut):
                 return self._connected(refresh=request.uses_environment).request(request)
         raise AgentError("The host keeps dying. Run `jupyter agent doctor`.", "host")
+
+    def request_with_status(self, request: p.Request[R], on_status: Callable[[str], None]) -> R:
+        """Make a slow request, whose progress goes to `on_status` from the reader thread."""
+        self._on_status = on_status
+        try:
+            return self.request(request)
+        finally:
+            self._on_status = None
 
     def notify(self, request: p.Request[None]) -> None:
         """Send without waiting, if there is a link."""
@@ -127,7 +153,8 @@ class HostClient:
                 self.abandoned.discard(task)
 
     def close(self) -> None:
-        self._closed = True
+        global _current
+        _current, self._closed = None, True
         with self._connecting:
             connection, self._connection = self._connection, None
         if connection:
@@ -149,7 +176,7 @@ class HostClient:
         info = self._info
         environment = info.environment()
         connection = launch.connect(
-            Home.find(), info.identity, info.settings, self.while_host_starts
+            Home.find(), info.identity, info.settings, self._while_host_starts
         )
         self._farewell = None
         self._take(connection.welcome)
@@ -195,7 +222,8 @@ class HostClient:
         with self.lock:
             match news:
                 case Delta(task=0):
-                    self.on_status(news.status or "")
+                    if self._on_status:
+                        self._on_status(news.status or "")
                     return
                 case Delta():
                     if task := self.tasks.get(news.task):

@@ -18,6 +18,7 @@ from kernel_ext.kernel.outcome import Outcome
 from kernel_ext.values.base import Json
 from kernel_ext.values.cards import Card
 from kernel_ext.values.errors import AgentError
+from kernel_ext_widgets.actions import Actions
 
 log = logging.getLogger(__name__)
 
@@ -59,9 +60,14 @@ class TaskDisplay:
 
 
 class Painter:
-    def __init__(self, client: HostClient, running: Callable[[int], Sequence[Json] | None]) -> None:
+    def __init__(
+        self,
+        client: HostClient,
+        running: Callable[[int], Sequence[Json] | None],
+        new_banner: Callable[[Actions], CardList | None],
+    ) -> None:
         self.displays: list[TaskDisplay] = []
-        self.banner: Callable[[], CardList | None] = lambda: None
+        self._new_banner = new_banner
         self._client = client
         self._running = running
         self._card_lists: list[CardList] = []
@@ -135,7 +141,7 @@ class Painter:
             self._thread = threading.Thread(
                 target=copy_context().run,  # or ipykernel 7.0 has no parent for a widget's message
                 args=(self._run,),
-                name="kernel-ext stage",
+                name="kernel-ext painter",
                 daemon=True,
             )
             self._thread.start()
@@ -187,9 +193,8 @@ class Painter:
             self._show_cards(list(self._client.cards.values()))
 
     def _show_cards(self, cards: Sequence[Card]) -> None:
-        drawn = {each.task for each in self.displays if isinstance(each.screen, WidgetScreen)}
         with _contained("its banner"):
-            self._show_banner([card for card in cards if card.root in drawn])
+            self._show_banner(cards)
         for card_list in self._card_lists:
             with _contained("the open cards"):
                 card_list.show(cards)
@@ -199,13 +204,15 @@ class Painter:
             self._card_lists.clear()
 
     def _show_banner(self, cards: Sequence[Card]) -> None:
+        drawn = {d.task: d.screen for d in self.displays if isinstance(d.screen, WidgetScreen)}
+        cards = [card for card in cards if card.root in drawn]
         try:
             if cards and self._banner is None:
-                self._banner = self.banner()
+                self._banner = self._new_banner(drawn[cards[0].root].actions)
             if self._banner:
                 self._banner.show(cards)
         except Exception:
-            self._banner, self.banner = None, lambda: None  # it would only fail again
+            self._banner, self._new_banner = None, lambda _: None  # it would only fail again
             raise
 
     def _ended(self, blocking: Sequence[TaskDisplay]) -> list[TaskDisplay]:

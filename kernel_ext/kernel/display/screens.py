@@ -138,13 +138,14 @@ class PlainScreen(Screen):
 
 class WidgetScreen(Screen):
     def __init__(
-        self, cell: Cell, actions: Actions, *, blocking: bool, quiet: bool = False
+        self, cell: Cell, actions: Actions, shares_cell: bool, *, blocking: bool, quiet: bool
     ) -> None:
         super().__init__(cell, blocking=blocking, quiet=quiet)
-        self._actions = actions
+        self.actions = actions
         self._view: TaskView | None = None
         self._display_id = secrets.token_hex(8)
-        self.owns_cell = cell.source.lstrip().startswith(("%%agent", "%%delegate"))
+        is_ours = cell.source.lstrip().startswith(("%%agent", "%%delegate"))
+        self._owns_cell = is_ours and not shares_cell
         self._other_pages: set[str] = set()
         self._shown_on = {cell.page}
 
@@ -152,7 +153,7 @@ class WidgetScreen(Screen):
         if self._view is None:
             from kernel_ext_widgets.live import TaskView
 
-            self._view = TaskView(self._actions)
+            self._view = TaskView(self.actions)
             self.cell.show_widget(self._view.model_id, self._display_id)
             for cell in self.reruns:
                 cell.show_widget(self._view.model_id)
@@ -182,7 +183,7 @@ class WidgetScreen(Screen):
         if self._view is None:
             return super().finish(task, children)
         outputs = _saved(task, children, with_error=not self.blocking)
-        if self.owns_cell and self.blocking:
+        if self._owns_cell and self.blocking:
             self.cell.clear()
         else:
             first = outputs.pop(0)

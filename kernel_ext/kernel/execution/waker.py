@@ -27,7 +27,7 @@ class Waker:
 
     def wake(self) -> None:
         if self._thread is None and not self._closed and self._is_needed():
-            self._thread = threading.Thread(target=self._run, name="kernel-ext bell", daemon=True)
+            self._thread = threading.Thread(target=self._run, name="kernel-ext waker", daemon=True)
             self._thread.start()
 
     def close(self) -> None:

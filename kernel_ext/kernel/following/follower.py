@@ -1,11 +1,9 @@
 """Following work under a cell, from the request that begins it to its outcome."""
 
-import os
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from functools import partial
-from pathlib import PurePath
 
 from IPython.core.interactiveshell import InteractiveShell
 
@@ -13,9 +11,8 @@ from kernel_ext.ipc import protocol as p
 from kernel_ext.kernel import interrupts
 from kernel_ext.kernel.cell import Cell
 from kernel_ext.kernel.client.host import HostClient
-from kernel_ext.kernel.client.info import KernelInfo
 from kernel_ext.kernel.compat.inbox import receives_while_busy
-from kernel_ext.kernel.display.painter import CardList, Painter, TaskDisplay
+from kernel_ext.kernel.display.painter import Painter, TaskDisplay
 from kernel_ext.kernel.display.rebinds import rebinds
 from kernel_ext.kernel.display.screens import PlainScreen, Screen, WidgetScreen
 from kernel_ext.kernel.execution.blocking import BlockingCell
@@ -43,14 +40,21 @@ class FollowOptions:
 
 
 class Follower:
-    def __init__(self, shell: InteractiveShell, client: HostClient, info: KernelInfo) -> None:
-        self.shell = shell
-        self.executor = Executor(shell, client, info)
-        self.painter = Painter(client, self.executor.outputs)
-        self.painter.banner = self._banner
-        self.catch_up: Callable[[], None] = lambda: None
-        self._client = client
-        self._info = info
+    """Sends the request that begins a task, picks its screen, and makes its cell wait for it.
+
+    It owns the cells that are blocked, the names given by `--var`, and the `Waker`.
+    """
+
+    def __init__(
+        self,
+        shell: InteractiveShell,
+        client: HostClient,
+        executor: Executor,
+        painter: Painter,
+        catch_up: Callable[[], None],
+    ) -> None:
+        self.shell, self._client, self._executor = shell, client, executor
+        self._painter, self._catch_up = painter, catch_up
         self._blocked: list[BlockingCell] = []
         self._joins: dict[str, tuple[int, ...]] = {}  # the work that a queued rerun attaches to
         self._variables: dict[str, int] = {}  # the work that each `--var` was last given to
@@ -63,7 +67,6 @@ class Follower:
 
     def close(self) -> None:
         self._waker.close()
-        self.painter.close()
 
     def joins(self, cell: Cell) -> tuple[int, ...]:
         """The work that was blocking this cell when the user ran it again."""
@@ -116,7 +119,7 @@ class Follower:
     def answer(self, card: str, answer: Answer, cell: Cell) -> Card:
         """Answer a card. If nothing here shows its work, that goes on under `cell`."""
         answered = self._client.request(p.Respond(card, answer))
-        if all(display.task != answered.root for display in self.painter.displays):
+        if all(display.task != answered.root for display in self._painter.displays):
             self._follow(answered.root, cell, FollowOptions(background=True))
         return answered
 
@@ -135,13 +138,13 @@ class Follower:
 
     def stopped_by(self, message: Json) -> int | None:
         """The work whose Stop button this comm message presses, if any."""
-        displays = self.painter.displays.copy()
+        displays = self._painter.displays.copy()
         return next((each.task for each in displays if each.screen.is_stopped_by(message)), None)
 
     def notice_page(self, page: str, cell: Cell | None = None) -> None:
         """A page has attached, or is running `cell`. It may not have the open cards."""
         with self._client.lock:
-            for display in self.painter.displays:
+            for display in self._painter.displays:
                 has_cards = self._client.cards_of(display.task)
                 display.screen.notice_page(page, cell if has_cards else None)
 
@@ -168,7 +171,7 @@ class Follower:
         on_begun: OnBegun,
         blocked: BlockingCell | None = None,
     ) -> TaskDisplay:
-        with interrupts.held(), self.painter.keeping():
+        with interrupts.held(), self._painter.keeping():
             begun = self._client.request(request)
             on_begun(begun)
             if begun.task in request.joins:
@@ -178,7 +181,7 @@ class Follower:
     def _follow(
         self, task: int, cell: Cell, options: FollowOptions, blocked: BlockingCell | None = None
     ) -> None:
-        with interrupts.held(), self.painter.keeping():
+        with interrupts.held(), self._painter.keeping():
             self._client.request(p.Follow(task))
             self._show(p.Begun(task), cell, options, blocked)
 
@@ -201,7 +204,7 @@ class Follower:
                 screen.reruns += blocked.reruns
             else:
                 display.draw(lambda screen: screen.open())
-            return self.painter.add(display)
+            return self._painter.add(display)
 
     def _bind(self, variable: str | None, asked_for: str, outcome: Outcome) -> None:
         if variable and self._variables[variable] == outcome.id:
@@ -221,10 +224,9 @@ class Follower:
             )
             return PlainScreen(cell, why, self.actions(cell), blocking=True, quiet=quiet)
         if cell.has_widgets:
-            screen = WidgetScreen(cell, self.actions(cell), blocking=blocking, quiet=quiet)
-            # A cell that was edited while it blocked also holds the work that it began before.
-            screen.owns_cell &= self._joins.get(cell.request_id) != ()
-            return screen
+            # A cell that was edited while it blocked also shows the task that it began before.
+            shared = self._joins.get(cell.request_id) == ()
+            return WidgetScreen(cell, self.actions(cell), shared, blocking=blocking, quiet=quiet)
         if blocking and not cell.kernel:
             from kernel_ext.kernel.display.terminal import TerminalScreen
 
@@ -233,7 +235,7 @@ class Follower:
 
     @contextmanager
     def _blocking(self, cell: Cell) -> Iterator[BlockingCell]:
-        blocked = BlockingCell(cell, self._client, self.painter, self.executor, self.catch_up)
+        blocked = BlockingCell(cell, self._client, self._painter, self._executor, self._catch_up)
         with interrupts.held(blocked.wake), blocked:
             self._blocked.append(blocked)
             try:
@@ -244,9 +246,9 @@ class Follower:
                 for rerun in blocked.reruns:
                     same = tasks if rerun.source == cell.source else ()
                     self._joins[rerun.request_id] = self.joins(rerun) + same
-                self.painter.finish_ended(blocking=blocked.displays)
+                self._painter.finish_ended(blocking=blocked.displays)
                 for display in blocked.displays:
-                    self.painter.to_background(display)
+                    self._painter.to_background(display)
                 with self._client.lock:
                     self._waker.wake()
 
@@ -260,13 +262,4 @@ class Follower:
 
     def _needs_main_thread(self) -> bool:
         has_kernel = hasattr(self.shell, "kernel") and not self.shell.exit_now
-        return has_kernel and not self._blocked and self.executor.is_needed
-
-    def _banner(self) -> CardList | None:
-        from kernel_ext_widgets import banner
-
-        cell = self.painter.displays[0].screen.cell
-        notebook = PurePath(self._info.identity.path).name
-        # Other front ends, such as VS Code, would offer to download anywidget.
-        wanted = "JPY_SESSION_NAME" in os.environ and banner.available()
-        return banner.Banner(self.actions(cell), notebook) if wanted else None
+        return has_kernel and not self._blocked and self._executor.is_needed

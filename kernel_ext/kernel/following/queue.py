@@ -17,6 +17,8 @@ from kernel_ext.kernel.following.follower import Follower
 from kernel_ext.values.base import Json
 from kernel_ext.values.errors import AgentError
 
+QueuedMagics = dict[str, Callable[[str, Cell], object]]  # each takes its line and its cell
+
 _COMMAND = re.compile(r"%(consent|session(?= +cancel))(?: +(.*))?")
 _NEEDS_CARD = ("allow", "always", "deny", "answer")
 # An idle kernel has begun the cell by then, and runs it in the ordinary way.
@@ -25,33 +27,22 @@ _HEAD_START_SECONDS = 0.05
 _SAME_BATCH_SECONDS = 0.1
 
 
-class QueueWatcher:
-    def __init__(self, client: HostClient, follower: Follower) -> None:
-        self.magics: dict[str, Callable[[str, Cell], object]] = {}  # each takes its line and cell
-        self._client = client
-        self._follower = follower
+class EarlyActions:
+    """What is to be done for queued messages, unless the kernel comes to them first."""
+
+    def __init__(self) -> None:
+        self.done: set[str] = set()  # the requests whose commands have been run
         self._actions: dict[str, Callable[[], None]] = {}  # by the id of their message
-        self._done: set[str] = set()  # the requests whose commands have been run
         self._timers: list[threading.Timer] = []
         self._acting = threading.RLock()
         self._context = copy_context()  # ipykernel 7.0 needs it for a widget's message
-        self._last_sent = Cell(follower.shell).sent_at
-        self._last_call = ""
 
-    def close(self) -> None:
-        for timer in self._timers:
-            timer.cancel()
-            timer.join(1)
-
-    def notice(self, message: Json) -> None:
-        """Take note of a shell message as it arrives. This must be quick, on any thread."""
-        if message["msg_type"] == "execute_request" and not message["content"].get("silent"):
-            cell = Cell(self._follower.shell, message)
-            by_hand = self._is_by_hand(cell)
-            if self._follower.is_active:
-                self._plan(message, lambda: self._overtake(cell, by_hand))
-        elif task := self._follower.stopped_by(message["content"]):
-            self._plan(message, lambda: self._stop(task))
+    def plan(self, message: Json, action: Callable[[], None]) -> None:
+        self._actions[message["header"]["msg_id"]] = action
+        timer = threading.Timer(_HEAD_START_SECONDS, self._context.copy().run, [self.catch_up])
+        timer.name, timer.daemon = "kernel-ext early action", True
+        timer.start()
+        self._timers = [*filter(threading.Timer.is_alive, self._timers), timer]
 
     def catch_up(self) -> None:
         """Act on all that has arrived. Nothing may be claimed before that."""
@@ -67,7 +58,33 @@ class QueueWatcher:
     def has_run(self, cell: Cell) -> bool:
         """Whether the commands of this cell were run while it was queued."""
         with self._acting:
-            return cell.request_id in self._done
+            return cell.request_id in self.done
+
+    def close(self) -> None:
+        for timer in self._timers:
+            timer.cancel()
+            timer.join(1)
+
+
+class QueueWatcher:
+    """Looks at each shell message as it arrives, and plans an early action if it calls for one."""
+
+    def __init__(
+        self, client: HostClient, follower: Follower, early: EarlyActions, magics: QueuedMagics
+    ) -> None:
+        self._client, self._follower, self._early, self._magics = client, follower, early, magics
+        self._last_sent = Cell(follower.shell).sent_at
+        self._last_call = ""
+
+    def notice(self, message: Json) -> None:
+        """Take note of a shell message as it arrives. This must be quick, on any thread."""
+        if message["msg_type"] == "execute_request" and not message["content"].get("silent"):
+            cell = Cell(self._follower.shell, message)
+            by_hand = self._is_by_hand(cell)
+            if self._follower.is_active:
+                self._early.plan(message, lambda: self._act_on(cell, by_hand))
+        elif task := self._follower.stopped_by(message["content"]):
+            self._early.plan(message, lambda: self._stop(task))
 
     def _is_by_hand(self, cell: Cell) -> bool:
         """Tell a cell that was run by itself from one of Run All, which must keep its place."""
@@ -80,27 +97,20 @@ class QueueWatcher:
             return False
         return abs(self._last_sent - before).total_seconds() > _SAME_BATCH_SECONDS
 
-    def _plan(self, message: Json, action: Callable[[], None]) -> None:
-        self._actions[message["header"]["msg_id"]] = action
-        timer = threading.Timer(_HEAD_START_SECONDS, self._context.copy().run, [self.catch_up])
-        timer.name, timer.daemon = "kernel-ext overtaker", True
-        timer.start()
-        self._timers = [*filter(threading.Timer.is_alive, self._timers), timer]
-
     def _stop(self, task: int) -> None:
         with suppress(AgentError):  # the button says why, once the kernel comes to its click
             self._client.request(p.Cancel(task))
 
-    def _overtake(self, cell: Cell, by_hand: bool) -> None:
+    def _act_on(self, cell: Cell, by_hand: bool) -> None:
         commands = _commands(cell.source) if by_hand else []
         answers = any(line.partition(" ")[0] in _NEEDS_CARD for _, line in commands)
         if not commands or (answers and not self._has_cards()):
             self._follower.notice_queued(cell, by_hand)
             return
-        self._done.add(cell.request_id)
+        self._early.done.add(cell.request_id)
         try:
             for magic, line in commands:
-                self.magics[magic](line, cell)
+                self._magics[magic](line, cell)
         except AgentError as error:
             cell.say(str(error), "stderr")
 

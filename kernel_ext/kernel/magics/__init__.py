@@ -5,7 +5,9 @@ from typing import Any, cast
 
 from IPython.core.magic import no_var_expand
 
+from kernel_ext.kernel.compat.inbox import watch_arrivals
 from kernel_ext.kernel.extension import Extension
+from kernel_ext.kernel.following.queue import QueuedMagics, QueueWatcher
 from kernel_ext.kernel.magics.agent import AgentMagic, DelegateMagic
 from kernel_ext.kernel.magics.base import Magic, Subcommands
 from kernel_ext.kernel.magics.consent import ConsentMagic
@@ -27,8 +29,9 @@ def register(extension: Extension) -> None:
             manager.register_function(_function(magic), form, magic.name)
             undo.callback(manager.magics[form].pop, magic.name, None)
         undo.callback(delattr, manager.user_magics, magic.name)
-        if isinstance(magic, Subcommands):
-            extension.overtaker.magics[magic.name] = magic.run_queued
+    queued: QueuedMagics = {m.name: m.run_queued for m in magics if isinstance(m, Subcommands)}
+    watcher = QueueWatcher(extension.client, extension.follower, extension.early, queued)
+    undo.enter_context(watch_arrivals(getattr(shell, "kernel", None), watcher.notice))
     matchers, matcher = cast(Any, shell).Completer.custom_matchers, _matcher(magics)
     matchers.append(matcher)
     undo.callback(matchers.remove, matcher)

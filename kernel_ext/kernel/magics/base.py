@@ -104,7 +104,7 @@ class Subcommands(Magic):
         return [name.removeprefix("do_") for name in vars(type(self)) if name.startswith("do_")]
 
     def run(self, line: str, cell: str | None) -> object:
-        if self.extension.overtaker.has_run(self.cell) and not self.repeats(line):
+        if self.extension.early.has_run(self.cell) and not self.repeats(line):
             return None
         return self._dispatch(line)
 

@@ -42,8 +42,8 @@ class ConsentMagic(Subcommands):
         if not cards:
             self.say(_NO_CARD)
         elif cell.has_widgets:
-            follower = self.extension.follower
-            follower.painter.add_card_list(_OpenCards(cell, follower.actions(cell), cards))
+            actions = self.extension.follower.actions(cell)
+            self.extension.painter.add_card_list(_OpenCards(cell, actions, cards))
         else:
             from kernel_ext_widgets import reports
 

@@ -76,11 +76,9 @@ class ProviderMagic(Subcommands):
     def do_check(self, rest: str) -> None:
         request = p.CheckProviders(self.argument("check", "[NAME]", rest) or None)
         line = _StatusLine(Cell(self.shell))
-        self.client.on_status = line.show
         try:
-            reports = self.client.request(request)
+            reports = self.client.request_with_status(request, line.show)
         finally:
-            self.client.on_status = lambda status: None
             line.show("")
         self._report(reports)
 

@@ -54,13 +54,12 @@ class SessionMagic(Subcommands):
 
     def do_attach(self, rest: str) -> None:
         self.nothing("attach", rest)
-        follower = self.extension.follower
         summary = self.client.request(p.Describe())
         if not (tasks := sorted({*summary.open, *summary.unfollowed})):
-            follower.painter.finish_ended()
+            self.extension.painter.finish_ended()
             self.say("Nothing is open.")
             return
-        for outcome in follower.attach(tasks):
+        for outcome in self.extension.follower.attach(tasks):
             start.raise_unless_completed(outcome)
         if Cell(self.shell).is_batch and (cards := list(self.client.cards.values())):
             self.say(f"It waits on a card for `{cards[0].tool}`. `%consent` shows it.")
@@ -68,7 +67,7 @@ class SessionMagic(Subcommands):
     def do_cancel(self, rest: str) -> None:
         typed = self.argument("cancel", "[ID]", rest)
         ended = self.client.request(p.Cancel(task_id(typed) if typed else None))
-        self.extension.follower.painter.finish_ended()
+        self.extension.painter.finish_ended()
         self.say("Cancelled." if ended else "Nothing is open.")
 
     def do_new(self, rest: str) -> None:

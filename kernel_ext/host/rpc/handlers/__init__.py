@@ -1,5 +1,6 @@
-"""One function for each request. `serve(request, window)` picks it by the request's type."""
+"""One function for each request. `serve(request, peer)` picks it by the request's type."""
 
+# ruff: noqa: F401  (importing a module registers its handlers)
 from kernel_ext.host.rpc.handlers import (
     asking,
     cards,
@@ -9,15 +10,4 @@ from kernel_ext.host.rpc.handlers import (
     providers,
     steering,
 )
-from kernel_ext.host.rpc.peer import serve
-
-__all__ = [
-    "asking",
-    "cards",
-    "conversations",
-    "delegating",
-    "outcomes",
-    "providers",
-    "serve",
-    "steering",
-]
+from kernel_ext.host.rpc.peer import serve as serve

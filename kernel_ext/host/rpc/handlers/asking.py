@@ -4,7 +4,7 @@ from functools import partial
 
 from msgspec.structs import replace
 
-from kernel_ext.agent.loop import compose
+from kernel_ext.agent.model import compose
 from kernel_ext.host.rpc.handlers.beginning import launch, rejoin, repeated, started_by
 from kernel_ext.host.rpc.peer import Peer, serve
 from kernel_ext.host.runner.turns import gather_tools
@@ -52,8 +52,7 @@ async def preview(request: p.Preview, peer: Peer) -> Request:
     asked = p.Ask(request.prompt, e.Origin(peer.kernel_identity.process), request.notebook)
     task = Task.begin(peer.masked(_turn(peer, asked, state.head)), 0)
     tools = await gather_tools(peer.host.registry, environment, lambda note: None)
-    past = state.thread(state.head)
-    fit = partial(compose, task, past, conversation.messages_of, tools.values(), environment)
+    fit = partial(compose, task, conversation.history(task), tools.values(), environment)
     return peer.masked(conversation.selector.select(state.choice, environment).request(fit))
 
 

@@ -7,12 +7,14 @@ from msgspec.structs import replace
 from kernel_ext.host.rpc.handlers.beginning import launch, rejoin, repeated, started_by
 from kernel_ext.host.rpc.handlers.inputs import Comparison
 from kernel_ext.host.rpc.peer import Peer, serve
+from kernel_ext.host.runner.job import mask_for
 from kernel_ext.ipc import protocol as p
 from kernel_ext.values import events as e
 from kernel_ext.values.errors import AgentError
+from kernel_ext.values.runs import Assignment, Parcel, Plan
 from kernel_ext.values.state import Entry
 from kernel_ext.values.task import Task
-from kernel_ext.values.text import count
+from kernel_ext.values.text import count, headline
 
 _OTHER_INPUTS = (
     "The inputs differ from those of this cell's last run, so none of its children is kept. "
@@ -90,6 +92,38 @@ def _is_uncollected(run: Entry, origin: e.Origin) -> bool:
 
 def _begin(peer: Peer, request: p.Delegate, done: dict[int, int], note: str) -> p.Begun:
     started = started_by(peer, "run", request.prompt, request.origin, request.provider)
-    planned, blobs = peer.host.runs.plan(peer.conversation, request, peer.environment, done)
+    planned, blobs = _plan(peer, request, done)
     notes = [e.Noted(started.task, note)] if note else []
     return launch(peer, replace(started, plan=planned), request.problems, *notes, blobs=blobs)
+
+
+def _plan(peer: Peer, request: p.Delegate, done: dict[int, int]) -> tuple[Plan, dict[str, bytes]]:
+    """Give a run's plan, and the blobs that it names. `done` has the children that it keeps."""
+    conversation, blobs = peer.conversation, {}
+    mask = mask_for(conversation.state.choice, peer.environment)
+
+    def store(parcel: Parcel) -> str:
+        mask.refuse(parcel.data, "A value for the children")
+        blobs[key := conversation.journal.blob_key(conversation.id, parcel.data)] = parcel.data
+        return key
+
+    parts = [
+        Assignment(item.label, "", store(item), done.get(index), item.fingerprint, item.exact)
+        for index, item in enumerate(request.items or ())
+    ]
+    only = Assignment(headline(mask.text(request.prompt), 60), done_by=done.get(0))
+    plan = Plan(
+        tuple(parts or [only]),
+        parallel=request.parallel,
+        timeout=request.timeout,
+        kernelspec=request.kernelspec,
+    )
+    if shared := request.shared:
+        plan = replace(
+            plan,
+            shared=store(shared),
+            shared_label=shared.label,
+            shared_fingerprint=shared.fingerprint,
+            shared_exact=shared.exact,
+        )
+    return plan, blobs

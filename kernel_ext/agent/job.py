@@ -1,35 +1,33 @@
-"""All that a turn needs from the world around it."""
+"""What the host hands to every driver, and how a driver waits out a full disk."""
 
-from collections.abc import Awaitable, Callable, Mapping, Sequence
+from collections.abc import Awaitable, Callable
 from typing import Protocol, TypeVar
 
-from kernel_ext.agent.consent import Rules
-from kernel_ext.agent.tools.base import Executor, Tool
-from kernel_ext.providers.provider import Provider
 from kernel_ext.redaction import Mask
 from kernel_ext.settings import Settings
 from kernel_ext.values.environment import Environment
 from kernel_ext.values.errors import DiskFull, Failure, innermost
 from kernel_ext.values.events import AnyEvent
-from kernel_ext.values.messages import Message, Usage
-from kernel_ext.values.state import Entry
+from kernel_ext.values.messages import Usage
 from kernel_ext.values.task import Delta, Task
 
 T = TypeVar("T")
 
 
-class Recorder(Protocol):
+class Job(Protocol):
+    """One open task while it is driven: its state, its settings, and the way to journal it."""
+
     task: Task
     root: Task  # the turn or run that the user asked for; `task` itself unless that is a child
     environment: Environment
     settings: Settings
     mask: Mask
-    executor: Executor
 
     def record(self, *events: AnyEvent) -> None:
         """Journal the events and fold them into `task`, all or none."""
 
-    def stream(self, delta: Delta) -> None: ...
+    def stream(self, delta: Delta) -> None:
+        """Send text or progress to the clients at once, without journalling it."""
 
     async def changed(self) -> None:
         """Wait until something has happened in the conversation."""
@@ -37,25 +35,11 @@ class Recorder(Protocol):
     async def stall(self, why: Failure) -> None:
         """Say that the journal cannot be written, and wait until it is worth trying again."""
 
-    async def judged(self) -> None:
-        """Wait until the kernel that asked has judged the answer."""
-
-    def rules(self) -> Rules: ...
-
-    def provider(self) -> Provider: ...
-
-    async def tools(self) -> Mapping[str, Tool]: ...
-
-    def past(self) -> Sequence[Entry]:
-        """The exchanges before this one, oldest first."""
-
-    def messages_of(self, exchange: int) -> Sequence[Message]: ...
-
     def spent(self) -> Usage:
         """What `root` has used so far, its children included."""
 
 
-async def retry_while_disk_full(recorder: Recorder, stage: Callable[[], Awaitable[T]]) -> T:
+async def retry_while_disk_full(job: Job, stage: Callable[[], Awaitable[T]]) -> T:
     """Run a stage, and begin it again for as long as the journal cannot take its events."""
     while True:
         try:
@@ -63,13 +47,13 @@ async def retry_while_disk_full(recorder: Recorder, stage: Callable[[], Awaitabl
         except (DiskFull, ExceptionGroup) as error:
             if not isinstance(cause := innermost(error), DiskFull):
                 raise
-        await recorder.stall(cause.failure)
+        await job.stall(cause.failure)
 
 
-async def write_when_possible(recorder: Recorder, write: Callable[[], T]) -> T:
+async def write_when_possible(job: Job, write: Callable[[], T]) -> T:
     """Hold on to something that must not be done again, until `write` has journalled it."""
 
     async def stage() -> T:
         return write()
 
-    return await retry_while_disk_full(recorder, stage)
+    return await retry_while_disk_full(job, stage)
