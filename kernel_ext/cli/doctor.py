@@ -30,7 +30,7 @@ _EXTRAS = {
 def doctor() -> int:
     """Check the set-up, and name the fix. No provider is contacted."""
     failed = False
-    for check in (_packages, _disk, _settings, _host):
+    for check in (_packages, _kernel, _disk, _settings, _host):
         try:
             findings = list(check())
         except AgentError as error:
@@ -60,6 +60,19 @@ def _packages() -> Iterator[Finding]:
             yield "note", f"Without the `{extra}` extra, {loss}."
     enabled = any(path.exists() for path in autoload.places())
     yield "ok", f"Auto-loading is {'on' if enabled else 'off (see `jupyter agent enable`)'}"
+
+
+def _kernel() -> Iterator[Finding]:
+    from kernel_ext.kernel.compat.probe import probe
+
+    try:
+        lacking = probe()
+    except (RuntimeError, OSError) as error:
+        raise AgentError(f"A trial kernel failed: {error}. Try `python -m ipykernel`.") from None
+    for ability, reason in lacking.items():
+        yield "note", f"This kernel does not support {ability}: {reason}."
+    if not lacking:
+        yield "ok", "A trial kernel has every private name that kernel-ext uses"
 
 
 def _disk() -> Iterator[Finding]:

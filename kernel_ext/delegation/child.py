@@ -21,6 +21,7 @@ from kernel_ext.values.events import Claimed, Returned
 from kernel_ext.values.messages import Result
 from kernel_ext.values.runs import Assignment, ChildRow, Plan
 from kernel_ext.values.text import headline
+from kernel_ext.values.tools import INSPECT
 
 _NO_VALUE = ("step", "denied", "gave_up")
 
@@ -113,7 +114,7 @@ class _ChildExecutor:
         if job.task.step(use.call).claim:
             return Result(EFFECT_UNKNOWN, is_error=True)
         job.record(Claimed(use.work, use.call))
-        if tool == "inspect":
+        if tool == INSPECT.name:
             return await self._kernel.inspect(use.arguments["name"])
         transcript = Transcript(limits.output_characters, job.mask, limits.image_pixels)
         try:

@@ -11,6 +11,7 @@ from kernel_ext.values.messages import Result, last_error
 from kernel_ext.values.runs import Plan
 from kernel_ext.values.task import Step, Task
 from kernel_ext.values.text import cut_middle, headline
+from kernel_ext.values.tools import READ_ONLY
 
 _ASKS_FOR_RESULT = re.compile(r"`result`|\b(?:in|into|to) (?:the variable )?result\b")
 _RESULT = re.compile(r"\bresult\b")
@@ -48,15 +49,14 @@ def missing_result(child: Task, pickled: bytes | None) -> Failure | None:
 
 def _only_looked(step: Step) -> bool:
     """Such a step cannot have mended the one before it."""
-    looks = step.call.name in ("inspect", "read_file", "ask_user")
-    return looks and step.result is not None and not step.result.is_error
+    return step.call.name in READ_ONLY and step.result is not None and not step.result.is_error
 
 
 def _only_printed(step: Step) -> bool:
-    if step.call.name != "run_python" or step.result is None or step.result.is_error:
+    if step.code is None or step.result is None or step.result.is_error:
         return False
     try:
-        return all(map(_shows, ast.parse(step.arguments["code"]).body))
+        return all(map(_shows, ast.parse(step.code).body))
     except (SyntaxError, ValueError, RecursionError):  # it has magics, most likely
         return False
 

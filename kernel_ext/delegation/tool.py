@@ -17,6 +17,7 @@ from kernel_ext.values.messages import Result
 from kernel_ext.values.runs import Assignment, Plan
 from kernel_ext.values.task import Task
 from kernel_ext.values.text import headline
+from kernel_ext.values.tools import DELEGATE
 
 
 class Tasks(Struct):
@@ -43,7 +44,7 @@ class Delegate(HostTool):
     """Begins a run under the calling turn, and waits for it under the watchdog."""
 
     spec = describe(
-        "delegate",
+        DELEGATE.name,
         "Give independent tasks to child agents, which work in parallel in empty kernels. "
         "Each task must say all that its child needs.",
         Tasks,

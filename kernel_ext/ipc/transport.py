@@ -10,7 +10,7 @@ def listen(kind: str) -> tuple[socket.socket, str | int]:
     if kind == "tcp":
         listener = socket.create_server(("127.0.0.1", 0), backlog=512)
         return listener, listener.getsockname()[1]
-    path = new_socket_folder("kernel-ext-") / "host"
+    path = new_socket_folder() / "host"
     listener = socket.create_server(str(path), family=socket.AF_UNIX, backlog=512)
     path.chmod(0o600)
     return listener, str(path)

@@ -16,18 +16,10 @@ from kernel_ext.values.base import Json
 from kernel_ext.values.environment import UserTool
 from kernel_ext.values.errors import AgentError
 from kernel_ext.values.messages import ToolSpec
+from kernel_ext.values.tools import BUILT_IN
 
 F = TypeVar("F", bound=Callable[..., Any])
 
-_BUILT_IN = {
-    "run_python",
-    "inspect",
-    "read_file",
-    "write_file",
-    "edit_file",
-    "ask_user",
-    "delegate",
-}
 _NAME = re.compile(r"[A-Za-z_][A-Za-z0-9_]{0,63}")
 # Where the parameters begin in a Google, NumPy or Sphinx docstring.
 _PARAMETERS = re.compile(r"^(?:(?:Args|Arguments|Parameters)(?::|\n-+) *$|(?=:param ))", re.M)
@@ -92,7 +84,7 @@ def _name(function: Callable[..., object]) -> str:
         raise AgentError(
             "@tool goes on a `def` whose name is up to 64 ASCII letters, digits and underscores."
         )
-    if name in _BUILT_IN:
+    if name in BUILT_IN:
         raise AgentError(f"`{name}` is a built-in tool. Give your function another name.")
     if inspect.isgeneratorfunction(function) or inspect.isasyncgenfunction(function):
         raise AgentError(f"`{name}` yields. A tool has to return its result.")
@@ -132,7 +124,13 @@ def _type(function: Callable[..., object], parameter: inspect.Parameter) -> Any:
 
 
 def _spec(name: str, function: Callable[..., object], shape: type[msgspec.Struct]) -> ToolSpec:
-    description, *section = _PARAMETERS.split(inspect.getdoc(function) or "", maxsplit=1)
+    import docstring_parser
+
+    docstring = inspect.getdoc(function) or ""
+    meanings = {
+        each.arg_name: each.description for each in docstring_parser.parse(docstring).params
+    }
+    description = _PARAMETERS.split(docstring)[0] if meanings else docstring
     schema = msgspec.json.schema(shape, schema_hook=_path_schema)
     try:
         schema = _inlined({"$ref": schema["$ref"]}, schema["$defs"])
@@ -140,8 +138,8 @@ def _spec(name: str, function: Callable[..., object], shape: type[msgspec.Struct
         raise AgentError(f"`{name}` takes a type that contains itself. Take a flat one.") from None
     for parameter in inspect.signature(function).parameters.values():
         entry = schema["properties"][parameter.name]
-        if meaning := _meaning(parameter.name, "".join(section)):
-            entry.setdefault("description", meaning)
+        if meaning := meanings.get(parameter.name):
+            entry.setdefault("description", " ".join(meaning.split()))
         if type(parameter.default) in (str, int, float, bool):
             entry["default"] = parameter.default
     parameters = {key: schema.get(key, []) for key in ("type", "properties", "required")}
@@ -171,17 +169,3 @@ def _inlined(schema: Any, definitions: Json) -> Any:
     if isinstance(choices, list) and all(isinstance(choice, str) for choice in choices):
         merged["type"] = "string"  # some vendors refuse a property that has no type
     return {key: _inlined(value, definitions) for key, value in merged.items() if key != "$ref"}
-
-
-def _meaning(name: str, section: str) -> str:
-    """Find what a docstring's parameter section says about one parameter."""
-    first_lines = (
-        rf":param (?:[^:\n]* )?{name}:(?P<first>.*)",  # Sphinx
-        rf"{name}(?: :.*)?(?P<first>)",  # NumPy, where only the type follows the name
-        rf"{name}(?: \(.*?\))?:(?P<first>.*)",  # Google
-    )
-    for first in first_lines:
-        entry = rf"^(?P<indent> *){first}$(?P<rest>(?:\n(?P=indent) +\S.*)*)"
-        if found := re.search(entry, section, re.M):
-            return " ".join((found["first"] + found["rest"]).split())
-    return ""

@@ -8,7 +8,7 @@ import math
 import re
 from typing import TYPE_CHECKING, Any
 
-from kernel_ext.outputs.text import well_formed
+from kernel_ext.values.text import well_formed
 
 if TYPE_CHECKING:
     from collections.abc import Callable

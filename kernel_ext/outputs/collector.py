@@ -57,7 +57,7 @@ class Collector:
             return tuple(entry.output for entry in self._entries)
 
     def messages(self) -> list[tuple[str, Json]]:
-        """What to add to another record, whose room is smaller by twice `text.LONGEST_SECRET`."""
+        """What to add to another record, whose room is smaller by twice `LONGEST_SECRET`."""
         with self._lock:
             ended = "ended", {"failed": self._failed, "statements": self._statements}
             return [*(entry.message() for entry in self._entries), ended]

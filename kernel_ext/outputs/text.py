@@ -5,8 +5,7 @@ from __future__ import annotations
 import re
 from typing import Any, NamedTuple, Protocol
 
-# A cut that is made before masking can halve a secret, so this much beside it is not trusted.
-LONGEST_SECRET = 8192
+from kernel_ext.values.text import LONGEST_SECRET, well_formed
 
 _BATCH_CHARACTERS = 16_384
 _TELLING_START = 8  # a shorter start of a secret may be the end of an ordinary word
@@ -144,10 +143,6 @@ def overwritten(text: str) -> str:
     if "\r" not in text:
         return text
     return "\n".join(line.rstrip("\r").rpartition("\r")[2] for line in text.split("\n"))
-
-
-def well_formed(text: str) -> str:
-    return text.encode(errors="replace").decode()
 
 
 def _plain(text: str) -> str:

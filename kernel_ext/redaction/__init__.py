@@ -1,7 +1,6 @@
 """The one masker, which keeps secrets from a model, the journal and the screen."""
 
 from kernel_ext.redaction.mask import (
-    LONGEST_SECRET,
     Mask,
     find_marker,
     kernel_secrets,
@@ -12,7 +11,6 @@ from kernel_ext.redaction.mask import (
 from kernel_ext.redaction.rules import is_secret
 
 __all__ = [
-    "LONGEST_SECRET",
     "Mask",
     "find_marker",
     "is_secret",

@@ -11,8 +11,6 @@ from kernel_ext.values.errors import AgentError
 
 T = TypeVar("T")
 
-LONGEST_SECRET = 8192  # so much is masked beyond a cut, lest the cut halve a secret
-
 # Masking a shorter value, such as "1" or "true", would garble ordinary text.
 _SHORTEST = 8
 _SHORTEST_KEY = 16  # a pickle may hold a shorter secret by chance
@@ -92,7 +90,7 @@ class Mask:
     def refuse(self, pickled: bytes, what: str) -> None:
         """A pickle cannot be masked, so one that holds a key is not stored at all."""
         for secret, name in self._names.items():
-            if len(secret) >= _SHORTEST_KEY and secret.encode(errors="replace") in pickled:
+            if len(secret) >= _SHORTEST_KEY and secret.encode() in pickled:
                 raise AgentError(
                     f"{what} holds the value of {name}, and keys are never stored. "
                     "Read it from `os.environ` where it is needed.",

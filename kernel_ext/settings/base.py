@@ -5,7 +5,7 @@ from copy import deepcopy
 from functools import cache
 from typing import Any
 
-from traitlets import Enum, TraitError
+from traitlets import Enum, TraitError, TraitType
 from traitlets.config import Config, Configurable
 from traitlets.config.loader import DeferredConfig, LazyConfigValue
 
@@ -14,7 +14,12 @@ from kernel_ext.values.errors import AgentError, suggestion
 
 
 class Section(Configurable):
-    """A group of settings, such as `Providers`."""
+    """A group of settings, such as `Providers`. Each of its traits is one."""
+
+    def __init_subclass__(cls) -> None:
+        for trait in vars(cls).values():
+            if isinstance(trait, TraitType):
+                trait.tag(config=True)
 
     def changed(self) -> dict[str, Any]:
         """The settings that differ from their defaults."""

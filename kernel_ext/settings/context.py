@@ -11,25 +11,25 @@ class Context(Section):
 
     automatic = Bool(
         True, help="Send the cells that ran, the variables and the last error with each prompt."
-    ).tag(config=True)
+    )
     output_characters = Int(
         8000, min=100, help="How much of a tool's output the model gets. The middle is cut."
-    ).tag(config=True)
+    )
     max_exchanges = Int(
         100, min=2, help="Earlier exchanges after which the oldest are compacted, whatever fits."
-    ).tag(config=True)
+    )
     briefing_characters = Int(
         6000, min=600, help="How much is said about cells, variables and the last error together."
-    ).tag(config=True)
+    )
     max_variables = Int(
         30, min=1, help="How many variables are listed. Tables and recent ones come first."
-    ).tag(config=True)
+    )
     mention_characters = Int(
         12000, min=1000, help="How much the `@` mentions of one prompt may add together."
-    ).tag(config=True)
+    )
     instruction_characters = Int(
         8000, min=0, help="How much of AGENTS.md is sent. With 0 it is not read."
-    ).tag(config=True)
+    )
     image_pixels = Int(
         PIXELS, min=16, help="The longer side of a figure or an image as the model gets it."
-    ).tag(config=True)
+    )

@@ -12,21 +12,19 @@ from kernel_ext.values.cards import Mode
 class Agent(Section):
     """Limits on one turn."""
 
-    max_steps = Int(25, min=1, help="Model replies after which a turn is ended as a runaway.").tag(
-        config=True
-    )
+    max_steps = Int(25, min=1, help="Model replies after which a turn is ended as a runaway.")
     token_budget = Int(
         0, min=0, help="Tokens after which a turn or a run is stopped. 0 is no limit."
-    ).tag(config=True)
+    )
     cost_budget = Float(
         0,
         min=0,
         help="US dollars after which a turn or a run is stopped. 0 is no limit. "
         "It needs the `prices` extra and a model whose price is known.",
-    ).tag(config=True)
+    )
     value_retries = Int(
         2, min=0, help="How often `ask(returns=T)` asks again when the answer is not a T."
-    ).tag(config=True)
+    )
 
 
 class Consent(Section):
@@ -36,7 +34,7 @@ class Consent(Section):
         get_args(Mode),
         "ask",
         help="`ask` shows a card. `allow` and `deny` answer every card but questions unasked.",
-    ).tag(config=True)
+    )
 
 
 class Host(Section):
@@ -47,30 +45,20 @@ class Host(Section):
         min=0,
         help="How long a conversation with no window and no work stays in memory. "
         "The host leaves when it holds none.",
-    ).tag(config=True)
-    sweep_seconds = Float(
-        30, min=0.01, help="How often the host looks for idle conversations."
-    ).tag(config=True)
+    )
+    sweep_seconds = Float(30, min=0.01, help="How often the host looks for idle conversations.")
     expire_seconds = Float(
         86400, min=0, help="How long the conversation of a batch run or a terminal is kept."
-    ).tag(config=True)
-    start_seconds = Float(30, min=0, help="How long a window waits for a host to start.").tag(
-        config=True
     )
-    service_seconds = Float(10, min=0, help="How long a service may take to start or stop.").tag(
-        config=True
-    )
-    max_crashes = Int(3, min=1, help="Host crashes on one step after which its turn fails.").tag(
-        config=True
-    )
+    start_seconds = Float(30, min=0, help="How long a window waits for a host to start.")
+    service_seconds = Float(10, min=0, help="How long a service may take to start or stop.")
+    max_crashes = Int(3, min=1, help="Host crashes on one step after which its turn fails.")
     backlog_bytes = Int(
         64 * 2**20, min=1, help="Unread bytes after which a slow window is cut, and attaches again."
-    ).tag(config=True)
-    log_bytes = Int(2**20, min=1, help="The size at which the host's log is rotated, once.").tag(
-        config=True
     )
+    log_bytes = Int(2**20, min=1, help="The size at which the host's log is rotated, once.")
     transport = Enum(
         ["unix", "tcp"],
         "unix" if hasattr(socket, "AF_UNIX") else "tcp",
         help="How a new host listens. `tcp` is loopback, for systems without Unix sockets.",
-    ).tag(config=True)
+    )

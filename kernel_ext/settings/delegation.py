@@ -8,54 +8,42 @@ from kernel_ext.settings.base import Section
 class Delegation(Section):
     """Limits on runs and their children, and where the children's kernels run."""
 
-    parallel = Int(4, min=1, help="Children of one run at a time, without `--parallel`.").tag(
-        config=True
-    )
-    max_kernels = Int(16, min=1, help="Children at a time, over all the runs of the host.").tag(
-        config=True
-    )
-    max_items = Int(10_000, min=1, help="The most children that one run may have.").tag(config=True)
+    parallel = Int(4, min=1, help="Children of one run at a time, without `--parallel`.")
+    max_kernels = Int(16, min=1, help="Children at a time, over all the runs of the host.")
+    max_items = Int(10_000, min=1, help="The most children that one run may have.")
     max_bytes = Int(
         60_000_000,
         min=1,
         help="The most that each of these may take when pickled: all `--map` items together, "
         "all `--share` values together, and one child's `result`.",
-    ).tag(config=True)
+    )
     child_seconds = Float(
         3600, min=0, help="How long a child may work, without `--timeout`. 0 is no limit."
-    ).tag(config=True)
+    )
     child_tokens = Int(
         1_000_000, min=0, help="Tokens after which a child is stopped. 0 is no limit."
-    ).tag(config=True)
-    start_seconds = Float(120, min=0, help="How long a child's kernel may take to start.").tag(
-        config=True
     )
+    start_seconds = Float(120, min=0, help="How long a child's kernel may take to start.")
     stop_seconds = Float(
         5, min=0, help="How long a child's kernel may take to exit before it is killed."
-    ).tag(config=True)
+    )
     server_url = Unicode(
         "", help="A Jupyter Server or gateway that runs the children's kernels. Empty is here."
-    ).tag(config=True)
+    )
     server_token_env = Unicode(
         "", help="The environment variable that holds the token for `server_url`."
-    ).tag(config=True)
+    )
 
 
 class Watchdog(Section):
     """When lost or stuck work is recovered."""
 
-    check_seconds = Float(3, min=0.01, help="How often open delegations are checked.").tag(
-        config=True
-    )
-    stall_seconds = Float(
-        300, min=0, help="How long a child may make no progress. 0 is no limit."
-    ).tag(config=True)
-    quick_seconds = Float(25, min=0, help="How long a quick tool may take once it has begun.").tag(
-        config=True
-    )
+    check_seconds = Float(3, min=0.01, help="How often open delegations are checked.")
+    stall_seconds = Float(300, min=0, help="How long a child may make no progress. 0 is no limit.")
+    quick_seconds = Float(25, min=0, help="How long a quick tool may take once it has begun.")
     birth_seconds = Float(
         30, min=0, help="How long a delegation that is not queued may go without a child."
-    ).tag(config=True)
+    )
     max_recoveries = Int(
         3, min=0, help="Recovered delegations in one turn, after which the next one fails it."
-    ).tag(config=True)
+    )

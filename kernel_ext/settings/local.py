@@ -10,19 +10,19 @@ class Local(Section):
 
     context_tokens = Int(
         16384, min=8192, help="The size of the model's context. A larger one takes more memory."
-    ).tag(config=True)
+    )
     reply_tokens = Int(
         2048, min=1, help="Tokens after which a reply is cut. A small model can loop for ever."
-    ).tag(config=True)
-    temperature = Float(0, min=0, help="0 always takes the likeliest token.").tag(config=True)
+    )
+    temperature = Float(0, min=0, help="0 always takes the likeliest token.")
     cache_folder = Unicode(
         "",
         help="Where models and llama.cpp are kept. By default `kernel_ext` in the user's cache.",
-    ).tag(config=True)
+    )
     server_arguments = List(
         Unicode(), help='More arguments for llama-server, such as `["--threads", "4"]`.'
-    ).tag(config=True)
-    start_seconds = Float(300, min=0, help="How long a model may take to load.").tag(config=True)
+    )
+    start_seconds = Float(300, min=0, help="How long a model may take to load.")
     idle_seconds = Int(
         600, min=1, help="How long an unused model stays in memory. It wakes on the next request."
-    ).tag(config=True)
+    )

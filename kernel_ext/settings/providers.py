@@ -8,51 +8,35 @@ from kernel_ext.settings.base import Section
 class Providers(Section):
     """Which models answer, and what happens when one fails."""
 
-    default = Unicode("", help="The provider, as NAME or NAME:MODEL, until `%provider use`.").tag(
-        config=True
-    )
-    fallbacks = List(Unicode(), help="The providers to try, in order, when it fails.").tag(
-        config=True
-    )
+    default = Unicode("", help="The provider, as NAME or NAME:MODEL, until `%provider use`.")
+    fallbacks = List(Unicode(), help="The providers to try, in order, when it fails.")
     definitions = Dict(
         Dict(),
         help="Your own providers, or changes to presets: "
         "name -> `base_url`, `model`, `dialect`, `key_env` and further options.",
-    ).tag(config=True)
-    retries = Int(2, min=0, help="How often a request is repeated after a passing fault.").tag(
-        config=True
     )
-    retry_seconds = Float(0.5, min=0, help="The first back-off. Each later one is doubled.").tag(
-        config=True
-    )
+    retries = Int(2, min=0, help="How often a request is repeated after a passing fault.")
+    retry_seconds = Float(0.5, min=0, help="The first back-off. Each later one is doubled.")
     max_wait_seconds = Float(
         60, min=0, help="The longest wait before a retry. If a server asks for more, it has failed."
-    ).tag(config=True)
+    )
     failover_seconds = Float(
         3, min=0, help="How long a failing provider is retried while a healthy fallback is at hand."
-    ).tag(config=True)
-    cooldown_seconds = Float(60, min=0, help="How long a failed provider is passed over.").tag(
-        config=True
     )
-    offline_seconds = Float(45, min=0, help="How long to wait for a network that is gone.").tag(
-        config=True
-    )
-    connect_seconds = Float(5, min=0.01, help="How long making a connection may take.").tag(
-        config=True
-    )
+    cooldown_seconds = Float(60, min=0, help="How long a failed provider is passed over.")
+    offline_seconds = Float(45, min=0, help="How long to wait for a network that is gone.")
+    connect_seconds = Float(5, min=0.01, help="How long making a connection may take.")
     silence_seconds = Float(
         120, min=0.01, help="How long a provider may add nothing to its reply before it has failed."
-    ).tag(config=True)
+    )
     self_hosted_silence_seconds = Float(
         600, min=0.01, help="The same for the local model and other self-hosted ones."
-    ).tag(config=True)
+    )
     context_tokens = Int(
         128_000, min=256, help="The context window of a provider whose definition gives none."
-    ).tag(config=True)
+    )
     max_shrinks = Int(
         6, min=0, help="How often a request that was refused is sent again in a reduced form."
-    ).tag(config=True)
-    max_event_bytes = Int(8 * 2**20, min=1, help="The largest line or event in a response.").tag(
-        config=True
     )
-    max_response_bytes = Int(64 * 2**20, min=1, help="The largest response.").tag(config=True)
+    max_event_bytes = Int(8 * 2**20, min=1, help="The largest line or event in a response.")
+    max_response_bytes = Int(64 * 2**20, min=1, help="The largest response.")

@@ -10,7 +10,7 @@ class Files(Section):
 
     edit_bytes = Int(
         2**20, min=1, help="The largest file that `write_file` and `edit_file` replace or make."
-    ).tag(config=True)
+    )
 
 
 class Mcp(Section):
@@ -20,13 +20,11 @@ class Mcp(Section):
         [Dict(), Unicode()],
         help="Name -> `command`, `args` and `env`, or `url` and `headers`. "
         "The `mcpServers` JSON of other clients works too, as a dict or as text.",
-    ).tag(config=True)
-    start_seconds = Float(
-        60, min=0, help="How long a server may take to start and list its tools."
-    ).tag(config=True)
+    )
+    start_seconds = Float(60, min=0, help="How long a server may take to start and list its tools.")
     retry_seconds = Float(
         60, min=0, help="How long turns go on without a server that could not start."
-    ).tag(config=True)
+    )
     idle_seconds = Float(
         1800, min=0, help="How long an unused server keeps running. The next call starts it again."
-    ).tag(config=True)
+    )

@@ -1,7 +1,7 @@
-"""Finding and ending what a child's kernel started.
+"""Ending the processes that a host or a child's kernel started, however far they have forked.
 
-For a kernel on this machine the host does that. Beside a kernel on a server this file runs as
-a program of its own, so it imports nothing of ours: psutil comes with ipykernel.
+An orphan cannot be found by its parent, but it inherits the environment, so we mark that.
+Beside a kernel on a server this file runs as a program, so it imports nothing of ours.
 """
 
 from __future__ import annotations
@@ -9,12 +9,12 @@ from __future__ import annotations
 import os
 import sys
 import time
+from collections.abc import Sequence
 from contextlib import suppress
 
 import psutil
 
-# Orphans cannot be found by their parent, but they inherit this variable.
-MARK = "KERNEL_EXT_CHILD"
+CHILD_VARIABLE = "KERNEL_EXT_CHILD"
 _TICK_SECONDS = 0.2
 
 
@@ -24,10 +24,10 @@ def descendants(pid: int) -> list[psutil.Process]:
     return []
 
 
-def kill_all(mark: str, known: list[psutil.Process]) -> None:
-    """Kill the known processes and those that bear the mark, and what they start meanwhile."""
+def kill_marked(variable: str, mark: str, known: Sequence[psutil.Process] = ()) -> None:
+    """Kill the known processes, those whose `variable` is `mark`, and all they fork meanwhile."""
     for _ in range(100):
-        found = [process for process in (*known, *_marked(mark)) if _lives(process)]
+        found = [process for process in (*known, *_marked(variable, mark)) if _lives(process)]
         if not found:
             return
         for process in found:
@@ -36,12 +36,12 @@ def kill_all(mark: str, known: list[psutil.Process]) -> None:
         time.sleep(0.01)
 
 
-def _marked(mark: str) -> list[psutil.Process]:
+def _marked(variable: str, mark: str) -> list[psutil.Process]:
     found = []
     for pid in psutil.pids():
         with suppress(psutil.Error, OSError):
             process = psutil.Process(pid)
-            if pid != os.getpid() and process.environ().get(MARK) == mark:
+            if pid != os.getpid() and process.environ().get(variable) == mark:
                 found.append(process)
     return found
 
@@ -57,7 +57,7 @@ def _lives(process: psutil.Process) -> bool:
     return _status(process) not in (psutil.STATUS_DEAD, psutil.STATUS_ZOMBIE)
 
 
-def keep(kernel: psutil.Process, mark: str, stall_seconds: float) -> None:
+def watch_kernel(kernel: psutil.Process, mark: str, stall_seconds: float) -> None:
     """Clear up when the kernel has ended, or has been stopped for too long.
 
     A server passes on no heartbeat, so from afar a stopped kernel looks like a busy one.
@@ -66,8 +66,8 @@ def keep(kernel: psutil.Process, mark: str, stall_seconds: float) -> None:
     while _lives(kernel) and not 0 < stall_seconds <= stopped:
         time.sleep(_TICK_SECONDS)
         stopped = stopped + _TICK_SECONDS if _status(kernel) == psutil.STATUS_STOPPED else 0.0
-    kill_all(mark, [kernel])
+    kill_marked(CHILD_VARIABLE, mark, [kernel])
 
 
 if __name__ == "__main__":
-    keep(psutil.Process(int(sys.argv[1])), sys.argv[2], float(sys.argv[3]))
+    watch_kernel(psutil.Process(int(sys.argv[1])), sys.argv[2], float(sys.argv[3]))

@@ -5,6 +5,8 @@ from typing import Annotated, Any, TypeVar
 
 import msgspec
 
+from kernel_ext.values.text import well_formed
+
 T = TypeVar("T")
 
 Json = dict[str, Any]
@@ -23,8 +25,17 @@ class Value(msgspec.Struct, frozen=True, omit_defaults=True):
 
 
 def encode(value: object) -> bytes:
-    """Give a value's JSON. Half a surrogate pair, which UTF-8 cannot hold, becomes `?`."""
+    """Give a value's JSON, in which all text is `well_formed`."""
     try:
         return msgspec.json.encode(value)
     except UnicodeEncodeError:
-        return json.dumps(msgspec.to_builtins(value), ensure_ascii=False).encode(errors="replace")
+        return well_formed(json.dumps(msgspec.to_builtins(value), ensure_ascii=False)).encode()
+
+
+def well_formed_value(value: T) -> T:
+    """Give the value itself, or if it holds a surrogate, the copy that its JSON stands for."""
+    try:
+        msgspec.json.encode(value)
+    except UnicodeEncodeError:
+        return msgspec.json.decode(encode(value), type=type(value))
+    return value

@@ -4,7 +4,7 @@ from collections.abc import Iterable
 from typing import Any
 
 from kernel_ext.values.base import Free, Value
-from kernel_ext.values.text import printable
+from kernel_ext.values.text import headline, printable
 
 
 class Failure(Value, frozen=True):
@@ -44,6 +44,12 @@ def innermost(error: BaseException) -> BaseException:
     while isinstance(error, BaseExceptionGroup):
         error = error.exceptions[0]
     return error
+
+
+def explain(error: BaseException, limit: int = 300) -> str:
+    """Give one line for an exception, or for the first of a group."""
+    error = innermost(error)
+    return headline(f"{type(error).__name__}: {error}".removesuffix(": "), limit)
 
 
 def suggestion(typed: str, known: Iterable[str]) -> str:

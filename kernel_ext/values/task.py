@@ -18,6 +18,7 @@ from kernel_ext.values.errors import Failure
 from kernel_ext.values.messages import Answerer, Attempt, Call, Reply, Result, Usage
 from kernel_ext.values.runs import Board
 from kernel_ext.values.sizes import USUAL_CHARACTERS_PER_TOKEN
+from kernel_ext.values.tools import code_of
 
 State = e.Status | Literal["running", "waiting", "paused", "not started"]
 
@@ -69,6 +70,10 @@ class Step(Struct, tag="Step"):
         if self.answer and self.answer.decision != "answer" and self.answer.arguments is not None:
             return self.answer.arguments
         return self.call.arguments or {}
+
+    @property
+    def code(self) -> str | None:
+        return code_of(self.call.name, self.arguments)
 
     @property
     def edited(self) -> bool:

@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import re
 
+# A cut that is made before masking can halve a secret, so this much beside it is not trusted.
+LONGEST_SECRET = 8192
 _NOT_PLAIN_ASCII = re.compile(r"[^\t\n -~]")
 # Python calls these printable, but they draw nothing: fillers, joiners and variation selectors.
 _BLANK = re.compile(
@@ -11,6 +13,19 @@ _BLANK = re.compile(
     "\U000e0100-\U000e01ef]"
 )
 _CONTROL = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
+
+
+def well_formed(text: str) -> str:
+    """Give text that UTF-8 can hold: a surrogate pair is joined, and half of one becomes `?`.
+
+    Text passes through this where it enters: from code, from a model, or as part of a value.
+    """
+    try:
+        text.encode()
+    except UnicodeEncodeError:
+        joined = text.encode("utf-16", "surrogatepass").decode("utf-16", "surrogatepass")
+        return joined.encode(errors="replace").decode()
+    return text
 
 
 def visible(text: str) -> str:

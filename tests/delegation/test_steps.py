@@ -9,7 +9,7 @@ import pytest
 
 import kernel_ext
 from kernel_ext.delegation.kernels.child import SENT
-from kernel_ext.testing import run_python
+from kernel_ext.testing import call, run_python
 from tests.support.children import child_kernels, each_runs
 from tests.support.kernels import until
 
@@ -107,3 +107,9 @@ def test_what_is_sent_to_a_childs_kernel_is_python_3_8_and_needs_nothing_else_of
                 path = root.parent.joinpath(*node.module.split("."))
                 paths = [path / alias.name for alias in node.names] if path.is_dir() else [path]
                 assert {each.with_suffix(".py") for each in paths} <= sent, file
+
+
+def test_a_child_that_has_kernel_ext_inspects_as_the_notebook_does(kernel, model):
+    model.add(call("inspect", name="item"), "Seen.")
+    kernel.run("run = kernel_ext.delegate('Look.', map=[[7, 8]])")
+    assert kernel.value("run.children[0].tool_calls[0].result") == "item: list, 2 items\n[7, 8]"

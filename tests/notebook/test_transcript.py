@@ -12,9 +12,10 @@ from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
 from kernel_ext.outputs.collector import Collector
-from kernel_ext.outputs.text import LONGEST_SECRET, NoMask
+from kernel_ext.outputs.text import NoMask
 from kernel_ext.outputs.transcript import Transcript
 from kernel_ext.redaction import Mask
+from kernel_ext.values.text import LONGEST_SECRET
 
 SECRET = "sk-0123456789abcdefghij"
 

@@ -84,6 +84,13 @@ def test_the_install_is_whole_and_loads_itself_once_enabled(world, python):
     assert not package.with_name("widgets").exists()
 
 
+def test_the_kernel_has_every_private_name_that_we_use(world, python):
+    world.variables.pop("PYTEST_CURRENT_TEST", None)  # or ipykernel leaves descriptors alone
+    command = [python, "-m", "kernel_ext.cli", "doctor"]
+    done = subprocess.run(command, env=world.variables, cwd=world.work, capture_output=True)
+    assert b"has every private name" in done.stdout, done
+
+
 def test_clicks_reach_a_blocking_cell_and_a_background_turn(world, model, python):
     code = "import asyncio\nawait asyncio.sleep(0)\ndisplay('shown')\norder.append('agent')"
     model.add(run_python(code), "First.", run_python(code), "Second.")

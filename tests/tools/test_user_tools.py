@@ -64,6 +64,14 @@ def test_parameters_are_described_in_any_usual_docstring_style(section):
     assert meanings == ["Where, by name.", "How long."]
 
 
+def test_a_docstring_that_cannot_be_parsed_goes_to_the_model_whole():
+    def weather(city: str): ...
+
+    weather.__doc__ = "Forecast.\n\nArgs:\n    city: Where.\n\nRaises:\n    on a bad day"
+    tool(weather)
+    assert "Where." in str(declared()[0].spec)
+
+
 def test_arguments_are_converted_and_defaults_stay_the_functions_own():
     kept = []
 

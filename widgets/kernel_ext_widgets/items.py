@@ -89,7 +89,7 @@ def note(text: str, classes: str = "kx-note") -> Html:
 
 
 def _head(step: Step, remarks: Sequence[str]) -> str:
-    if (code := wording.step_code(step)) is not None:
+    if (code := step.code) is not None:
         call = html.code(code, "python")
     else:
         call = f'<div class="kx-call">{html.exact(wording.step_summary(step))}</div>'

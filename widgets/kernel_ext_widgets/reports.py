@@ -145,7 +145,7 @@ def _add_attempts(page: Document, task: Task) -> None:
 def _add_call(page: Document, number: int, step: Step) -> None:
     edited = ", after an edit" if step.edited else ""
     page.heading(f"Call {number}, {step.call.name}: {_decision(step)}{edited}")
-    if (code := wording.step_code(step)) is not None:
+    if (code := step.code) is not None:
         page.code(visible(code), "python")
     else:
         arguments = json.dumps(step.arguments, ensure_ascii=False)

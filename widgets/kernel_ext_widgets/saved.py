@@ -61,7 +61,7 @@ def add_children(page: Document, children: Sequence[Task]) -> None:
 
 
 def _describe(page: Document, step: Step, *, ended: bool) -> None:
-    if code := (wording.step_code(step) or "").strip("\n"):
+    if code := (step.code or "").strip("\n"):
         page.code(code, "python")
     else:
         page.quote(wording.step_summary(step))

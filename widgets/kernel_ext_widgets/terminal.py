@@ -21,7 +21,7 @@ def card(card: Card) -> str:
 
 
 def step(step: Step) -> str:
-    code = wording.step_code(step)
+    code = step.code
     lines = [_line(wording.step_summary(step)) if code is None else _barred(code)]
     lines.append(_line(wording.decision(step)))
     lines += [printable(wording.output_text(output)) for output in wording.step_outputs(step)]

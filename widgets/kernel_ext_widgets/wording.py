@@ -5,11 +5,13 @@ import re
 from collections.abc import Sequence
 from typing import NamedTuple
 
+from kernel_ext.outputs.text import overwritten
 from kernel_ext.values.base import Json
 from kernel_ext.values.cards import Card
 from kernel_ext.values.messages import Answerer, Usage
 from kernel_ext.values.task import Step, Task
 from kernel_ext.values.text import count, cut_middle, headline
+from kernel_ext.values.tools import ASK_USER, BUILT_IN
 
 _LONGEST_ERROR = 2000
 _ANSI = re.compile(r"\x1b\[[0-?]*[ -/]*[@-~]")
@@ -59,20 +61,15 @@ def card_verbs(card: Card) -> list[str]:
     return [accept, f"deny {card.id}"]
 
 
-def step_code(step: Step) -> str | None:
-    code = step.arguments.get("code")
-    return code if step.call.name == "run_python" and isinstance(code, str) else None
-
-
 def step_summary(step: Step) -> str:
     """Give a call as one line: the tool, and what it was used on."""
     arguments = step.arguments
-    if step.call.name == "ask_user" and "question" in arguments:
+    if step.call.name == ASK_USER.name and "question" in arguments:
         return f"Asked: {headline(str(arguments['question']), 400)}"
     if step.call.arguments is None:
         subject = step.call.raw
-    elif step.call.name in ("read_file", "write_file", "edit_file", "inspect"):
-        subject = str(arguments.get("path") or arguments.get("name") or "")
+    elif (tool := BUILT_IN.get(step.call.name)) and tool.subject:
+        subject = str(arguments.get(tool.subject) or "")
     else:
         subject = json.dumps(arguments, ensure_ascii=False) if arguments else ""
     return f"{step.call.name} {headline(subject, 200)}".strip()
@@ -116,8 +113,7 @@ def output_text(output: Json) -> str:
         text = "\n".join(output.get("traceback") or [summary])
     else:
         text = "".join(output.get("text") or output.get("data", {}).get("text/plain", ""))
-    lines = _ANSI.sub("", text).split("\n")
-    return "\n".join(line.rstrip("\r").rpartition("\r")[2] for line in lines).rstrip("\n")
+    return overwritten(_ANSI.sub("", text)).rstrip("\n")
 
 
 def answerer(task: Task) -> str:

@@ -6,6 +6,7 @@ from kernel_ext.agent.tools.base import HostTool, KernelTool, Review, Tool, Use,
 from kernel_ext.values.base import Json
 from kernel_ext.values.environment import Environment, UserTool
 from kernel_ext.values.messages import Result
+from kernel_ext.values.tools import ASK_USER, INSPECT, RUN_PYTHON
 
 
 class Code(Struct):
@@ -13,7 +14,7 @@ class Code(Struct):
 
 
 class RunPython(KernelTool):
-    spec = describe("run_python", "Run Python code in the notebook and get its output.", Code)
+    spec = describe(RUN_PYTHON.name, "Run Python code in the notebook and get its output.", Code)
 
     async def review(self, arguments: Json, environment: Environment) -> Review:
         parse(arguments, Code)
@@ -25,7 +26,7 @@ class Name(Struct):
 
 
 class Inspect(KernelTool):
-    spec = describe("inspect", "Describe one variable, given its bare name.", Name)
+    spec = describe(INSPECT.name, "Describe one variable, given its bare name.", Name)
     nature = "quick"
 
     async def review(self, arguments: Json, environment: Environment) -> None:
@@ -40,7 +41,7 @@ class Question(Struct):
 class AskUser(Tool):
     """The answer on its card is its result."""
 
-    spec = describe("ask_user", "Ask the user a question that only they can answer.", Question)
+    spec = describe(ASK_USER.name, "Ask the user a question that only they can answer.", Question)
     nature = "person"
 
     async def review(self, arguments: Json, environment: Environment) -> Review:

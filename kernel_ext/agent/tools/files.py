@@ -19,13 +19,16 @@ from kernel_ext.agent.tools.base import HostTool, Review, ToolError, Use, descri
 from kernel_ext.agent.tools.textfile import TextFile, staged, with_lf
 from kernel_ext.redaction import without_keys
 from kernel_ext.settings import Settings
+from kernel_ext.system.paths import is_hidden, restriction
 from kernel_ext.values.base import Json
 from kernel_ext.values.environment import Environment
 from kernel_ext.values.messages import Result
 from kernel_ext.values.text import count
+from kernel_ext.values.tools import EDIT_FILE, READ_FILE, WRITE_FILE
 
 T = TypeVar("T")
 
+_WARNINGS = {None: "", "hidden": " (hidden)", "outside": " (outside the notebook's folder)"}
 _BLOCK = 2**16
 _FOOTER = 90  # room for the line that says how to read on
 # Children write side by side. Several locks, so that one stuck disk does not stop every write.
@@ -69,11 +72,9 @@ class _Place:
         wanted = Path(home, *parts[1:]) if home and parts[:1] == ("~",) else Path(typed)
         folder = Path(os.path.realpath(environment.notebook_folder or environment.folder))
         path = Path(os.path.realpath(environment.folder / wanted))
-        if not path.is_relative_to(folder):
-            return cls(path, str(path), " (outside the notebook's folder)")
-        inside = path.relative_to(folder)
-        hidden = any(part.startswith(".") for part in inside.parts)
-        return cls(path, str(inside), " (hidden)" if hidden else "")
+        reason = restriction(path, folder)
+        name = path if reason == "outside" else path.relative_to(folder)
+        return cls(path, str(name), _WARNINGS[reason])
 
     @property
     def guarded(self) -> bool:
@@ -90,7 +91,7 @@ class _Place:
 
 
 class ReadFile(HostTool):
-    spec = describe("read_file", "Read a text file, or list a folder.", _Read)
+    spec = describe(READ_FILE.name, "Read a text file, or list a folder.", _Read)
     nature = "quick"
     repeatable = True
 
@@ -175,7 +176,7 @@ class _ChangeFile(HostTool, Generic[Change]):
 
 
 class WriteFile(_ChangeFile[_Write]):
-    spec = describe("write_file", "Create or overwrite a text file.", _Write)
+    spec = describe(WRITE_FILE.name, "Create or overwrite a text file.", _Write)
     shape = _Write
 
     def rewrite(self, wish: _Write, file: TextFile) -> str:
@@ -183,7 +184,7 @@ class WriteFile(_ChangeFile[_Write]):
 
 
 class EditFile(_ChangeFile[_Edit]):
-    spec = describe("edit_file", "Replace the exact text `old` in a file with `new`.", _Edit)
+    spec = describe(EDIT_FILE.name, "Replace the exact text `old` in a file with `new`.", _Edit)
     shape = _Edit
 
     def rewrite(self, wish: _Edit, file: TextFile) -> str:
@@ -268,7 +269,7 @@ def _page(file: TextIO, name: str, first: int, size: int) -> str:
 
 def _listing(folder: Path, size: int) -> str:
     with os.scandir(folder) as entries:
-        shown = (entry for entry in entries if not entry.name.startswith("."))
+        shown = (entry for entry in entries if not is_hidden(entry.name))
         names = sorted(entry.name + "/" * entry.is_dir() for entry in islice(shown, size))
     text = "\n".join(names) or "[The folder is empty.]"
     if len(text) <= size:

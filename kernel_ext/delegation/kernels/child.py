@@ -73,11 +73,15 @@ class ChildKernel:
             )
         await self._call("silence")
 
-    async def start_keeper(self, stall_seconds: float) -> None:
-        from kernel_ext.system.orphans import MARK
+    async def start_watcher(self, stall_seconds: float) -> None:
+        from kernel_ext.system.orphans import CHILD_VARIABLE
 
         await self._call(
-            "start_keeper", _source("system/orphans.py"), MARK, secrets.token_hex(6), stall_seconds
+            "start_watcher",
+            _source("system/orphans.py"),
+            CHILD_VARIABLE,
+            secrets.token_hex(6),
+            stall_seconds,
         )
 
     async def pulse(self) -> Pulse:

@@ -20,7 +20,7 @@ from kernel_ext.settings import Settings
 from kernel_ext.system import orphans
 from kernel_ext.values.base import Json
 from kernel_ext.values.environment import Environment
-from kernel_ext.values.errors import AgentError
+from kernel_ext.values.errors import AgentError, explain
 from kernel_ext.values.text import headline
 
 log = logging.getLogger(__name__)
@@ -65,7 +65,7 @@ class LocalConnection:
         try:
             await self._launch()
         except Exception as error:  # a provisioner may raise anything
-            raise not_started(headline(f"{type(error).__name__}: {error}", 300)) from None
+            raise not_started(explain(error)) from None
         for channel in ("iopub", "shell"):
             self._sockets[channel] = getattr(self._manager, f"connect_{channel}")()
             self._poller.register(self._sockets[channel], zmq.POLLIN)
@@ -106,7 +106,9 @@ class LocalConnection:
             log.exception("A child's kernel could not be shut down")
         for socket in self._sockets.values():
             socket.close(linger=0)
-        await anyio.to_thread.run_sync(orphans.kill_all, self._mark, known)
+        await anyio.to_thread.run_sync(
+            orphans.kill_marked, orphans.CHILD_VARIABLE, self._mark, known
+        )
         shutil.rmtree(self._folder, ignore_errors=True)
 
     async def _launch(self) -> None:
@@ -116,7 +118,7 @@ class LocalConnection:
         with (self._folder / "log").open("wb") as output:
             await self._manager.start_kernel(
                 cwd=self._environment.folder,
-                env=variables | {orphans.MARK: self._mark},
+                env=variables | {orphans.CHILD_VARIABLE: self._mark},
                 extra_arguments=[_NO_HISTORY_FILE] if self._spec.is_plain else [],
                 stdout=output,
                 stderr=output,

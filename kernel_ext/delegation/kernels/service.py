@@ -14,6 +14,7 @@ from kernel_ext.delegation.kernels.connection import KernelConnection, not_start
 from kernel_ext.delegation.kernels.leftovers import Leftovers
 from kernel_ext.delegation.kernels.specs import find_spec
 from kernel_ext.settings import Settings
+from kernel_ext.system.paths import SocketFolder
 from kernel_ext.values.environment import Environment
 from kernel_ext.values.errors import AgentError
 
@@ -46,7 +47,7 @@ class Launcher:
             await connection.open()
             await kernel.prepare(self.import_path)
             if self.settings.delegation.server_url:
-                await kernel.start_keeper(self.settings.watchdog.stall_seconds)
+                await kernel.start_watcher(self.settings.watchdog.stall_seconds)
             return
         raise not_started(f"It had {seconds:g} s. Raise `Delegation.start_seconds`.")
 
@@ -56,12 +57,13 @@ class ChildKernels:
 
     def __init__(self, home: Path) -> None:
         self._leftovers = Leftovers(home / "children")
+        self._sockets = SocketFolder(home / "children" / "sockets")
 
     async def start(self, group: TaskGroup) -> None:
-        self._leftovers.remove_sockets_folder()
+        self._sockets.remove()
 
     async def stop(self) -> None:
-        self._leftovers.remove_sockets_folder()
+        self._sockets.remove()
 
     async def launcher(self, environment: Environment, kernelspec: str | None) -> Launcher:
         """Raise `AgentError` for a kernelspec or a server that cannot be used."""
@@ -78,7 +80,7 @@ class ChildKernels:
 
         spec = await find_spec(environment, kernelspec)
         return Launcher(
-            lambda: LocalConnection(spec, environment, leftovers.sockets_folder()),
+            lambda: LocalConnection(spec, environment, self._sockets.path()),
             settings,
             () if kernelspec else environment.import_path,
         )

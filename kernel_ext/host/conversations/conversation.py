@@ -16,6 +16,7 @@ from kernel_ext.redaction import Mask
 from kernel_ext.system import processes
 from kernel_ext.values import dialogue
 from kernel_ext.values import events as e
+from kernel_ext.values.base import well_formed_value
 from kernel_ext.values.conversations import Activity, Summary
 from kernel_ext.values.environment import Environment, Process
 from kernel_ext.values.errors import DiskFull, Failure
@@ -74,7 +75,8 @@ class Conversation:
         if self._disk_full:
             raise DiskFull(str(self._disk_full))
         now, first = time.time(), self.state.number + 1
-        records = [e.Record(number, now, event) for number, event in enumerate(events, first)]
+        numbered = enumerate(map(well_formed_value, events), first)
+        records = [e.Record(number, now, event) for number, event in numbered]
         self.journal.append(self.id, records, blobs)
         before = dict(self.state.cards)
         for record in records:

@@ -13,9 +13,9 @@ from anyio.abc import TaskGroup
 
 from kernel_ext.agent.tools.base import ToolError
 from kernel_ext.host.mcp.config import ServerConfig
-from kernel_ext.host.plugins.registry import explain
 from kernel_ext.settings.tools import Mcp
 from kernel_ext.values.base import Json
+from kernel_ext.values.errors import explain
 from kernel_ext.values.messages import Result, ToolSpec
 
 if TYPE_CHECKING:

@@ -14,8 +14,8 @@ from anyio.abc import TaskGroup
 from kernel_ext.agent.tools.base import HostTool, Tool, Toolbox
 from kernel_ext.settings import Settings
 from kernel_ext.values.environment import Environment
+from kernel_ext.values.errors import explain
 from kernel_ext.values.services import Diagnostic
-from kernel_ext.values.text import headline
 
 if TYPE_CHECKING:
     from importlib.metadata import EntryPoint
@@ -165,13 +165,6 @@ class Registrar:
             return True
         self.diagnose(f"tool {name}", f"was left out: {objection}")
         return False
-
-
-def explain(error: BaseException) -> str:
-    """Give one line for an exception, or for the first of a group."""
-    while isinstance(error, BaseExceptionGroup):
-        error = error.exceptions[0]
-    return headline(f"{type(error).__name__}: {error}".removesuffix(": "), 300)
 
 
 def _is_ours(code: object) -> bool:

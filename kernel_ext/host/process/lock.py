@@ -99,7 +99,9 @@ def _refuse_if_leased(home: Home, address: Address) -> None:
 
 def clear(home: Home) -> None:
     """Remove what a host leaves behind: this one, or one that was killed."""
-    end_strays(home)
+    from kernel_ext.system.orphans import kill_marked  # psutil is slow to import
+
+    kill_marked(OWNER_VARIABLE, str(home.path))
     address = home.address()
     if address and address.machine == socket.gethostname():
         _remove_socket(address)
@@ -111,20 +113,3 @@ def _remove_socket(address: Address) -> None:
         with suppress(OSError):
             Path(address.endpoint).unlink()
             Path(address.endpoint).parent.rmdir()
-
-
-def end_strays(home: Home) -> None:
-    """They are known by a variable that they inherit: a list of pids would miss grandchildren."""
-    import psutil
-
-    ended = {os.getpid()}
-    while True:  # until none has forked meanwhile
-        before = len(ended)
-        for process in psutil.process_iter():
-            with suppress(psutil.Error, OSError):
-                owner = process.environ().get(OWNER_VARIABLE)
-                if owner == str(home.path) and process.pid not in ended:
-                    process.kill()
-                    ended.add(process.pid)
-        if len(ended) == before:
-            return

@@ -9,7 +9,6 @@ from anyio.lowlevel import checkpoint_if_cancelled
 
 from kernel_ext.agent.job import write_when_possible
 from kernel_ext.host.conversations.conversation import Conversation
-from kernel_ext.host.plugins.registry import explain
 from kernel_ext.host.process import logs
 from kernel_ext.ipc.protocol import Stuck
 from kernel_ext.providers.selection import key_variables
@@ -18,7 +17,7 @@ from kernel_ext.settings import Settings
 from kernel_ext.values import events as e
 from kernel_ext.values.choice import Choice
 from kernel_ext.values.environment import Environment
-from kernel_ext.values.errors import AgentError, Failure, innermost
+from kernel_ext.values.errors import AgentError, Failure, explain, innermost
 from kernel_ext.values.messages import Usage
 from kernel_ext.values.task import Delta, Task
 

@@ -150,10 +150,14 @@ def _decode(text: str) -> e.Record:
     try:
         return _DECODER.decode(text)
     except msgspec.ValidationError:
-        return _DECODER.decode(mended(text))
+        return _DECODER.decode(_mended(text))
 
 
-def mended(record: str) -> bytes:
+def _mended(record: str) -> bytes:
+    """Restore a word of the format that release 0.1.0 masked as a secret. The file stays as it is.
+
+    Only a word of eight characters or more could be masked, and a reader checks two such.
+    """
     plain = msgspec.json.decode(record)
     match plain:
         case {"event": {"card": {"kind": str(word)} as card}} if find_marker(word):

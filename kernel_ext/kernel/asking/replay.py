@@ -12,6 +12,7 @@ from kernel_ext.kernel import user_tools
 from kernel_ext.kernel.cell import Cell
 from kernel_ext.kernel.display.screens import Screen
 from kernel_ext.kernel.execution.capture import top_level_statements
+from kernel_ext.kernel.execution.tools import RUNNERS
 from kernel_ext.kernel.extension import Extension
 from kernel_ext.kernel.interrupts import brief_interrupt
 from kernel_ext.kernel.outcome import Outcome
@@ -21,6 +22,7 @@ from kernel_ext.values.errors import AgentError
 from kernel_ext.values.messages import Image, Result, last_error
 from kernel_ext.values.state import Entry
 from kernel_ext.values.task import Note, Step, Task
+from kernel_ext.values.tools import READ_ONLY
 
 # What differs between two runs of the same code: object addresses, and the names of cells' files.
 _INCIDENTAL = re.compile(r"0x[0-9a-fA-F]{6,}|ipykernel_\d+|<ipython-input-\d+")
@@ -48,7 +50,7 @@ def choose(extension: Extension, recorded: Sequence[Entry]) -> Task:
 def replay(extension: Extension, task: Task) -> Outcome:
     if extension.info.settings.consent.mode == "deny":
         raise AgentError("Consent mode is `deny`, so nothing is replayed.", "consent")
-    in_kernel = {"run_python", *(tool.spec.name for tool in user_tools.declared())}
+    in_kernel = (RUNNERS.keys() - READ_ONLY) | {tool.spec.name for tool in user_tools.declared()}
     ran = [step for step in task.steps if step.claim and step.result]
     steps = [step for step in ran if step.call.name in in_kernel]
     if mask := find_marker(str([step.arguments for step in steps])):
@@ -64,7 +66,7 @@ def replay(extension: Extension, task: Task) -> Outcome:
             notes.append(_repeat(extension, step))
     except AgentError as error:
         failure = error.failure
-    if skipped := {step.call.name for step in ran} - in_kernel - {"inspect", "read_file"}:
+    if skipped := {step.call.name for step in ran} - in_kernel - READ_ONLY:
         notes.append(f"Not repeated: {', '.join(sorted(skipped))}.")
     task.items += [Note(text, "note", task.ended_at or 0) for text in dict.fromkeys(notes) if text]
     children = gather(task, extension.client)
@@ -88,9 +90,9 @@ def _repeat(extension: Extension, step: Step) -> str:
         step.result = _run_again(extension, step, None, "")
         is_same = _gist(step.result) == _gist(recorded)
         return "" if is_same else _STALE
-    if step.call.name != "run_python":
+    if step.code is None:
         return f"A call of {step.call.name} that had failed was not repeated."
-    reach = extent(recorded, top_level_statements(extension.shell, step.arguments["code"]))
+    reach = extent(recorded, top_level_statements(extension.shell, step.code))
     if reach.statements:
         _run_again(extension, step, reach.statements, _error(recorded) if reach.raises else "")
     return "A step that had raised was repeated only as far as it got, and shows its old output."
@@ -130,7 +132,11 @@ class Extent(NamedTuple):
 
 
 def extent(recorded: Result, statements: Sequence[ast.stmt]) -> Extent:
-    """Give the extent of a step that failed."""
+    """Say how much of a step that failed to run again, so that it has the effect that it had.
+
+    It may succeed now, as when a later step made the folder that it lacked. Run whole, it would
+    then do what the model went on to do again in that later step.
+    """
     error = last_error(recorded)
     frames = [f for line in error["traceback"] if (f := _FRAME.match(line))] if error else []
     line = int(frames[0][1]) if frames and frames[0][2] == ":" else 0

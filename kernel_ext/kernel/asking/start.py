@@ -49,7 +49,7 @@ class NewRun:
 
 
 def digest(*parts: str) -> str:
-    return hashlib.sha256(repr(parts).encode(errors="replace")).hexdigest()[:32]
+    return hashlib.sha256(repr(parts).encode()).hexdigest()[:32]
 
 
 def ask(extension: Extension, turn: NewTurn, options: FollowOptions) -> Outcome:

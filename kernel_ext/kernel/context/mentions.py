@@ -8,9 +8,11 @@ from typing import NamedTuple
 from kernel_ext.kernel.context.describe import inspect_name
 from kernel_ext.kernel.steps.preview import fitted
 from kernel_ext.outputs.images import shrink
-from kernel_ext.redaction import LONGEST_SECRET, Mask
+from kernel_ext.redaction import Mask
 from kernel_ext.settings.context import Context
+from kernel_ext.system.paths import is_hidden, restriction
 from kernel_ext.values.messages import Image
+from kernel_ext.values.text import LONGEST_SECRET
 
 _MOST_MENTIONS = 10
 _LARGEST_PICTURE = 32 * 2**20
@@ -73,7 +75,7 @@ def instructions(folder: Path, settings: Context) -> Added:
     if not settings.instruction_characters or not _exists(path):
         return Added("")
     try:
-        if not _is_open_to_model(path, folder):  # a cloned repository could link it to a key file
+        if restriction(path, folder):  # a cloned repository could link it to a key file
             raise _Unread("links to a hidden file, or one outside the folder.")
         return Added(_read_start(path, settings.instruction_characters))
     except (_Unread, OSError) as error:
@@ -95,7 +97,7 @@ def _targets(
         if bare.isidentifier() and bare in namespace:
             yield bare, None
         elif file := _find(typed, folder):
-            if not within or _is_open_to_model(file[1], within):
+            if not (within and restriction(file[1], within)):
                 yield file
         elif (name := _NAME.match(typed)) and name[1].isidentifier() and name[1] in namespace:
             yield name[1], None
@@ -120,16 +122,9 @@ def _exists(path: Path) -> bool:
         return False
 
 
-def _is_open_to_model(path: Path, folder: Path) -> bool:
-    path, folder = path.resolve(), folder.resolve()
-    return path.is_relative_to(folder) and not any(
-        part.startswith(".") for part in path.relative_to(folder).parts
-    )
-
-
 def _file(path: Path, room: int, pixels: int) -> tuple[str, Image | None]:
     if path.is_dir():
-        names = sorted(entry.name for entry in path.iterdir() if not entry.name.startswith("."))
+        names = sorted(entry.name for entry in path.iterdir() if not is_hidden(entry.name))
         return f"is a folder that holds: {fitted(names, len(names), room) or 'nothing'}", None
     size = path.stat().st_size
     if kind := _PICTURES.get(path.suffix.lower()):

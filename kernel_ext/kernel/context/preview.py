@@ -4,7 +4,8 @@ from typing import Any
 
 from kernel_ext.kernel.steps import preview
 from kernel_ext.kernel.steps.kinds import kind_of
-from kernel_ext.redaction import LONGEST_SECRET, Mask, is_secret, marker
+from kernel_ext.redaction import Mask, is_secret, marker
+from kernel_ext.values.text import LONGEST_SECRET
 
 
 class Preview(preview.Preview):

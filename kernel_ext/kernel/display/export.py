@@ -31,7 +31,7 @@ def _create(path: Path, text: str) -> None:
     """Half a file would pass for an export, and stand in the way of the next try."""
     path.touch(exist_ok=False)
     try:
-        path.write_text(text, encoding="utf-8", errors="replace")
+        path.write_text(text, encoding="utf-8")
     except BaseException:
         path.unlink(missing_ok=True)
         raise

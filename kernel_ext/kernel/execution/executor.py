@@ -9,11 +9,10 @@ from IPython.core.interactiveshell import InteractiveShell
 from msgspec.structs import replace
 
 from kernel_ext.ipc import protocol as p
-from kernel_ext.kernel import interrupts, user_tools
+from kernel_ext.kernel import interrupts
 from kernel_ext.kernel.client.host import HostClient
 from kernel_ext.kernel.client.info import KernelInfo
-from kernel_ext.kernel.context import inspect_name
-from kernel_ext.kernel.execution.capture import run_code, run_function
+from kernel_ext.kernel.execution.tools import KernelCall, run_tool
 from kernel_ext.outputs.transcript import Transcript
 from kernel_ext.redaction import Mask
 from kernel_ext.system import processes
@@ -117,16 +116,9 @@ class Executor:
 
     def perform(self, step: Step, transcript: Transcript, statements: int | None = None) -> None:
         """Run a call, or so many statements of its code. Only an interrupt is raised."""
-        shell, touch = self._shell, self._client.touch
-        name, arguments = step.call.name, step.arguments
+        tool, touch = step.call.name, self._client.touch
         try:
-            if name == "run_python":
-                run_code(shell, arguments["code"], transcript, touch, statements)
-            elif name == "inspect":
-                text = interrupts.allowing(lambda: inspect_name(shell.user_ns, arguments["name"]))
-                transcript.add("stream", {"name": "stdout", "text": text})
-            else:
-                run_function(shell, user_tools.bind(name, arguments), transcript, touch)
+            run_tool(KernelCall(self._shell, tool, step.arguments, transcript, touch, statements))
         except AgentError as error:
             transcript.add("error", {"ename": "Error", "evalue": str(error), "traceback": []})
 

@@ -9,6 +9,7 @@ from kernel_ext.kernel.magics.base import Subcommands
 from kernel_ext.kernel.outcome import Outcome
 from kernel_ext.values.errors import AgentError
 from kernel_ext.values.text import headline
+from kernel_ext.values.tools import code_of
 
 _NONE_YET = "No turn or run has ended in this conversation yet."
 
@@ -73,9 +74,10 @@ class OutcomeMagic(Subcommands):
         if not (found := api.outcome(self.argument("code", "[ID]", rest) or None)):
             raise AgentError(_NONE_YET)
         ran = [
-            call.arguments["code"].strip("\n")
+            code.strip("\n")
             for call in found.tool_calls
-            if call.name == "run_python" and call.result is not None and not call.is_error
+            if call.result is not None and not call.is_error
+            if (code := code_of(call.name, call.arguments)) is not None
         ]
         if not ran:
             elsewhere = found.children and f"`%outcome code {found.children[0].id}` has a child's."

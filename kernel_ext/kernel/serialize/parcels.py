@@ -12,9 +12,8 @@ import cloudpickle
 from kernel_ext.kernel.serialize.fingerprints import fingerprint
 from kernel_ext.kernel.serialize.pickling import Bounded, TooLarge
 from kernel_ext.settings.delegation import Delegation
-from kernel_ext.values.errors import AgentError
+from kernel_ext.values.errors import AgentError, explain
 from kernel_ext.values.runs import Parcel
-from kernel_ext.values.text import headline
 
 _LONGEST = 500
 
@@ -81,7 +80,7 @@ def _elements(iterable: object, settings: Delegation) -> Iterator[object]:
         for item in iterable:  # noqa: UP028
             yield item
     except Exception as error:
-        raise AgentError(f"Reading the `--map` items failed. {_explain(error)}") from None
+        raise AgentError(f"Reading the `--map` items failed. {explain(error, 200)}") from None
 
 
 def _length(collection: Sized) -> float:
@@ -126,12 +125,8 @@ def _too_large(what: str, settings: Delegation) -> AgentError:
 def _unpicklable(what: str, value: object, error: Exception) -> AgentError:
     return AgentError(
         f"{what} ({type(value).__name__}) cannot be pickled, so it cannot be copied to a child. "
-        f"{_explain(error)}\nPass what it is made from, such as a path or a URL."
+        f"{explain(error, 200)}\nPass what it is made from, such as a path or a URL."
     )
-
-
-def _explain(error: Exception) -> str:
-    return headline(f"{type(error).__name__}: {error}", 200)
 
 
 def label_of(item: object) -> str:

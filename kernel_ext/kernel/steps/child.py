@@ -21,7 +21,8 @@ from IPython.core.getipython import get_ipython
 from kernel_ext.kernel.steps.runner import StepRunner
 from kernel_ext.outputs.bundles import WIDGET_VIEW, Json
 from kernel_ext.outputs.collector import Collector
-from kernel_ext.outputs.text import LONGEST_SECRET, NoMask
+from kernel_ext.outputs.text import NoMask
+from kernel_ext.values.text import LONGEST_SECRET
 
 _ECHOED_CHARACTERS = 2**18
 _NOT_SENT = ("comm_open", "comm_msg", "comm_close", "display_data", "update_display_data")
@@ -32,7 +33,7 @@ _to_host = {"stdout": sys.stdout.write, "stderr": sys.stderr.write}
 _steps: set[int] = set()  # those that have begun
 _incoming: dict[int, bytes] = {}
 _outgoing = bytearray()
-_keepers: list[subprocess.Popen[bytes]] = []
+_watchers: list[subprocess.Popen[bytes]] = []
 
 
 class _Answer:
@@ -96,11 +97,11 @@ def run(number: int, code: str, room: int) -> int:
     return len(_outgoing)
 
 
-def start_keeper(source: str, variable: str, mark: str, stall_seconds: float) -> None:
-    if not _keepers:
+def start_watcher(source: str, variable: str, mark: str, stall_seconds: float) -> None:
+    if not _watchers:
         os.environ[variable] = mark
         command = [sys.executable, "-c", source, str(os.getpid()), mark, str(stall_seconds)]
-        _keepers.append(subprocess.Popen(command, cwd=sys.prefix, start_new_session=True))
+        _watchers.append(subprocess.Popen(command, cwd=sys.prefix, start_new_session=True))
 
 
 def receive(offset: int, piece: str) -> None:

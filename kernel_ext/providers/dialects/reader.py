@@ -1,6 +1,5 @@
 """Builds a reply from a stream, and lays it out again in the order in which it came."""
 
-import re
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Hashable, Iterator
 from dataclasses import dataclass, field
@@ -11,10 +10,10 @@ import msgspec
 from kernel_ext.providers.faults import Fault
 from kernel_ext.values.base import Json
 from kernel_ext.values.messages import Call, Reply, Stop, Usage, new_call_id
+from kernel_ext.values.text import well_formed
 
 Kind = Literal["text", "call", "opaque"]
 Streamed = Callable[[str, str], None]  # text, reasoning
-_SURROGATE = re.compile("[\ud800-\udfff]")
 
 
 @dataclass
@@ -131,10 +130,7 @@ def _string(value: object) -> str:
 
 
 def _whole(pieces: list[str]) -> str:
-    text = "".join(pieces)
-    if _SURROGATE.search(text):  # a server may split an escaped pair between two events
-        return text.encode("utf-16", "surrogatepass").decode("utf-16", "replace")
-    return text
+    return well_formed("".join(pieces))  # a server may split an escaped pair between two events
 
 
 def _call(part: Part, stop: Stop) -> Call:

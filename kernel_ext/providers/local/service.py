@@ -1,7 +1,5 @@
 """The host's local model servers."""
 
-import shutil
-import tempfile
 from collections import defaultdict
 from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager
@@ -13,10 +11,9 @@ from anyio.abc import TaskGroup
 from kernel_ext.providers.local.files import ModelFiles
 from kernel_ext.providers.local.server import LlamaCommand, LlamaServer, Served, complaint
 from kernel_ext.settings import Settings
+from kernel_ext.system.paths import SocketFolder
 from kernel_ext.values.environment import Environment
 from kernel_ext.values.errors import AgentError
-
-_LONGEST_SOCKET_FOLDER = 60  # a socket's whole path must fit in about 100 bytes
 
 
 class LocalModels:
@@ -24,16 +21,17 @@ class LocalModels:
 
     def __init__(self, home: Path) -> None:
         self._home = home
+        self._sockets = SocketFolder(home / "llama-sockets")
         self._servers: dict[LlamaCommand, LlamaServer] = {}
-        self._turns: defaultdict[str | LlamaCommand, anyio.Lock] = defaultdict(anyio.Lock)
+        self._locks: defaultdict[str | LlamaCommand, anyio.Lock] = defaultdict(anyio.Lock)
 
     async def start(self, group: TaskGroup) -> None:
-        self._remove_sockets()
+        self._sockets.remove()
 
     async def stop(self) -> None:
         while self._servers:
             await self._servers.popitem()[1].stop()
-        self._remove_sockets()
+        self._sockets.remove()
 
     @asynccontextmanager
     async def serve(
@@ -43,20 +41,20 @@ class LocalModels:
         files = ModelFiles(model, environment)
         command = files.command_if_present()
         if command is None:
-            async with self._turn(model, status):
+            async with self._lock_for(model, status):
                 command = await files.fetch(status)
         server = await self._ready(command)
         if server is None:
-            async with self._turn(command, status):
+            async with self._lock_for(command, status):
                 server = await self._ready(command)
                 if server is None:
                     status(f"Loading {files.title}")
                     server = await self._restart(command, environment)
         yield server.served
 
-    def _turn(self, subject: str | LlamaCommand, status: Callable[[str], None]) -> anyio.Lock:
+    def _lock_for(self, subject: str | LlamaCommand, status: Callable[[str], None]) -> anyio.Lock:
         """One caller does the work. If that one is cancelled, the next takes it up."""
-        lock = self._turns[subject]
+        lock = self._locks[subject]
         if lock.locked():
             status("Waiting for the local model")
         return lock
@@ -69,7 +67,7 @@ class LocalModels:
         if dead := self._servers.pop(command, None):
             await dead.stop()
         settings = Settings.of(environment)
-        sockets = self._socket_folder() if settings.host.transport == "unix" else None
+        sockets = self._sockets.path() if settings.host.transport == "unix" else None
         log = self._home / f"llama-{command.weights.stem}.log"
         server = self._servers[command] = await LlamaServer.spawn(
             command, environment, sockets, log
@@ -81,24 +79,6 @@ class LocalModels:
             await server.stop()
             raise
         return server
-
-    @property
-    def _sockets_link(self) -> Path:
-        """Leads the next host to the folder that a killed one left."""
-        return self._home / "llama-sockets"
-
-    def _socket_folder(self) -> Path:
-        link = self._sockets_link
-        if not link.exists():
-            short = len(tempfile.gettempdir().encode()) <= _LONGEST_SOCKET_FOLDER
-            link.unlink(missing_ok=True)
-            link.symlink_to(tempfile.mkdtemp(prefix="llama-", dir=None if short else "/tmp"))
-        return link.readlink()
-
-    def _remove_sockets(self) -> None:
-        if self._sockets_link.is_symlink():
-            shutil.rmtree(self._sockets_link.readlink(), ignore_errors=True)
-            self._sockets_link.unlink()
 
 
 async def _load(server: LlamaServer, command: LlamaCommand, seconds: float, log: Path) -> None:

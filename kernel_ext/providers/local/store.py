@@ -11,12 +11,13 @@ from kernel_ext.settings import Settings
 from kernel_ext.values.environment import Environment
 from kernel_ext.values.errors import AgentError, suggestion
 from kernel_ext.values.messages import ToolSpec
+from kernel_ext.values.tools import BUILT_IN
 
 ALIASES = {
     "": "unsloth/Qwen3.5-4B-GGUF:Q4_K_M",
     "tiny": "ibm-granite/granite-4.0-350m:Q8_0",
 }
-_BEYOND_TINY = {"inspect", "ask_user", "read_file", "write_file", "edit_file", "delegate"}
+_BEYOND_TINY = {tool.name for tool in BUILT_IN.values() if not tool.for_tiny_model}
 _HUB_NAME = re.compile(r"(\w[\w.-]*/\w[\w.-]*)(?::([\w-]+))?", re.ASCII)
 
 

@@ -1,0 +1,34 @@
+"""The table of built-in tools: what the host, the kernel and the views all need to know of each.
+
+The model's side of a tool is in `agent.tools`. A kernel's side is in `kernel.execution.tools`.
+"""
+
+from typing import NamedTuple
+
+from kernel_ext.values.base import Json
+
+
+class BuiltIn(NamedTuple):
+    name: str
+    read_only: bool = False  # it changes nothing, so it is not replayed and mends no failed step
+    subject: str = ""  # the argument by which one line can describe a call
+    for_tiny_model: bool = False  # that model calls the wrong tool when it is offered several
+
+
+RUN_PYTHON = BuiltIn("run_python", for_tiny_model=True)
+INSPECT = BuiltIn("inspect", read_only=True, subject="name")
+ASK_USER = BuiltIn("ask_user", read_only=True)
+READ_FILE = BuiltIn("read_file", read_only=True, subject="path")
+WRITE_FILE = BuiltIn("write_file", subject="path")
+EDIT_FILE = BuiltIn("edit_file", subject="path")
+DELEGATE = BuiltIn("delegate")
+
+_ALL = RUN_PYTHON, INSPECT, ASK_USER, READ_FILE, WRITE_FILE, EDIT_FILE, DELEGATE
+BUILT_IN = {tool.name: tool for tool in _ALL}
+READ_ONLY = {tool.name for tool in _ALL if tool.read_only}
+
+
+def code_of(tool: str, arguments: Json) -> str | None:
+    """Give the Python code that a call runs, if it runs any."""
+    code = arguments.get("code") if tool == RUN_PYTHON.name else None
+    return code if isinstance(code, str) else None
