@@ -29,6 +29,9 @@ class Job(Protocol):
     def stream(self, delta: Delta) -> None:
         """Send text or progress to the clients at once, without journalling it."""
 
+    def end(self, task: Task, error: Failure | None, value: bytes | None = None) -> None:
+        """End this task or one under it: as failed if there is an error, else as completed."""
+
     async def changed(self) -> None:
         """Wait until something has happened in the conversation."""
 
@@ -57,3 +60,7 @@ async def write_when_possible(job: Job, write: Callable[[], T]) -> T:
         return write()
 
     return await retry_while_disk_full(job, stage)
+
+
+async def finish(job: Job, error: Failure | None, value: bytes | None = None) -> None:
+    await write_when_possible(job, lambda: job.end(job.task, error, value))

@@ -8,7 +8,7 @@ import anyio
 from msgspec.structs import replace
 
 from kernel_ext.agent.calls import EFFECT_UNKNOWN
-from kernel_ext.agent.job import Job, write_when_possible
+from kernel_ext.agent.job import Job, finish
 from kernel_ext.agent.tools.base import Use
 from kernel_ext.delegation.kernels.child import ChildKernel
 from kernel_ext.delegation.kernels.service import Launcher
@@ -42,9 +42,7 @@ class Child:
                 with anyio.move_on_after(launcher.settings.delegation.stop_seconds):
                     with suppress(AgentError):
                         await self._collect(self._kernel)
-        await write_when_possible(
-            self._job, lambda: self._tree.end(self._job.task, failure, self._value)
-        )
+        await finish(self._job, failure, self._value)
 
     def row(self, label: str) -> ChildRow:
         task = self._job.task

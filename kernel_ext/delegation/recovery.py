@@ -52,7 +52,7 @@ async def guard_call(
             case "give_up":
                 said = f"A delegation's result was lost again, after {recoveries} recoveries."
                 failure = Failure("watchdog", f"{said} `%outcome` has what its children did.")
-                tree.end(tree.job.task, failure)
+                tree.job.end(tree.job.task, failure)
 
 
 def record_retry(tree: TaskTree, run: Task) -> Result:
@@ -77,4 +77,4 @@ def _watch(tree: TaskTree, recoveries: int) -> DelegationWatch:
 
 def _conclude(tree: TaskTree, run: Task, seen: ChildCounts) -> None:
     tree.job.record(Noted(tree.job.task.id, _LOST if seen.settled else _UNSTARTED, "recovery"))
-    tree.end(run, run_failure(tree, run))
+    tree.job.end(run, run_failure(tree, run))

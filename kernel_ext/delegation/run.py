@@ -7,7 +7,7 @@ from contextlib import asynccontextmanager, contextmanager
 import anyio
 from anyio.abc import TaskStatus
 
-from kernel_ext.agent.job import write_when_possible
+from kernel_ext.agent.job import finish, write_when_possible
 from kernel_ext.agent.loop import check_budget
 from kernel_ext.delegation.child import Child
 from kernel_ext.delegation.kernels.service import ChildKernels, Launcher
@@ -83,8 +83,7 @@ class Run:
         self._show_board()
         if self._over_budget:
             raise self._over_budget
-        failure = run_failure(self._tree, job.task)
-        await write_when_possible(job, lambda: self._tree.end(job.task, failure))
+        await finish(job, run_failure(self._tree, job.task))
 
     async def _admit_next(
         self, slots: anyio.Semaphore, launcher: Launcher, *, task_status: TaskStatus[None]

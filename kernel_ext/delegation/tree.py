@@ -5,7 +5,6 @@ from typing import Protocol
 
 from kernel_ext.agent.job import Job
 from kernel_ext.agent.tools.base import Executor
-from kernel_ext.values.errors import Failure
 from kernel_ext.values.messages import Answerer
 from kernel_ext.values.runs import Plan
 from kernel_ext.values.task import Task
@@ -26,8 +25,6 @@ class TaskTree(Protocol):
         """Who has answered this run's children so far."""
 
     def blob(self, key: str) -> bytes: ...
-
-    def end(self, task: Task, error: Failure | None, value: bytes | None = None) -> None: ...
 
     def add_child(self, index: int, label: str, briefing: str, prompt: str) -> "TaskTree":
         """Journal a child of this run."""

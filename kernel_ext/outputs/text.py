@@ -14,19 +14,7 @@ _BASE64 = re.compile(r"(?<=;base64,)[\w+/=]{64,}")
 
 
 class Masking(Protocol):
-    """What is needed of `kernel_ext.redaction.Mask`."""
-
-    def text(self, text: str) -> str: ...
-
-    def source(self, text: str) -> str: ...
-
-    def split(self, text: str) -> tuple[str, str]: ...
-
-    def value(self, value: Any) -> Any: ...
-
-
-class NoMask:
-    """For a child's kernel, which is not told the secrets. The host masks what it sends."""
+    """What is needed of `kernel_ext.redaction.Mask`. These defaults mask nothing."""
 
     def text(self, text: str) -> str:
         return text
@@ -39,6 +27,10 @@ class NoMask:
 
     def value(self, value: Any) -> Any:
         return value
+
+
+class NoMask(Masking):
+    """For a child's kernel, which is not told the secrets. The host masks what it sends."""
 
 
 class Cut(NamedTuple):

@@ -12,15 +12,13 @@ from kernel_ext.providers import prices
 from kernel_ext.providers.allowance import Allowance, request_window
 from kernel_ext.providers.dialects.base import Dialect
 from kernel_ext.providers.dialects.reader import Reader
-from kernel_ext.providers.endpoint import Endpoint
-from kernel_ext.providers.failover import fail_over
+from kernel_ext.providers.endpoint import Endpoint, Route
+from kernel_ext.providers.failover import Clock, Health, fail_over, retry_delay
 from kernel_ext.providers.faults import Fault
-from kernel_ext.providers.health import Clock, Health, retry_delay
 from kernel_ext.providers.http.pool import HttpPool
 from kernel_ext.providers.http.sender import Sender
 from kernel_ext.providers.local import LocalModels, usable_tools
 from kernel_ext.providers.provider import Compose, Listener
-from kernel_ext.providers.route import Route
 from kernel_ext.settings import Settings
 from kernel_ext.values.environment import Environment
 from kernel_ext.values.errors import AgentError, Failure

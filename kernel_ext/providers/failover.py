@@ -1,23 +1,46 @@
-"""Gets one reply from the first of several links that can give it."""
+"""When to try a provider again, and getting a reply from the first one that can give it."""
 
 import math
-from collections.abc import Sequence
+import random
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Protocol
 
 import anyio
 
-from kernel_ext.providers.endpoint import Endpoint
+from kernel_ext.providers.endpoint import Endpoint, is_loopback
 from kernel_ext.providers.faults import Fault
-from kernel_ext.providers.health import Health
 from kernel_ext.providers.provider import Compose, Listener, Provider
-from kernel_ext.providers.route import is_loopback
 from kernel_ext.settings import Settings
+from kernel_ext.settings.providers import Providers
 from kernel_ext.values.errors import AgentError
 from kernel_ext.values.messages import Reply, Request
 from kernel_ext.values.text import headline
 
 _LONGEST_PAUSE = 5  # seconds between looks at a network that is gone
+Clock = Callable[[], float]
+
+
+class Health:
+    """How a provider has been doing: its latest fault, and how long it is passed over."""
+
+    def __init__(self, clock: Clock) -> None:
+        self._clock = clock
+        self._cool_at = 0.0
+        self.fault: Fault | None = None  # the latest one, until it answers again
+
+    @property
+    def cooling_seconds(self) -> float:
+        """How much longer it is passed over."""
+        return max(0.0, self._cool_at - self._clock()) if self.fault else 0.0
+
+    def answered(self) -> None:
+        self.fault = None
+
+    def failed(self, fault: Fault, settings: Providers) -> None:
+        if fault.demotes:
+            self.fault = fault
+            self._cool_at = self._clock() + max(settings.cooldown_seconds, fault.retry_after)
 
 
 class Candidate(Provider, Protocol):
@@ -141,3 +164,18 @@ def _next_step(fault: Fault, alone: bool) -> str:
     when = f"in {math.ceil(fault.retry_after):,} s" if fault.retry_after else "later"
     other = "add a fallback with `%provider fallback NAME`" if alone else "see `%provider check`"
     return f"Try again {when}, or {other}."
+
+
+def retry_delay(
+    fault: Fault, retried: int, spent: float, spare: bool, settings: Providers
+) -> float | None:
+    """Give the wait before another try, or None to give up on this provider.
+
+    `spent` is the time that it has taken so far, and `spare` says that a healthy fallback is next.
+    """
+    if not fault.passing or fault.offline or retried >= settings.retries:
+        return None
+    back_off = settings.retry_seconds * 2.0**retried * random.uniform(1, 1.25)
+    delay = max(min(back_off, settings.max_wait_seconds), fault.retry_after)
+    too_long = delay > settings.max_wait_seconds
+    return None if too_long or (spare and spent + delay > settings.failover_seconds) else delay

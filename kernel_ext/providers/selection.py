@@ -11,9 +11,8 @@ import anyio
 from kernel_ext.providers.client import Backends, ProviderClient
 from kernel_ext.providers.definition import Definitions, check_definition
 from kernel_ext.providers.endpoint import resolve
-from kernel_ext.providers.failover import Chain
+from kernel_ext.providers.failover import Chain, Clock
 from kernel_ext.providers.faults import Fault
-from kernel_ext.providers.health import Clock
 from kernel_ext.providers.provider import Listener, Provider
 from kernel_ext.settings import Settings
 from kernel_ext.settings.presets import PRESETS

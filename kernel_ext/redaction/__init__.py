@@ -1,21 +1,9 @@
 """The one masker, which keeps secrets from a model, the journal and the screen."""
 
-from kernel_ext.redaction.mask import (
-    Mask,
-    find_marker,
-    kernel_secrets,
-    marker,
-    without_echoes,
-    without_keys,
-)
-from kernel_ext.redaction.rules import is_secret
-
-__all__ = [
-    "Mask",
-    "find_marker",
-    "is_secret",
-    "kernel_secrets",
-    "marker",
-    "without_echoes",
-    "without_keys",
-]
+from kernel_ext.redaction.mask import Mask as Mask
+from kernel_ext.redaction.mask import find_marker as find_marker
+from kernel_ext.redaction.mask import kernel_secrets as kernel_secrets
+from kernel_ext.redaction.mask import marker as marker
+from kernel_ext.redaction.mask import without_echoes as without_echoes
+from kernel_ext.redaction.mask import without_keys as without_keys
+from kernel_ext.redaction.rules import is_secret as is_secret

@@ -9,8 +9,7 @@ from kernel_ext.settings.base import Section
 from kernel_ext.settings.context import Context
 from kernel_ext.settings.core import Agent, Consent, Host
 from kernel_ext.settings.delegation import Delegation, Watchdog
-from kernel_ext.settings.local import Local
-from kernel_ext.settings.providers import Providers
+from kernel_ext.settings.providers import Local, Providers
 from kernel_ext.settings.tools import Files, Mcp
 from kernel_ext.values.base import Json, encode
 from kernel_ext.values.environment import Environment

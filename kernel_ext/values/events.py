@@ -188,33 +188,11 @@ class ModeSet(Event, frozen=True, tag="ModeSet"):
     mode: Mode
 
 
-AnyEvent = (
-    Started
-    | Requested
-    | Attempted
-    | Replied
-    | Raised
-    | Edited
-    | Decided
-    | Lapsed
-    | Offered
-    | Claimed
-    | Returned
-    | Told
-    | Noted
-    | Moved
-    | Paused
-    | Resumed
-    | ChildAdded
-    | Reordered
-    | Ended
-    | Followed
-    | Acked
-    | Chosen
-    | Granted
-    | Revoked
-    | ModeSet
-)
+ModelEvent = Requested | Attempted | Replied | Told
+CallEvent = Raised | Edited | Decided | Lapsed | Offered | Claimed | Returned
+TaskEvent = Started | Noted | Moved | Paused | Resumed | ChildAdded | Reordered | Ended
+ChoiceEvent = Chosen | Granted | Revoked | ModeSet
+AnyEvent = ModelEvent | CallEvent | TaskEvent | ChoiceEvent | Followed | Acked
 
 
 class Record(Value, frozen=True, tag="Record"):

@@ -5,7 +5,7 @@ import threading
 import nbformat
 import pytest
 
-from kernel_ext.host.conversations.matching import match
+from kernel_ext.host.conversations.index import match
 from kernel_ext.host.storage.journal import Binding
 from kernel_ext.ipc import protocol as p
 from kernel_ext.testing import Say

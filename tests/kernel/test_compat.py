@@ -11,8 +11,17 @@ from kernel_ext.kernel.compat import probe
 from kernel_ext.kernel.compat.inbox import Pump
 
 ROOT = Path(kernel_ext.__file__).parent
-# Python's, pandas' and cloudpickle's, and those by which our own classes reach their like.
-NOT_JUPYTERS = {"_current_frames", "_fields", "_metadata", "_dispatch", "_ended", "_row"}
+# Python's and pandas', and those by which our own classes reach their like.
+NOT_JUPYTERS = {
+    "_current_frames",
+    "_exit",
+    "_fields",
+    "_replace",
+    "_metadata",
+    "_dispatch",
+    "_ended",
+    "_row",
+}
 
 
 def private_names(source):

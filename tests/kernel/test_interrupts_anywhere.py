@@ -18,14 +18,14 @@ from kernel_ext.kernel import interrupts
 from kernel_ext.kernel.client import host
 from kernel_ext.kernel.compat import patches
 from kernel_ext.kernel.display import painter
-from kernel_ext.kernel.execution import blocking, capture, executor, tools
+from kernel_ext.kernel.execution import blocking, executor, tools
 from kernel_ext.kernel.following import follower
 from kernel_ext.kernel.steps import authors, redirect, relay, runner, streams
 
 executor._RESTART_SECONDS = 0  # no restart is coming
 tried, hit = set(), None
 modules = [follower, blocking, painter, host, executor, connection, interrupts]
-modules += [tools, capture, runner, patches, redirect, streams, relay, authors]
+modules += [tools, runner, patches, redirect, streams, relay, authors]
 ours = {module.__file__ for module in modules}
 
 def watch(frame, event, function):

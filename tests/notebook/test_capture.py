@@ -15,7 +15,7 @@ from tests.support.world import is_gone
 
 SETUP = """
 import json as _json, pathlib as _pathlib, msgspec as _msgspec
-from kernel_ext.kernel.execution.capture import run_code as _run_code, run_function as _run_function
+from kernel_ext.kernel.execution.tools import run_code as _run_code, run_function as _run_function
 from kernel_ext.outputs.transcript import Transcript as _Transcript
 from kernel_ext.redaction import Mask as _Mask
 
@@ -128,9 +128,9 @@ def test_the_first_statements_can_be_run_alone(kernel):
     code = "ran = [1]; ran.append(2)\n!true\nran\nran.append(3)"
     kernel.cell(f"_agent({code!r}, statements=4)")
     assert (kernel.result["text"], kernel.value("ran")) == ("(no output)", "[1, 2]")
-    kernel.cell(f"_agent({code!r}, statements=0)\nfrom kernel_ext.kernel.execution import capture")
+    kernel.cell(f"_agent({code!r}, statements=0)\nfrom kernel_ext.kernel.execution import tools")
     assert kernel.value("ran") == "[1, 2]"
-    lines = "[each.lineno for each in capture.top_level_statements(get_ipython(), {!r})]".format
+    lines = "[each.lineno for each in tools.top_level_statements(get_ipython(), {!r})]".format
     assert (kernel.value(lines(code)), kernel.value(lines("a = ("))) == ("[1, 1, 2, 3, 4]", "[]")
 
 

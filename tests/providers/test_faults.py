@@ -4,8 +4,8 @@ from email.utils import formatdate
 
 import pytest
 
+from kernel_ext.providers.failover import Health, retry_delay
 from kernel_ext.providers.faults import Fault, http_fault
-from kernel_ext.providers.health import Health, retry_delay
 from kernel_ext.redaction import without_echoes
 from kernel_ext.settings.providers import Providers
 

@@ -7,7 +7,7 @@ import tempfile
 import threading
 from pathlib import Path
 
-from kernel_ext.host.storage.schema import MIGRATIONS
+from kernel_ext.host.storage.database import MIGRATIONS
 from kernel_ext.ipc import protocol as p
 from kernel_ext.testing import Fail, Say, call, run_python
 from tests.support.kernels import until

@@ -5,7 +5,7 @@ import shutil
 
 import pytest
 
-from kernel_ext.host.storage.schema import MIGRATIONS
+from kernel_ext.host.storage.database import MIGRATIONS
 from tests.release.make_journal import JOURNALS, OUTCOMES
 
 

@@ -78,7 +78,17 @@ class KernelServer:
         model = await self._fetch("GET", f"kernels/{quote(kernel)}")
         return isinstance(model, dict) and model.get("execution_state") != "dead"
 
-    async def delete_kernel(self, kernel: str) -> None:
+    async def discard(self, kernel: str, leftovers: Leftovers) -> None:
+        """Delete a kernel, or if that fails, leave it noted for the next run."""
+        try:
+            await self._delete(kernel)
+        except AgentError as error:
+            log.warning("A child's kernel is left for later: %s", error)
+            leftovers.abandon(kernel)
+        else:
+            leftovers.forget(kernel)
+
+    async def _delete(self, kernel: str) -> None:
         """A server answers 500 while it restarts a kernel that died, so this tries again."""
         for _ in range(_DELETE_RETRIES):
             with suppress(AgentError):
@@ -174,13 +184,7 @@ class ServerConnection:
         if self._socket:
             self._socket.close()
         if self._kernel:
-            try:
-                await self._server.delete_kernel(self._kernel)
-            except AgentError as error:
-                log.warning("A child's kernel is left for later: %s", error)
-                self._leftovers.abandon(self._kernel)
-            else:
-                self._leftovers.forget(self._kernel)
+            await self._server.discard(self._kernel, self._leftovers)
 
     async def _connected(self) -> WebSocketClientConnection:
         """Try for as long as it takes. The watchdog decides when that is too long."""

@@ -1,6 +1,5 @@
 """The service that starts the children's kernels, and sees to it that none is left."""
 
-import logging
 from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager
 from dataclasses import dataclass
@@ -16,9 +15,6 @@ from kernel_ext.delegation.kernels.specs import find_spec
 from kernel_ext.settings import Settings
 from kernel_ext.system.paths import SocketFolder
 from kernel_ext.values.environment import Environment
-from kernel_ext.values.errors import AgentError
-
-log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
@@ -73,7 +69,10 @@ class ChildKernels:
 
             server = KernelServer.of(environment)
             name = await server.choose_spec(kernelspec)
-            await self._delete_abandoned(environment)
+            # No token is stored, so a killed host's kernels wait for the next run on their server.
+            async with anyio.create_task_group() as group:
+                for kernel in leftovers.abandoned(server.url):
+                    group.start_soon(server.discard, kernel, leftovers)
             return Launcher(lambda: ServerConnection(server, name, leftovers), settings)
 
         from kernel_ext.delegation.kernels.local import LocalConnection
@@ -84,21 +83,3 @@ class ChildKernels:
             settings,
             () if kernelspec else environment.import_path,
         )
-
-    async def _delete_abandoned(self, environment: Environment) -> None:
-        """No token is stored, so a killed host's kernels wait for the next run on their server."""
-        from kernel_ext.delegation.kernels.server import KernelServer
-
-        server = KernelServer.of(environment)
-
-        async def delete(kernel: str) -> None:
-            try:
-                await server.delete_kernel(kernel)
-            except AgentError as error:
-                log.warning("An abandoned kernel is left for later: %s", error)
-            else:
-                self._leftovers.forget(kernel)
-
-        async with anyio.create_task_group() as group:
-            for kernel in self._leftovers.abandoned(server.url):
-                group.start_soon(delete, kernel)

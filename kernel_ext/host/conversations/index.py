@@ -2,15 +2,17 @@
 
 import itertools
 import logging
-from collections.abc import Callable
-from pathlib import PurePath
+from collections.abc import Callable, Sequence, Set
+from functools import cache
+from pathlib import Path, PurePath
+
+import msgspec
 
 from kernel_ext.host.conversations.conversation import Conversation
-from kernel_ext.host.conversations.matching import match
-from kernel_ext.host.storage.journal import Journal, Row
+from kernel_ext.host.storage.journal import Binding, Journal, Row
 from kernel_ext.ipc.home import Home
 from kernel_ext.providers.selection import Selector
-from kernel_ext.values.conversations import Identity, Summary
+from kernel_ext.values.conversations import Identity, Summary, is_untitled
 from kernel_ext.values.errors import AgentError, suggestion
 
 log = logging.getLogger(__name__)
@@ -117,3 +119,46 @@ class Conversations:
             self.close(conversation)
         self.journal.erase(row.id)
         self._home.post(row.id, None)
+
+
+def match(
+    identity: Identity, bindings: Sequence[Binding], asked_from: Callable[[int], Set[str]]
+) -> int | None:
+    """Find it by kernel id, then by path, then by the cells of a notebook that was renamed.
+
+    `asked_from` gives the ids of the cells that have asked in a conversation.
+    """
+    for binding in bindings:
+        if binding.key == identity.key:
+            return binding.conversation
+    if not identity.path:
+        return None
+    cells = cache(lambda: ({identity.cell} | _saved_cells(Path(identity.path))) - {""})
+    for binding in bindings:
+        if binding.path == identity.path and (
+            not is_untitled(binding.path)
+            or cells() & {binding.cell, *asked_from(binding.conversation)}
+        ):
+            return binding.conversation
+    for binding in reversed(bindings):
+        # A copy has the same cells as its original, but the original still has them too.
+        if binding.cell in cells() and binding.cell not in _saved_cells(Path(binding.path)):
+            renamed = is_untitled(binding.path) or not Path(binding.path).exists()
+            if binding.path and renamed:
+                return binding.conversation
+    return None
+
+
+class _Cell(msgspec.Struct):
+    id: str = ""
+
+
+class _Notebook(msgspec.Struct):
+    cells: list[_Cell]
+
+
+def _saved_cells(path: Path) -> set[str]:
+    try:
+        return {cell.id for cell in msgspec.json.decode(path.read_bytes(), type=_Notebook).cells}
+    except (OSError, msgspec.DecodeError):
+        return set()

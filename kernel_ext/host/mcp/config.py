@@ -12,7 +12,7 @@ from urllib.parse import urlsplit
 import msgspec
 
 from kernel_ext.providers.definition import Definition
-from kernel_ext.providers.route import Route, route_to
+from kernel_ext.providers.endpoint import Route, route_to
 from kernel_ext.redaction import Mask
 from kernel_ext.values.base import Json, Value
 from kernel_ext.values.environment import OWNER_VARIABLE, Environment

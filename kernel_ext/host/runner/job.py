@@ -7,7 +7,7 @@ from functools import lru_cache
 import anyio
 from anyio.lowlevel import checkpoint_if_cancelled
 
-from kernel_ext.agent.job import write_when_possible
+from kernel_ext.agent.job import finish
 from kernel_ext.host.conversations.conversation import Conversation
 from kernel_ext.host.process import logs
 from kernel_ext.ipc.protocol import Stuck
@@ -55,7 +55,7 @@ class HostJob:
                     await driver(self)
                 except Exception as error:
                     failure = failure_of(error)
-                await write_when_possible(self, lambda: self.end(self.task, failure))
+                await finish(self, failure)
         except AgentError as error:
             # The journal is damaged, so not even a failure can be recorded.
             self._pause(error.failure)

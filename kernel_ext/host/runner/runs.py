@@ -12,7 +12,6 @@ from kernel_ext.host.plugins.registry import Registry
 from kernel_ext.host.runner.job import HostJob
 from kernel_ext.host.runner.turns import drive_turn
 from kernel_ext.values import events as e
-from kernel_ext.values.errors import Failure
 from kernel_ext.values.messages import Answerer
 from kernel_ext.values.runs import Plan
 from kernel_ext.values.task import Task
@@ -40,9 +39,6 @@ class JobTree:
 
     def blob(self, key: str) -> bytes:
         return self._conversation.journal.blob(key)
-
-    def end(self, task: Task, error: Failure | None, value: bytes | None = None) -> None:
-        self.job.end(task, error, value)
 
     def add_child(self, index: int, label: str, briefing: str, prompt: str) -> "JobTree":
         child = self._begin(index, kind="child", prompt=prompt, label=label, briefing=briefing)

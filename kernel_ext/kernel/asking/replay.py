@@ -11,8 +11,7 @@ from kernel_ext.ipc.reading import gather, read
 from kernel_ext.kernel import user_tools
 from kernel_ext.kernel.cell import Cell
 from kernel_ext.kernel.display.screens import Screen
-from kernel_ext.kernel.execution.capture import top_level_statements
-from kernel_ext.kernel.execution.tools import RUNNERS
+from kernel_ext.kernel.execution.tools import RUNNERS, top_level_statements
 from kernel_ext.kernel.extension import Extension
 from kernel_ext.kernel.interrupts import brief_interrupt
 from kernel_ext.kernel.outcome import Outcome

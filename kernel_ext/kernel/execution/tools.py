@@ -1,16 +1,20 @@
-"""What each tool does in the notebook's kernel."""
+"""What each tool does in the notebook's kernel, with its output going to a transcript."""
 
+import ast
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 from IPython.core.interactiveshell import InteractiveShell
 
 from kernel_ext.kernel import interrupts, user_tools
 from kernel_ext.kernel.context import inspect_name
-from kernel_ext.kernel.execution.capture import run_code, run_function
+from kernel_ext.kernel.context.describe import glance
 from kernel_ext.outputs.transcript import Transcript
 from kernel_ext.values.base import Json
 from kernel_ext.values.tools import INSPECT, RUN_PYTHON
+
+if TYPE_CHECKING:
+    from kernel_ext.kernel.steps.runner import StepRunner
 
 
 class KernelCall(NamedTuple):
@@ -42,3 +46,57 @@ RUNNERS = {RUN_PYTHON.name: _run_python, INSPECT.name: _inspect}
 def run_tool(call: KernelCall) -> None:
     """Run a built-in tool, or else one of the user's. A mistake in the call is an `AgentError`."""
     RUNNERS.get(call.tool, _user_tool)(call)
+
+
+def run_code(
+    shell: InteractiveShell,
+    code: str,
+    transcript: Transcript,
+    on_output: Callable[[], None],
+    statements: int | None = None,
+) -> None:
+    """Run IPython code as a cell, or only its first so many top-level `statements`.
+
+    Only an interrupt is raised. `on_output` is called often, from any thread, and must be quick.
+    """
+    _run(shell, lambda step: step.run_code(code, statements), transcript, on_output)
+
+
+def run_function(
+    shell: InteractiveShell,
+    function: Callable[[], object],
+    transcript: Transcript,
+    on_output: Callable[[], None],
+) -> None:
+    """Call a function as `run_code` runs code. What it returns is its last output."""
+    _run(shell, lambda step: step.run_function(function), transcript, on_output)
+
+
+def top_level_statements(shell: InteractiveShell, code: str) -> list[ast.stmt]:
+    """Give the statements that `run_code` counts, or none if the code cannot be parsed.
+
+    Magics have become calls, and line numbers are those of `shell.transform_cell(code)`.
+    """
+    try:
+        return list(shell.transform_ast(shell.compile.ast_parse(shell.transform_cell(code))).body)
+    except Exception:  # a transformer may reject code with any error
+        return []
+
+
+def _run(
+    shell: InteractiveShell,
+    action: "Callable[[StepRunner], None]",
+    transcript: Transcript,
+    on_output: Callable[[], None],
+) -> None:
+    with interrupts.held():
+        # Imported with the first step, to keep `%load_ext` quick.
+        from kernel_ext.kernel.steps.authors import as_user
+        from kernel_ext.kernel.steps.runner import StepRunner
+
+        def emit(msg_type: str, content: Json) -> None:
+            transcript.add(msg_type, content)
+            as_user(on_output)
+
+        with StepRunner(shell, emit, glance) as step:
+            interrupts.allowing(lambda: action(step))

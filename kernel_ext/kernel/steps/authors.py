@@ -18,9 +18,7 @@ from types import FrameType
 from typing import Any
 
 from kernel_ext.kernel.compat.patches import Patches
-from kernel_ext.kernel.compat.shell import (
-    kernel_relays,
-)
+from kernel_ext.kernel.compat.shell import kernel_relays
 
 # Where a worker waits for its next job, by module and function. The first two wait in C.
 _WAITING_FOR_WORK = {

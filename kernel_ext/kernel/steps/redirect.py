@@ -10,10 +10,7 @@ from functools import partial
 from typing import Any, NoReturn
 
 from kernel_ext.kernel.compat.patches import Patches
-from kernel_ext.kernel.compat.shell import (
-    drop_advice_to_exit,
-    refuse_kernel_input,
-)
+from kernel_ext.kernel.compat.shell import drop_advice_to_exit, refuse_kernel_input
 from kernel_ext.kernel.steps.commands import Commands
 from kernel_ext.kernel.steps.streams import Streams
 from kernel_ext.kernel.steps.widgets import Widgets

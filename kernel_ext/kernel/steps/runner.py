@@ -13,9 +13,7 @@ from types import FrameType
 from typing import Any
 
 from kernel_ext.kernel.compat.patches import Patches
-from kernel_ext.kernel.compat.shell import (
-    forget_cell_number,
-)
+from kernel_ext.kernel.compat.shell import forget_cell_number
 from kernel_ext.kernel.steps import loop
 from kernel_ext.kernel.steps.authors import Authors
 from kernel_ext.kernel.steps.redirect import Redirect

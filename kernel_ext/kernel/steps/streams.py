@@ -11,9 +11,7 @@ from functools import partial
 from typing import Any, TextIO
 
 from kernel_ext.kernel.compat.patches import Patches
-from kernel_ext.kernel.compat.shell import (
-    kernel_relays,
-)
+from kernel_ext.kernel.compat.shell import kernel_relays
 from kernel_ext.kernel.steps.relay import Relay, drain_all, wait_until_read
 
 _DESCRIPTORS = {"stdout": 1, "stderr": 2}

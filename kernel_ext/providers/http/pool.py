@@ -1,5 +1,8 @@
 """Sends requests and keeps their connections. The only module that knows httpx."""
 
+import errno
+import os
+import socket
 import ssl
 import sys
 from collections.abc import AsyncGenerator, AsyncIterator, Hashable, Iterator, Mapping
@@ -11,15 +14,15 @@ from typing import Any, cast
 import anyio
 from anyio.abc import TaskGroup
 
+from kernel_ext.providers.endpoint import Route
 from kernel_ext.providers.faults import Fault
-from kernel_ext.providers.http.network import connect_fault, tls_fault
-from kernel_ext.providers.route import Route
 
 # Where they are installed, httpx loads click and rich for a command line that we never use.
 sys.modules.setdefault("httpx._main", cast(Any, None))
 import httpx  # noqa: E402
 
 _LIMITS = httpx.Limits(max_connections=None, max_keepalive_connections=None, keepalive_expiry=30)
+_NO_NETWORK = (errno.ENETUNREACH, errno.ENETDOWN)
 
 
 @dataclass(frozen=True, repr=False)
@@ -187,3 +190,50 @@ def _fault(error: Exception, url: httpx.URL, route: Route, reached_before: bool)
     if isinstance(error, httpx.ConnectError):
         fault = fault or connect_fault(error, place, reached_before)
     return fault or Fault("server", f"The connection to {place} broke off.")
+
+
+def tls_fault(error: BaseException, place: str) -> Fault | None:
+    """Explain a handshake that one side refused."""
+    for cause in _causes(error):
+        if isinstance(cause, ssl.SSLCertVerificationError):
+            return Fault(
+                "endpoint",
+                f"The certificate of {place} is not trusted: {cause.verify_message.rstrip('.')}. "
+                "For a private CA, name its PEM file in SSL_CERT_FILE or the option `ca_bundle`.",
+            )
+        if type(cause) is ssl.SSLError:
+            reason = str(getattr(cause, "reason", "")).lower().replace("_", " ")
+            if "certificate" in reason or "unknown ca" in reason:
+                advice = "Check the provider's `client_cert`."
+            elif "wrong version" in reason or "record layer" in reason:
+                advice = "Should the base URL begin with http://?"
+            else:
+                return Fault("server", f"TLS with {place} failed: {reason}.")
+            return Fault("endpoint", f"TLS with {place} failed: {reason}. {advice}")
+    return None
+
+
+def connect_fault(error: BaseException, place: str, reached_before: bool) -> Fault | None:
+    causes = [
+        c for c in _causes(error) if isinstance(c, OSError) and not isinstance(c, ssl.SSLError)
+    ]
+    for cause in causes:
+        if isinstance(cause, socket.gaierror):
+            # Some systems say "no such name" when offline, just as they do for a mistyped one.
+            offline = cause.errno == socket.EAI_AGAIN or reached_before
+            problem = f"Cannot look up {place}. Check the network and the base URL."
+            return Fault("server", problem, offline=offline)
+    numbers = [cause.errno for cause in causes if cause.errno]
+    if not numbers:
+        return None
+    # One address family may well be unreachable while the other is merely refused.
+    number = next((number for number in numbers if number not in _NO_NETWORK), numbers[0])
+    problem = f"Cannot connect to {place}: {os.strerror(number).lower()}."
+    return Fault("server", problem, offline=number in _NO_NETWORK)
+
+
+def _causes(error: BaseException | None) -> Iterator[BaseException]:
+    if error is not None:
+        yield error
+        for behind in getattr(error, "exceptions", [error.__cause__ or error.__context__]):
+            yield from _causes(behind)

@@ -14,7 +14,7 @@ def inject(faults):
         await anyio.sleep_forever()
 
     async def drive_and_hang(self, drive=run.Run.drive):
-        self._tree.end = lambda task, error: vars(self._tree).pop("end")
+        self._job.end = lambda task, error, value: vars(self._job).pop("end")
         await drive(self)
         await hang()
 
