@@ -89,10 +89,7 @@ class Run:
         self, slots: anyio.Semaphore, launcher: Launcher, *, task_status: TaskStatus[None]
     ) -> None:
         job = self._job
-        async with (
-            slots,
-            self._queue.place(job.task.id, job.settings.delegation.max_kernels),
-        ):
+        async with slots, self._queue.place(job.task.id, job.settings.delegation.max_kernels):
             index = self._left.popleft()
             admitted = self._within_budget()
             task_status.started()

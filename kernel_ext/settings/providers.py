@@ -53,8 +53,7 @@ class Local(Section):
     )
     temperature = Float(0, min=0, help="0 always takes the likeliest token.")
     cache_folder = Unicode(
-        "",
-        help="Where models and llama.cpp are kept. By default `kernel_ext` in the user's cache.",
+        "", help="Where models and llama.cpp are kept. By default `kernel_ext` in the user's cache."
     )
     server_arguments = List(
         Unicode(), help='More arguments for llama-server, such as `["--threads", "4"]`.'

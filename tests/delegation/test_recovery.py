@@ -86,7 +86,7 @@ def test_a_turn_that_the_user_stopped_is_not_revived(world, faulty, model):
     assert kernel.value("kernel_ext.outcome(1).status") == "cancelled"
 
 
-def test_a_child_that_is_never_born_frees_the_turn_and_the_cell(faulty, model):
+def test_a_child_that_is_never_started_frees_the_turn_and_the_cell(faulty, model):
     kernel = faulty("unborn child", birth_seconds=0.3)
     model.add(delegating())
     assert "No child was started" in kernel.run(TURN).text

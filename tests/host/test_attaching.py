@@ -9,7 +9,7 @@ import pytest
 
 from kernel_ext.host.app import Host
 from kernel_ext.host.process import lock
-from kernel_ext.host.rpc.outbox import Outbox
+from kernel_ext.host.rpc.peer import Outbox
 from kernel_ext.ipc import launch
 from kernel_ext.ipc import protocol as p
 from kernel_ext.settings import Settings
@@ -51,7 +51,7 @@ def test_a_turn_runs_to_its_end_with_nobody_attached(world, model):
     assert (world.client().ended(task).text, len(model.requests)) == ("One, two, three.", 1)
 
 
-def test_a_window_that_returns_before_its_old_link_is_missed_shares_the_conversation(world, model):
+def test_a_client_that_returns_before_its_cut_is_noticed_shares_the_conversation(world, model):
     gate = threading.Event()
     model.add(Say(calls=[QUESTION], gate=gate), "Thanks.")
     old = world.client()
@@ -147,7 +147,7 @@ def test_one_claim_is_granted_and_only_its_holder_may_ask_again(world, model):
     assert client.ended(task).steps[0].result.text == "first"
 
 
-def test_a_request_that_is_repeated_over_a_new_link_begins_nothing_new(world, model):
+def test_a_request_that_is_repeated_over_a_new_connection_begins_nothing_new(world, model):
     model.add("Once.")
     client = world.client()
     asked = p.Ask("Go.", p.Origin(client.identity.process, ticket="the same"))
@@ -156,7 +156,7 @@ def test_a_request_that_is_repeated_over_a_new_link_begins_nothing_new(world, mo
     assert len(model.requests) == 1
 
 
-def test_closing_stops_the_work_once_and_keeps_the_journal(world, model):
+def test_closing_stops_its_tasks_once_and_keeps_the_journal(world, model):
     model.add(lambda seen: Say("Half of it", gate=threading.Event(), gate_at=4))
     client = world.client()
     run, turn = client.delegate(), client.ask()
@@ -172,7 +172,7 @@ def test_closing_stops_the_work_once_and_keeps_the_journal(world, model):
     assert (client.ended(turn).text, client.ended(run).state) == ("Half", "cancelled")
 
 
-def test_a_window_that_does_not_read_is_cut_and_holds_up_nobody(world, model):
+def test_a_client_that_does_not_read_is_cut_and_holds_up_nobody(world, model):
     gate, answer = threading.Event(), "penguin " * 250_000
     world.configure(Host={"backlog_bytes": 300_000})
     model.add(Say(answer, chunk=20_000, delay=0.001, gate=gate))

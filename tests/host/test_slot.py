@@ -28,7 +28,7 @@ def test_an_unknown_conversation_is_an_error_and_an_empty_slot_is_not(client):
     assert refusal.value.kind == "no_conversation"
 
 
-def test_work_with_no_conversation_is_refused_and_uses_up_no_id(world, client):
+def test_a_task_with_no_conversation_is_refused_and_uses_up_no_id(world, client):
     with pytest.raises(AgentError, match="Only a kernel"):
         world.request(p.Ask("Go.", p.Origin(client.identity.process)))
     assert client.ask() == 1

@@ -29,7 +29,7 @@ def framed(body):
 
 
 @pytest.mark.parametrize("transport", ["unix", "tcp"])
-def test_a_bad_frame_closes_its_own_link_and_no_other(world, model, transport):
+def test_a_bad_frame_closes_its_own_connection_and_no_other(world, model, transport):
     gate = threading.Event()
     world.configure(Host={"transport": transport})
     model.add(Say("Undisturbed.", gate=gate))
@@ -65,7 +65,7 @@ def test_an_oversized_frame_is_refused_before_its_body_is_read(world):
         assert raw.receive() is None
 
 
-def test_a_request_of_another_release_gets_advice_and_keeps_its_link(world):
+def test_a_request_of_another_release_gets_advice_and_keeps_its_connection(world):
     world.client()
     with RawConnection(world) as raw:
         raw.greet()
@@ -96,7 +96,7 @@ def test_over_tcp_a_turn_works_and_both_ends_must_know_the_secret(world, model):
         Connection(replace(address, secret="that of another host"), None, 30)
 
 
-def test_windows_that_race_to_start_a_host_get_one(world):
+def test_clients_that_race_to_start_a_host_get_one(world):
     with ThreadPoolExecutor() as pool:
         clients = list(pool.map(world.client, [f"{number}.ipynb" for number in range(4)]))
     assert {client.welcome.pid for client in clients} == {world.host().pid}

@@ -11,8 +11,7 @@ from hypothesis.stateful import RuleBasedStateMachine, invariant, precondition, 
 from kernel_ext.agent.consent import new_card_id
 from kernel_ext.host.conversations.index import Conversations
 from kernel_ext.host.rpc.handlers import serve
-from kernel_ext.host.rpc.outbox import Outbox
-from kernel_ext.host.rpc.peer import HostParts, Peer
+from kernel_ext.host.rpc.peer import HostParts, Outbox, Peer
 from kernel_ext.host.storage.database import Database
 from kernel_ext.host.storage.journal import Journal
 from kernel_ext.ipc import protocol as p

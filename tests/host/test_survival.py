@@ -188,7 +188,7 @@ def test_three_crashes_on_one_step_fail_the_turn_and_no_more(world, kernel, mode
     assert "Fine." in kernel.run("%agent Again.").text
 
 
-def test_recovered_work_stays_paused_for_any_kernel_but_its_own(world, turn, model):
+def test_a_recovered_task_stays_paused_for_any_kernel_but_its_own(world, turn, model):
     turn.hold_at("streaming")
     turn.kernel.close()
     world.kill_host()

@@ -38,7 +38,7 @@ def test_the_idle_span_is_half_an_hour():
     assert Settings().host.idle_seconds == 30 * 60
 
 
-def test_an_attached_window_keeps_its_conversation(world, subject):
+def test_an_attached_client_keeps_its_conversation(world, subject):
     assert outlasts_an_idle_one(world)
 
 
@@ -81,7 +81,7 @@ def test_an_open_card_keeps_a_conversation_in_which_nothing_runs(world, model):
 
 
 @pytest.mark.parametrize("begin", [Client.ask, Client.delegate])
-def test_work_that_is_cancelled_at_its_card_holds_nothing(world, subject, model, begin):
+def test_a_task_that_is_cancelled_at_its_card_holds_nothing(world, subject, model, begin):
     model.add(run_python("1"))
     begin(subject)
     subject.request(p.Cancel(world.card().work))
@@ -102,7 +102,7 @@ def test_a_host_that_holds_nothing_leaves_and_takes_its_socket(world, model, tmp
     assert world.client().ended(task.id).text == "Kept."
 
 
-def test_a_batch_runs_work_ends_with_its_kernel_and_its_conversation_expires(world, model):
+def test_a_batch_runs_task_ends_with_its_kernel_and_its_conversation_expires(world, model):
     world.client("anchor.ipynb")
     model.add(Say("Never.", gate=threading.Event()))
     kernel = world.kernel(batch=True)

@@ -11,17 +11,8 @@ from kernel_ext.kernel.compat import probe
 from kernel_ext.kernel.compat.inbox import Pump
 
 ROOT = Path(kernel_ext.__file__).parent
-# Python's and pandas', and those by which our own classes reach their like.
-NOT_JUPYTERS = {
-    "_current_frames",
-    "_exit",
-    "_fields",
-    "_replace",
-    "_metadata",
-    "_dispatch",
-    "_ended",
-    "_row",
-}
+OF_PYTHON_AND_PANDAS = {"_current_frames", "_exit", "_fields", "_replace", "_metadata"}
+OUR_OWN = {"_dispatch", "_ended", "_row"}
 
 
 def private_names(source):
@@ -41,7 +32,7 @@ def names_in(files):
 
 def test_private_names_are_used_in_compat_alone():
     outside = (file for file in ROOT.rglob("*.py") if file.parent.name != "compat")
-    assert names_in(outside) == NOT_JUPYTERS
+    assert names_in(outside) == OF_PYTHON_AND_PANDAS | OUR_OWN
 
 
 def test_the_probe_looks_for_each_of_them():

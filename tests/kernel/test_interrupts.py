@@ -77,7 +77,7 @@ def test_cancelling_from_a_terminal_stops_the_running_code(world, kernel, model)
     assert "SO FAR" in kernel.value("kernel_ext.outcome().tool_calls[0].result")
 
 
-def test_unloading_leaves_nothing_behind_and_ends_no_work(world, model):
+def test_unloading_leaves_nothing_behind_and_ends_no_task(world, model):
     footprint = """(
         sorted(t.name for t in threading.enumerate()),
         sorted(c.raddr or c.laddr or '' for c in psutil.Process().net_connections('unix')),

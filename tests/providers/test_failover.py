@@ -110,7 +110,7 @@ async def test_when_all_are_cooling_down_all_are_tried(rig, scripted):
     assert rig.heard.trail == [("a", "auth"), ("b", None)]
 
 
-async def test_a_link_that_is_cooling_down_is_the_last_resort(rig, scripted):
+async def test_a_provider_that_is_cooling_down_is_the_last_resort(rig, scripted):
     scripted("a", Fail(401), "Back")
     scripted("b", "Hello", Fail(402))
     rig.fallbacks = ["b"]
@@ -293,7 +293,7 @@ async def test_a_request_that_cannot_shrink_goes_to_a_fallback_and_costs_no_wind
     assert (window(rig), (await rig.ask()).text) == (before, "Short")
 
 
-async def test_history_is_fitted_afresh_for_each_link(rig, scripted):
+async def test_history_is_fitted_afresh_for_each_provider(rig, scripted):
     large = scripted("a", Fail(402), context_tokens=40_000)
     small = scripted("b", "Hello", context_tokens=4000, max_output_tokens=500)
     rig.fallbacks = ["b"]

@@ -157,7 +157,7 @@ async def test_models_are_listed_before_one_is_named(rig, raw, dialect, listing,
         await rig.selector.models(*rig.scene, None)
 
 
-async def test_a_check_asks_each_link_once_for_a_call_and_explains_failures(rig, scripted):
+async def test_a_check_asks_each_provider_once_for_a_call_and_explains_failures(rig, scripted):
     good = scripted("a", call("ping", text="hello"))
     scripted("b", "I have no tools")
     scripted("c", Fail(530))

@@ -76,7 +76,7 @@ def test_a_failed_attempt_takes_its_text_and_reasoning_with_it(front, view):
     assert front.text(view).split()[:2] == ["right", "Writingscripted"]
 
 
-def test_an_equal_work_after_a_reconnect_is_not_drawn_again(front, view):
+def test_an_equal_task_after_a_reconnect_is_not_drawn_again(front, view):
     story = Story().runs("first()", stdout("out")).streams("so far " * 500)
     view.show(story.task, [])
     front.sent.clear()
@@ -130,7 +130,7 @@ def test_the_footer_tells_the_state_and_beats_while_nothing_happens(front, view,
     assert len(front.sent) == 1
 
 
-def test_stop_cancels_the_work(front, view):
+def test_stop_cancels_the_task(front, view):
     view.show(Story(id=12).task, [])
     front.click(view, "Stop")
     assert front.cancelled == [12]

@@ -40,7 +40,7 @@ def test_a_known_cost_is_shown():
     assert "Cost $0.0123" in lines(reports.outcome(Story().then(e.Attempted, attempt).ends()))
 
 
-def test_open_work_can_be_inspected():
+def test_an_open_task_can_be_inspected():
     report = lines(reports.outcome(Story().calls(code="1").asks().task))
     assert {"Turn 7: waiting", "Call 1, run_python: waiting for you"} <= set(report)
 

@@ -17,8 +17,7 @@ from anyio.streams.buffered import BufferedByteReceiveStream
 
 from kernel_ext.host.process import lock
 from kernel_ext.host.rpc.handlers import serve
-from kernel_ext.host.rpc.outbox import Outbox
-from kernel_ext.host.rpc.peer import HostParts, Peer
+from kernel_ext.host.rpc.peer import HostParts, Outbox, Peer
 from kernel_ext.host.runner.job import failure_of
 from kernel_ext.ipc import frames
 from kernel_ext.ipc import protocol as p

@@ -5,8 +5,7 @@ from typing import Any
 
 from kernel_ext.kernel.context import tables
 from kernel_ext.kernel.context.preview import Preview
-from kernel_ext.kernel.steps.kinds import attributes, kind_of, learn, library, type_name
-from kernel_ext.kernel.steps.preview import fitted
+from kernel_ext.kernel.steps.objects import attributes, fitted, kind_of, learn, library, type_name
 from kernel_ext.redaction import Mask
 from kernel_ext.values.errors import AgentError, suggestion
 from kernel_ext.values.text import count, headline

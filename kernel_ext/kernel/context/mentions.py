@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from kernel_ext.kernel.context.describe import inspect_name
-from kernel_ext.kernel.steps.preview import fitted
+from kernel_ext.kernel.steps.objects import fitted
 from kernel_ext.outputs.images import shrink
 from kernel_ext.redaction import Mask
 from kernel_ext.settings.context import Context

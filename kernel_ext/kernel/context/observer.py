@@ -12,8 +12,7 @@ from IPython.core.interactiveshell import ExecutionResult, InteractiveShell
 
 from kernel_ext.kernel.context.describe import summary
 from kernel_ext.kernel.context.preview import Preview
-from kernel_ext.kernel.steps.kinds import attributes, kind_of, learn
-from kernel_ext.kernel.steps.preview import fitted
+from kernel_ext.kernel.steps.objects import attributes, fitted, kind_of, learn
 from kernel_ext.kernel.steps.tracebacks import failing_line, short_traceback
 from kernel_ext.redaction import Mask
 from kernel_ext.settings.context import Context

@@ -2,13 +2,13 @@
 
 from typing import Any
 
-from kernel_ext.kernel.steps import preview
-from kernel_ext.kernel.steps.kinds import kind_of
+from kernel_ext.kernel.steps import objects
+from kernel_ext.kernel.steps.objects import kind_of
 from kernel_ext.redaction import Mask, is_secret, marker
 from kernel_ext.values.text import LONGEST_SECRET
 
 
-class Preview(preview.Preview):
+class Preview(objects.Preview):
     margin = LONGEST_SECRET
 
     def __init__(self, mask: Mask) -> None:

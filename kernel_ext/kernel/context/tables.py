@@ -6,8 +6,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from kernel_ext.kernel.context.preview import Preview
-from kernel_ext.kernel.steps.kinds import kind_of, library, type_name
-from kernel_ext.kernel.steps.preview import fitted
+from kernel_ext.kernel.steps.objects import fitted, kind_of, library, type_name
 from kernel_ext.redaction import marker
 from kernel_ext.values.text import count
 

@@ -7,8 +7,7 @@ import sys
 from typing import TYPE_CHECKING, Any
 
 from kernel_ext.kernel.compat.patches import Patches
-from kernel_ext.kernel.steps.kinds import TABLES, kind_of, learn
-from kernel_ext.kernel.steps.preview import Preview
+from kernel_ext.kernel.steps.objects import TABLES, Preview, kind_of, learn
 from kernel_ext.outputs.bundles import Emit
 
 if TYPE_CHECKING:
