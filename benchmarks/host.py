@@ -54,7 +54,7 @@ def _fill(world: World, count: int) -> None:
 
 
 def attach(count: int) -> float:
-    """Seconds until a window has the last turn, from a host that must read the journal first."""
+    """Seconds until a client has the last turn, from a host that must read the journal first."""
     times = []
     with scratch_world() as world:
         _fill(world, count)

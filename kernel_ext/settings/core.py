@@ -43,18 +43,18 @@ class Host(Section):
     idle_seconds = Float(
         1800,
         min=0,
-        help="How long a conversation with no window and no work stays in memory. "
+        help="How long a conversation with no client and no open task stays in memory. "
         "The host leaves when it holds none.",
     )
     sweep_seconds = Float(30, min=0.01, help="How often the host looks for idle conversations.")
     expire_seconds = Float(
         86400, min=0, help="How long the conversation of a batch run or a terminal is kept."
     )
-    start_seconds = Float(30, min=0, help="How long a window waits for a host to start.")
+    start_seconds = Float(30, min=0, help="How long a client waits for a host to start.")
     service_seconds = Float(10, min=0, help="How long a service may take to start or stop.")
     max_crashes = Int(3, min=1, help="Host crashes on one step after which its turn fails.")
     backlog_bytes = Int(
-        64 * 2**20, min=1, help="Unread bytes after which a slow window is cut, and attaches again."
+        64 * 2**20, min=1, help="Unread bytes after which a slow client is cut, and attaches again."
     )
     log_bytes = Int(2**20, min=1, help="The size at which the host's log is rotated, once.")
     transport = Enum(

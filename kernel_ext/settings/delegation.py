@@ -36,7 +36,7 @@ class Delegation(Section):
 
 
 class Watchdog(Section):
-    """When lost or stuck work is recovered."""
+    """When a lost or stuck task is recovered."""
 
     check_seconds = Float(3, min=0.01, help="How often open delegations are checked.")
     stall_seconds = Float(300, min=0, help="How long a child may make no progress. 0 is no limit.")

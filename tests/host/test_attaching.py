@@ -1,4 +1,4 @@
-"""Windows come and go, and the host keeps the work."""
+"""Clients come and go, and the host keeps the tasks."""
 
 import asyncio
 import gc
@@ -219,7 +219,7 @@ async def test_a_thousand_attaches_and_cuts_leave_nothing_behind(world):
 @pytest.mark.anyio
 @pytest.mark.parametrize("farewell", [None, p.Leaving()])
 async def test_a_host_that_has_decided_to_leave_welcomes_nobody(world, farewell):
-    """A window that is turned away starts the next host. One that is welcomed would be cut."""
+    """A client that is turned away starts the next host. One that is welcomed would be cut."""
     reached = []
 
     class Latecomer:

@@ -1,4 +1,4 @@
-"""Who can reach the host, and what a link that misbehaves costs."""
+"""Who can reach the host, and what a connection that misbehaves costs."""
 
 import os
 import shutil

@@ -38,7 +38,7 @@ class Conversation(RuleBasedStateMachine):
         self.home.create()
         self.database = Database(self.home.journal)
         self.restart()
-        self.executing = {}  # open work -> its kernel
+        self.executing = {}  # open task -> its kernel
         self.ended = {}
         self.raised = []
         self.stage = {}  # card -> "open", "allowed", "claimed" or "closed"

@@ -17,7 +17,7 @@ IDLE = 0.4
 
 @pytest.fixture
 def subject(world):
-    """A window on conversation 1. Another conversation stays attached, so the host stays too."""
+    """A client on conversation 1. Another conversation stays attached, so the host stays too."""
     world.configure(Host={"idle_seconds": IDLE, "sweep_seconds": 0.02})
     client = world.client()
     world.client("anchor.ipynb")

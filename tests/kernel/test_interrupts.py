@@ -1,4 +1,4 @@
-"""Stopping work, and leaving the extension."""
+"""Stopping a task, and leaving the extension."""
 
 import threading
 

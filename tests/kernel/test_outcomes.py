@@ -1,4 +1,4 @@
-"""Looking back at work: outcomes, exports, replay and typed values."""
+"""Looking back at tasks: outcomes, exports, replay and typed values."""
 
 import json
 import threading

@@ -1,4 +1,4 @@
-"""A roster with a clock that the test moves, and an observer that keeps what it hears."""
+"""A selector with a clock that the test moves, and a listener that keeps what it hears."""
 
 import sys
 
@@ -77,7 +77,7 @@ class Rig:
 
     @property
     def scene(self):
-        """The choice and the environment, as most of a roster's methods take them."""
+        """The choice and the environment, as most of a selector's methods take them."""
         fallbacks = None if self.fallbacks is None else tuple(self.fallbacks)
         settings = {"Providers": dict(self.settings)}
         return (

@@ -1,4 +1,4 @@
-"""Windows that speak the protocol and do nothing by themselves, so that a test sees each frame."""
+"""Clients that speak the protocol and do nothing by themselves, so that a test sees each frame."""
 
 import os
 import sys
@@ -48,7 +48,7 @@ class Client:
         return self.request(p.Delegate(prompt, Origin(self.identity.process))).task
 
     def ended(self, task):
-        until(lambda: self.request(p.Read(task)).ending, f"work {task} did not end")
+        until(lambda: self.request(p.Read(task)).ending, f"task {task} did not end")
         return self.request(p.Read(task))
 
 

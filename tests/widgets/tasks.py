@@ -1,4 +1,4 @@
-"""Work that is built by hand, event by event, as the journal would give it."""
+"""A task that is built by hand, event by event, as the journal would give it."""
 
 import time
 
