@@ -97,7 +97,7 @@ Responder = Callable[[Seen], Entry]
 
 
 class ScriptedProvider:
-    """Answers each request with the script's next entry. A function answers all from there on."""
+    """Owns a server that answers with the script's entries in turn. A function answers the rest."""
 
     def __init__(self, *script: Entry | Responder) -> None:
         self.requests: list[Seen] = []
@@ -193,6 +193,8 @@ class _Server(ThreadingHTTPServer):
 
 
 class _Handler(BaseHTTPRequestHandler):
+    """Owns one connection, on which it sends the script's entries as Chat Completions responses."""
+
     protocol_version = "HTTP/1.1"
     disable_nagle_algorithm = True
     server: _Server

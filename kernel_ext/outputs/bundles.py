@@ -1,4 +1,4 @@
-"""What can be said of a MIME bundle, the form in which IPython displays an object."""
+"""Turning a MIME bundle, the form in which IPython displays an object, into text or strict JSON."""
 
 from __future__ import annotations
 
@@ -43,7 +43,7 @@ def without_markup(page: str) -> str:
 
 
 def as_json(value: Any) -> Any:
-    """Give a copy that strict JSON can hold. Libraries leave all sorts in their bundles."""
+    """Give a copy that strict JSON can hold. Libraries put NaN, bytes and arrays in bundles."""
     if isinstance(value, str):
         return well_formed(value)
     if isinstance(value, float):

@@ -16,10 +16,10 @@ _MOST_BYTES = 8 * 2**20  # of all displays together; a single one may take half
 
 
 class Collector:
-    """Collects iopub-shaped messages. Any thread may add to it or read it.
+    """Owns the outputs of running code, built from iopub-shaped messages. Any thread may use it.
 
     Two types of message are our own. `ended` says how the code ended, and `gap` stands for outputs
-    that another record has dropped.
+    that another collector has dropped.
     """
 
     def __init__(self, room: int, mask: Masking) -> None:
@@ -57,7 +57,7 @@ class Collector:
             return tuple(entry.output for entry in self._entries)
 
     def messages(self) -> list[tuple[str, Json]]:
-        """What to add to another record, whose room is smaller by twice `LONGEST_SECRET`."""
+        """What to add to another collector, whose `room` is smaller by twice `LONGEST_SECRET`."""
         with self._lock:
             ended = "ended", {"failed": self._failed, "statements": self._statements}
             return [*(entry.message() for entry in self._entries), ended]
@@ -79,7 +79,7 @@ class Collector:
 
     def _display(self, output_type: str, content: Json) -> _Display:
         data = dict(content.get("data") or {})
-        # Another record sends the plain text apart from the bundle, as a `Cut`.
+        # Another collector sends the plain text apart from the bundle, as a `Cut`.
         plain = content.get("plain") or str(data.pop("text/plain", ""))
         data, metadata = self._mask.value(as_json([data, content.get("metadata") or {}]))
         size = len(json.dumps([data, metadata], ensure_ascii=False).encode())
@@ -132,13 +132,13 @@ class _Entry(Protocol):
 
     @property
     def output(self) -> Json:
-        """This entry for the user."""
+        """This entry as a notebook output, for the user."""
 
     def tell(self, ends: Ends) -> None:
         """Add this entry to the model's text."""
 
     def message(self) -> tuple[str, Json]:
-        """This entry for another record."""
+        """This entry as a message for another collector."""
 
 
 class _Stream:

@@ -73,7 +73,7 @@ class Ends:
 
 
 class Text:
-    """Writes are masked and then cut, a batch at a time."""
+    """A growing text. What is written is masked and then cut to its two ends, a batch at a time."""
 
     def __init__(self, limit: int, mask: Masking, text: str | Cut = "") -> None:
         self._mask = mask
@@ -108,7 +108,7 @@ class Text:
     def _write_cut(self, head: str, left_out: int, tail: str) -> None:
         """Take a text that was cut where its secrets were not known, and keep no part of one."""
         if not left_out:
-            *shortened, rest = (head + tail).split("…")  # as a preview marks its own cuts
+            *shortened, rest = (head + tail).split("…")  # `Preview` marks each of its cuts with "…"
             self.write("…".join([*map(self._without_started_secret, shortened), rest]))
             return
         self.write(head)

@@ -14,7 +14,7 @@ _MOST_IMAGES = 3
 
 
 class Transcript(Collector):
-    """A record that gives the model up to `limit` characters, and figures of up to `pixels`."""
+    """A collector that gives the model up to `limit` characters, and figures of up to `pixels`."""
 
     def __init__(self, limit: int, mask: Mask, pixels: int = PIXELS) -> None:
         super().__init__(max(limit, TEXT_CHARACTERS), mask)

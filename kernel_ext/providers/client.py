@@ -1,4 +1,4 @@
-"""One provider and model, with its retries. Alone it is a `Provider`; a `Chain` holds several."""
+"""The client of one provider and model. Alone it is a `Provider`; a `Chain` holds several."""
 
 import time
 from collections.abc import AsyncIterator, Mapping
@@ -36,6 +36,8 @@ class Backends:
 
 
 class ProviderClient:
+    """Owns one endpoint's health and what it has refused, and makes its requests and retries."""
+
     def __init__(
         self, endpoint: Endpoint, environment: Environment, backends: Backends, clock: Clock
     ) -> None:
@@ -43,7 +45,7 @@ class ProviderClient:
         self.health = Health(clock)
         self._backends = backends
         self._dialect = backends.dialects[endpoint.definition.dialect]
-        self._learnt: Allowance | None = None  # what got through after a refusal
+        self._learnt: Allowance | None = None  # the allowance that worked after a refusal
         self.refresh(environment)
 
     def refresh(self, environment: Environment) -> None:
@@ -84,7 +86,7 @@ class ProviderClient:
         return await fail_over([self], compose, listener)
 
     async def answer(self, compose: Compose, listener: Listener, spare: bool) -> Reply:
-        """Ask, and ask again after passing faults: for less long if there is a `spare` provider."""
+        """Ask, and retry after temporary faults. Give up sooner if there is a `spare` provider."""
         settings, began, retried = self.settings.providers, time.monotonic(), 0
         while True:
             try:

@@ -60,7 +60,7 @@ class Definition(Value, frozen=True):
 
 
 class Definitions:
-    """Every provider that a conversation knows: its own, over the settings', over the presets."""
+    """Every provider that a conversation knows. Its own options override settings, then presets."""
 
     def __init__(self, choice: Choice, environment: Environment) -> None:
         self._layers = (Settings.of(environment).providers.definitions, choice.definitions)

@@ -18,7 +18,7 @@ _CA_VARIABLES = ("SSL_CERT_FILE", "REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE", "SSL_C
 
 
 class Route(Value, frozen=True):
-    """How an endpoint is reached: through which proxy or socket, and trusting whom."""
+    """How an endpoint is reached: through which proxy or socket, and with which certificates."""
 
     proxy: str = ""
     socket: str | None = None
@@ -53,7 +53,7 @@ class Endpoint(Value, frozen=True):
 
     @property
     def managed(self) -> bool:
-        """The host runs this provider's server."""
+        """Whether the host runs this provider's server, as it does for the local model."""
         return self.name == LOCAL and not self.definition.base_url
 
     @property

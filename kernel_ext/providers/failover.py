@@ -17,21 +17,20 @@ from kernel_ext.values.errors import AgentError
 from kernel_ext.values.messages import Reply, Request
 from kernel_ext.values.text import headline
 
-_LONGEST_PAUSE = 5  # seconds between looks at a network that is gone
+_LONGEST_PAUSE = 5  # seconds between tries while the network is gone
 Clock = Callable[[], float]
 
 
 class Health:
-    """How a provider has been doing: its latest fault, and how long it is passed over."""
+    """A provider's latest fault, and its cooldown, during which the others are tried first."""
 
     def __init__(self, clock: Clock) -> None:
         self._clock = clock
         self._cool_at = 0.0
-        self.fault: Fault | None = None  # the latest one, until it answers again
+        self.fault: Fault | None = None  # cleared when the provider answers again
 
     @property
     def cooling_seconds(self) -> float:
-        """How much longer it is passed over."""
         return max(0.0, self._cool_at - self._clock()) if self.fault else 0.0
 
     def answered(self) -> None:
@@ -76,7 +75,7 @@ class Chain:
 
 
 async def fail_over(clients: Sequence[Candidate], compose: Compose, listener: Listener) -> Reply:
-    """The first link is the chosen one. Raises `AgentError` if none answers."""
+    """`clients[0]` is the chosen provider. Raises `AgentError` if none answers."""
     failover = _Failover(clients, compose, listener)
     reply = await failover.try_each(_in_order(clients)) or await failover.outlast_outage()
     if reply is None:
@@ -85,11 +84,13 @@ async def fail_over(clients: Sequence[Candidate], compose: Compose, listener: Li
 
 
 def _in_order(clients: Sequence[Candidate]) -> list[Candidate]:
-    """Links that are cooling down go last, but are still tried."""
+    """Providers that are cooling down go last, but are still tried."""
     return sorted(clients, key=lambda client: client.health.cooling_seconds > 0)
 
 
 class _Failover:
+    """Owns the fault of each provider that has been tried for one reply, and explains them."""
+
     def __init__(self, clients: Sequence[Candidate], compose: Compose, listener: Listener) -> None:
         self._clients, self._compose, self._listener = clients, compose, listener
         self._faults: dict[Candidate, Fault] = {}
@@ -110,7 +111,7 @@ class _Failover:
         return None
 
     async def outlast_outage(self) -> Reply | None:
-        """While no other machine can be reached at all, keep trying for a while."""
+        """While every remote provider is offline, keep trying them for up to `offline_seconds`."""
         settings = self._clients[0].settings.providers
         deadline = anyio.current_time() + settings.offline_seconds
         pause = max(settings.retry_seconds, 0.05)
@@ -171,7 +172,7 @@ def retry_delay(
 ) -> float | None:
     """Give the wait before another try, or None to give up on this provider.
 
-    `spent` is the time that it has taken so far, and `spare` says that a healthy fallback is next.
+    `spent` is the seconds that the provider has taken, and `spare` says that a healthy one follows.
     """
     if not fault.passing or fault.offline or retried >= settings.retries:
         return None

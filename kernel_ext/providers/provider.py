@@ -5,13 +5,12 @@ from typing import Protocol
 
 from kernel_ext.values.messages import Answerer, Attempt, Reply, Request
 
-# Given the tokens that a whole request may take, at about three characters a token, gives the
-# conversation fitted to that.
+# Builds a request that fits in the given number of tokens, at about three characters a token.
 Compose = Callable[[int], Request]
 
 
 class Listener:
-    """Hears how a request goes. This one does nothing with it."""
+    """Is told how a request goes. This base class ignores everything."""
 
     def requested(self, to: Answerer, request: Request) -> None:
         """A request is about to be sent."""
@@ -23,10 +22,10 @@ class Listener:
         """A request has ended. If it failed, what it streamed is void."""
 
     def waiting(self, status: str) -> None:
-        """A passing line that says what is being waited for. An empty one clears it."""
+        """A temporary status line that says what is being waited for. An empty one clears it."""
 
     def noted(self, text: str) -> None:
-        """A lasting line, such as why another provider answered."""
+        """A note that stays with the task, such as why another provider answered."""
 
 
 class Provider(Protocol):

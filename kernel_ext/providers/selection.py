@@ -1,4 +1,4 @@
-"""One conversation's providers: which is chosen, what stands behind it, and how each does."""
+"""Choosing a conversation's provider and fallbacks, and listing and checking providers."""
 
 import math
 import time
@@ -31,6 +31,8 @@ _REQUEST = Request("", (Prompt('Call the ping tool with the text "hello".'),), (
 
 
 class Selector:
+    """Owns one conversation's provider clients, so that their cooldowns last from turn to turn."""
+
     def __init__(self, backends: Backends, clock: Clock = time.monotonic) -> None:
         self._backends = backends
         self._clock = clock
@@ -87,7 +89,7 @@ class Selector:
         name: str | None,
         status: Callable[[str], None],
     ) -> list[ProviderReport]:
-        """Try the named provider, or else every link of the chain at once."""
+        """Try the named provider, or else every provider of the chain at once."""
         clients = self._named(choice, environment, name)
         verdicts: dict[ProviderClient, tuple[bool, str]] = {}
 
@@ -106,7 +108,7 @@ class Selector:
     def _named(
         self, choice: Choice, environment: Environment, name: str | None
     ) -> list[ProviderClient]:
-        """The link that this name means: the chain's own if it has one. With no name, the chain."""
+        """The named provider's clients, from the chain if it has any. With no name, the chain."""
         if not name:
             return list(self._chain_clients(choice, environment))
         with suppress(AgentError):
@@ -130,7 +132,7 @@ class Selector:
     def _client(
         self, spec: str, definitions: Definitions, environment: Environment
     ) -> ProviderClient:
-        """Give the same link for the same name and model, until its address or key changes."""
+        """Give the same client for the same name and model, until its endpoint changes."""
         name = spec.partition(":")[0]
         check_definition(name, definitions.get(name), self._backends.dialects)
         endpoint = resolve(spec, definitions, environment)
@@ -216,7 +218,7 @@ class _Quiet(Listener):
 
 
 async def check(client: ProviderClient, status: Callable[[str], None]) -> tuple[bool, str]:
-    """Tell whether the link can serve an agent, and why."""
+    """Ask the provider for a tool call. Tell whether it can serve an agent, and why."""
     began = time.monotonic()
     try:
         reply = await client.ask(_REQUEST, _Quiet(status))

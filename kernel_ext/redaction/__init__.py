@@ -1,4 +1,4 @@
-"""The one masker, which keeps secrets from a model, the journal and the screen."""
+"""Masking secrets, to keep them from a model, the journal and the screen."""
 
 from kernel_ext.redaction.mask import Mask as Mask
 from kernel_ext.redaction.mask import find_marker as find_marker

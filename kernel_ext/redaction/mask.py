@@ -1,4 +1,4 @@
-"""Replacing secrets in text that leaves: for a model, the journal or a screen."""
+"""Replacing secrets in text that is bound for a model, the journal or a screen."""
 
 import os
 import re
@@ -32,10 +32,10 @@ def find_marker(text: str) -> str | None:
 
 
 class Mask:
-    """Replaces each secret with the name of its variable.
+    """Owns the known secrets, and replaces each in a text with the name of its variable.
 
-    `variables` are those of an environment, of which `also` names more that hold a secret.
-    `python` are Python's own.
+    `variables` are environment variables, and `also` names more of them that hold a secret.
+    `python` holds variables of the kernel's namespace.
     """
 
     def __init__(

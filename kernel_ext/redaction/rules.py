@@ -12,7 +12,7 @@ _SURE_NAME = re.compile(
     """,
     re.VERBOSE,
 )
-# Such a name is a secret's more often than not. Only in the environment does "key" say that.
+# Such a name usually holds a secret. "KEY" counts only in capitals, as in the environment.
 _LIKELY_NAME = re.compile(r"[A-Z\d_]*KEYS?(?:_\d+)?|(?:\w*_)?token")
 _DATA_NAME = re.compile(r"(?:SORT|PARTITION|PRIMARY|JOIN|GROUP|LABEL|TEXT|ID|S3|OBJECT|CACHE)_KEY")
 _UNSURE_NAME = re.compile(r"(?:key|token|(?:^|_)(?:pass|pwd|auth))s?(?:$|[_\d-])", re.I)
@@ -40,7 +40,7 @@ def is_secret(name: str, value: str) -> bool:
     """Tell `password = "…"` and `key = "sk-1f3…"` from the everyday `sort_key = "species"`."""
     if not may_name_secret(name) or _POINTER_NAME.search(name) or _FILE.fullmatch(value):
         return False
-    if "token" in name.lower() and _SPECIAL_TOKEN.fullmatch(value):  # a tokenizer's
+    if "token" in name.lower() and _SPECIAL_TOKEN.fullmatch(value):  # a tokenizer's, such as <eos>
         return False
     if _SURE_NAME.search(name):
         return (name.lower(), value[:1]) != ("pwd", "/")
@@ -51,7 +51,7 @@ def is_secret(name: str, value: str) -> bool:
 
 
 def looks_like_key(value: str) -> bool:
-    """Whether a machine has made this up, where a person would have chosen words and numbers."""
+    """Whether a value looks randomly generated, rather than like words and numbers."""
     if not _KEY_CHARACTERS.fullmatch(value):
         return False
     return value.startswith("sk-") or any(map(_is_jumble, _LONG_RUN.findall(value)))

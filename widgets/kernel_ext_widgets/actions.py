@@ -1,4 +1,4 @@
-"""What a view may ask of whoever shows it."""
+"""The callbacks through which a view acts on the kernel and the host."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -8,7 +8,7 @@ from kernel_ext.values.cards import Answer
 
 @dataclass(frozen=True)
 class Actions:
-    """Those that act are called with no view's lock held, and may raise `AgentError`."""
+    """Callbacks that change something run with no view's lock held, and may raise `AgentError`."""
 
     answer: Callable[[str, Answer], None]  # takes the card's id
     cancel: Callable[[int], None]  # takes the id of a turn, run or child

@@ -19,9 +19,10 @@ def available() -> bool:
 
 
 class Banner:
-    """It is never displayed: a page runs its script on restoring the widgets of the kernel.
+    """Owns a hidden widget whose script shows, in a corner, the open cards that a page lacks.
 
-    It exists only while a card is open, and draws cards only once a page has missed them.
+    A page runs the script when it restores the kernel's widgets. The widget exists only while a
+    card is open, and the cards are drawn only once a page reports that it lacks them.
     """
 
     def __init__(self, actions: Actions, notebook: str) -> None:

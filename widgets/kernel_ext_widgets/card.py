@@ -18,7 +18,7 @@ from kernel_ext_widgets.parts import Box, Html, Press
 
 
 class CardView:
-    """Each answer says which text it approves: that which this view showed at the click."""
+    """Owns one card's widgets. An approval carries the text that they showed at the click."""
 
     def __init__(self, card: Card, actions: Actions) -> None:
         self._card = card
@@ -78,7 +78,7 @@ class CardView:
 
     def _edited(self) -> None:
         self._draw_listing()
-        with suppress(AgentError):  # a click would meet the same fault, and says so
+        with suppress(AgentError):  # a click would meet the same error, and shows it then
             self._actions.edit(self._card.id, self._edit)
 
     def _draw_listing(self) -> None:

@@ -26,14 +26,14 @@ class _Submits(HasTraits):
     def __init__(self, value: str = "", **traits: Any) -> None:
         super().__init__(**traits, value=value, shown=value, continuous_update=False)
         self.texts: dict[str, str] = {}  # what each page shows, once that has changed
-        self._page = ""  # the one whose message is being handled
+        self._page = ""  # the page whose message is being handled
         self._submitted: str | None = None
         self._buttons: dict[str, Press] = {}  # by flag
         self._link = ipywidgets.jsdlink((self, "value"), (self, "shown"))
 
     @property
     def text(self) -> str:
-        """During a click, what that page showed. It may not have heard of another page's edit."""
+        """During a click, the clicking page's text, which may lack another page's edit."""
         return self.value if self._submitted is None else self._submitted
 
     def button(self, label: str, clicked: Callable[[], None], classes: str = "") -> Press:
@@ -81,7 +81,7 @@ class _Submit(Press):
         self._link = ipywidgets.jsdlink((self, "value"), (field, flag))
 
     def pressed(self) -> None:
-        # A first edit is never held back. So if none has come, there is none to wait for.
+        # A page never holds back a first edit. So if no edit has come, the click need not wait.
         if not self._field.texts and not self.disabled:
             self.click()
 

@@ -16,7 +16,7 @@ _LONGEST_RUNNING_OUTPUT = 4000
 
 
 class ReplyView:
-    """A reply's text, under its folded reasoning."""
+    """A reply's text, under its collapsed reasoning."""
 
     def __init__(self, column: Column) -> None:
         self._column = column

@@ -27,12 +27,12 @@ _OUTPUT_PAUSE = 0.2
 
 
 def preload() -> None:
-    """Pay for the first use of the parser and the lexer now, so that first text does not."""
+    """Load the parser and the lexer now, so that the first streamed text is not delayed."""
     html.render(html.parse("*Ready*\n```python\npass\n```"))
 
 
 class TaskView:
-    """`show` draws what has changed since the last call, from any thread."""
+    """Owns the widgets of one task. `show` draws what has changed, from any thread."""
 
     def __init__(self, actions: Actions) -> None:
         self._actions = actions
@@ -40,7 +40,7 @@ class TaskView:
         self._over = False
         self._task = 0
         self._column = Column()
-        self._drawn = 0  # how many of the work's items can no longer change
+        self._drawn = 0  # how many of the task's items can no longer change
         self._reply = ReplyView(self._column)
         self._later: dict[int, StepView | None] = {}  # items past those, that have been drawn
         self._board: BoardView | None = None
@@ -54,7 +54,7 @@ class TaskView:
         self.model_id: str = self._root.model_id
 
     def show(self, task: Task, cards: Sequence[Card], running: Sequence[Json] = ()) -> float:
-        """Give the least number of seconds before mere streaming should be shown again."""
+        """Draw the task. Give the seconds to wait before drawing again for streamed text alone."""
         with self._lock:
             if self._over:
                 return _LONGEST_PAUSE
@@ -187,7 +187,7 @@ def _activity(task: Task, cards: Sequence[Card]) -> str:
 
 
 def _footer(task: Task, activity: str) -> str:
-    """Its clock also tells the server's idle culler that the kernel is at work."""
+    """The clock's updates also tell Jupyter's idle culler that the kernel is in use."""
     seconds = (task.ended_at or time.time()) - task.began_at
     facts = " · ".join(filter(None, (wording.footer(task), wording.clock(seconds))))
     doing = f'<span class="kx-activity">{html.text(activity)}</span>' if activity else ""

@@ -14,7 +14,7 @@ from kernel_ext.values.base import Json
 _SOURCE = files(__package__).joinpath("style.css").read_text(encoding="utf-8")
 _CSS = " ".join(re.sub(r"/\*.*?\*/", "", _SOURCE).split())
 _BOX_SIZE = 8
-# Without this, a key on a focused button is taken for a command, such as "cut the cell".
+# Without this script, a key on a focused button is taken for a command, such as "cut the cell".
 # JupyterLab listens as the event bubbles. Notebook 7 listens before that, but heeds the attribute.
 _KEEP_KEYS = """
     const view = this.closest('.kx');
@@ -66,8 +66,8 @@ class Button(_Bare, ipywidgets.Button):  # type: ignore[misc]
 class Press(Button):
     """A button that the page draws as pressed until the kernel has dealt with the click.
 
-    The page does that by itself, so it also does while the kernel is busy. The click is a change
-    of `value` there, which a link can pass on to another widget.
+    The page needs no kernel for that, so it works while the kernel is busy. In the page, the click
+    is a change of `value`, which a widget link can pass on to another widget.
     """
 
     _view_name = Unicode("ToggleButtonView").tag(sync=True)
@@ -117,7 +117,7 @@ class Box(_Bare, ipywidgets.Box):  # type: ignore[misc]
 
 
 class Column:
-    """Widgets one below another. A box resends all its children, so full ones are left alone."""
+    """Widgets one below another, in boxes of a few, since a change resends all a box's children."""
 
     def __init__(self, classes: str = "") -> None:
         self.widget = Box(f"kx-column {classes}")

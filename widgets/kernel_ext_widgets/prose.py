@@ -8,11 +8,11 @@ from kernel_ext_widgets.markdown.cuts import Piece, cut
 from kernel_ext_widgets.parts import Column, MathHtml
 
 _LONGEST_END = 1200
-_COLOURED = 8000  # highlighting doubles the bytes, so a long answer gets it when it is saved
+_COLOURED = 8000  # highlighting doubles the bytes, so a longer answer has it only once saved
 
 
 class Prose:
-    """One text, drawn at the end of a column."""
+    """Owns the widgets of one streaming text, which it draws at the end of a column."""
 
     def __init__(self, column: Column) -> None:
         self.length = 0

@@ -94,7 +94,7 @@ def _where_time_went(task: Task, end: float) -> str:
 def _span(start: float | None, stop: float | None, end: float) -> float:
     if start is None:
         return 0.0
-    # A card that was raised again is later than the decision that lapsed.
+    # If a card was raised again, `stop` is the older decision that lapsed, so the span is open.
     return (stop if stop is not None and stop >= start else end) - start
 
 

@@ -1,6 +1,6 @@
 """What a cell keeps after a turn or a run: plain Markdown, code, outputs and figures.
 
-The same work always gives the same data. What varies goes into metadata, which nbval ignores.
+The same task always gives the same data. What varies goes into metadata, which nbval ignores.
 """
 
 import math
@@ -19,7 +19,7 @@ _URGENCY = {"failed": 0, "cancelled": 2, "not started": 2}
 
 
 def outputs(task: Task, children: Sequence[Task] = (), *, with_error: bool = False) -> list[Json]:
-    """Give notebook outputs. The first and the last are displays, and the last has the figures."""
+    """Give notebook outputs. The first and last are displays, and the last has `_figures`."""
     kept: list[Json] = []
     page = Document()
     for item in task.items:

@@ -1,4 +1,4 @@
-"""Cards and steps as text for a terminal, where no character of theirs can steer it."""
+"""Cards and steps as text for a terminal, with no control characters that it would act on."""
 
 from kernel_ext.values.cards import Card
 from kernel_ext.values.task import Step

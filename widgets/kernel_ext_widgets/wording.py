@@ -1,4 +1,4 @@
-"""What every view says about a card, a step or a piece of work, as plain text."""
+"""What every view says about a card, a step or a task, as plain text."""
 
 import json
 import re
@@ -90,7 +90,7 @@ def decision(step: Step) -> str:
 
 
 def unfinished(step: Step) -> str:
-    """Say what became of a step that has no result, once its work has ended."""
+    """Say what became of a step that has no result, once its task has ended."""
     return "" if step.result else "Stopped while it ran" if step.claim else "Not run"
 
 

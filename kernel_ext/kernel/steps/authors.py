@@ -1,8 +1,4 @@
-"""Telling a step's output from that of the user's own threads and tasks.
-
-A task or a pool's job is the step's if the step made or submitted it. A thread is the step's if
-agent code started it, or if it was waiting for a job when the step began.
-"""
+"""Telling a step's output from that of the user's own threads and asyncio tasks."""
 
 from __future__ import annotations
 
@@ -20,19 +16,25 @@ from typing import Any
 from kernel_ext.kernel.compat.patches import Patches
 from kernel_ext.kernel.compat.shell import kernel_relays
 
-# Where a worker waits for its next job, by module and function. The first two wait in C.
+# Where an idle worker waits, by module and function. The first two wait inside C code.
 _WAITING_FOR_WORK = {
     ("concurrent.futures.thread", "_worker"),
     ("multiprocessing.pool", "worker"),
     ("queue", "get"),
 }
 _USER = object()
-# `_USER`, or the `Authors` of the step on whose behalf the present code runs. Tasks inherit it.
+# `_USER`, or the `Authors` of the step that the present code runs for. Asyncio tasks inherit it.
 _author: ContextVar[object] = ContextVar("kernel_ext_author", default=None)
 _started_by_agent: weakref.WeakSet[threading.Thread] = weakref.WeakSet()
 
 
 class Authors:
+    """Owns the set of threads that do not belong to a step, and tells whether a caller does.
+
+    An asyncio task or a pool's job is the step's if the step made or submitted it. A thread is the
+    step's if agent code started it, or if it was waiting for a job when the step began.
+    """
+
     def __init__(self) -> None:
         idle = _idle_workers()
         ours = {threading.current_thread(), *_started_by_agent, *kernel_relays()}
@@ -75,7 +77,7 @@ class Authors:
 
     @contextmanager
     def sharing_thread(self) -> Iterator[None]:
-        """While the event loop runs, the user's own tasks have turns on the step's thread."""
+        """Stop counting this thread as the step's, while the user's asyncio tasks run on it too."""
         thread = threading.current_thread()
         was_shared = thread in self._bystanders
         self._bystanders.add(thread)
@@ -87,7 +89,7 @@ class Authors:
 
 
 def is_inside_step() -> bool:
-    """Whether a step made the present task, or led to the present call."""
+    """Whether a step made the present asyncio task, or led to the present call."""
     return _author.get() is not None
 
 

@@ -1,7 +1,4 @@
-"""What the host calls inside a child's kernel.
-
-After a dropped connection a call is sent again, so repeating one does no harm.
-"""
+"""What the host calls in a child's kernel. Each is safe to resend after a dropped connection."""
 
 from __future__ import annotations
 
@@ -30,7 +27,7 @@ _NOT_SENT = ("comm_open", "comm_msg", "comm_close", "display_data", "update_disp
 shell: Any = get_ipython()
 
 _to_host = {"stdout": sys.stdout.write, "stderr": sys.stderr.write}
-_steps: set[int] = set()  # those that have begun
+_steps: set[int] = set()  # the numbers of the steps that have begun
 _incoming: dict[int, bytes] = {}
 _outgoing = bytearray()
 _watchers: list[subprocess.Popen[bytes]] = []
@@ -47,7 +44,7 @@ class _Answer:
 
 
 def call(mime_type: str, request: str) -> _Answer:
-    """The request is in base64, which passes through a Python expression unchanged."""
+    """Call a function of this module. `request` is in base64, so it needs no quoting in code."""
     name, *arguments = json.loads(base64.b64decode(request))
     try:
         reply = {"value": globals()[name](*arguments)}
@@ -109,7 +106,7 @@ def receive(offset: int, piece: str) -> None:
 
 
 def bind(name: str | None) -> None:
-    """Give what was received this name. With none it is a dict of names and values."""
+    """Bind the received value to `name`. With no name, the value is a dict of variables to bind."""
     if _incoming:
         value = pickle.loads(b"".join(_incoming[offset] for offset in sorted(_incoming)))
         shell.user_ns.update({name: value} if name else value)

@@ -1,7 +1,7 @@
 """Shell commands in a step: `!command`, `lines = !command`, aliases and `%pip`.
 
 IPython gives a command a terminal to read from, where one that asks a question waits for ever.
-Here it has neither a terminal nor any input, and a status other than 0 is told.
+Here a command has neither a terminal nor any input, and the model is told of a status other than 0.
 """
 
 from __future__ import annotations
@@ -89,8 +89,8 @@ def _run_plainly(command: str, write: Callable[[str], object]) -> int:
 
 @contextmanager
 def _ended_with_us(process: subprocess.Popen[bytes]) -> Iterator[None]:
-    """A process in a session of its own gets neither our interrupt nor the kernel's end."""
-    # The guard's input closes only if the kernel dies.
+    """Stop the process if the kernel is interrupted or dies, which its own session never hears."""
+    # The guard is a shell that kills the process when its input closes, as when the kernel dies.
     script = f"read line; kill -s KILL -- -{process.pid}"
     with subprocess.Popen(
         ["/bin/sh", "-c", script], stdin=subprocess.PIPE, start_new_session=True

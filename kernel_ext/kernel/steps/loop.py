@@ -1,4 +1,4 @@
-"""Awaiting on the event loop that cells use, since clients, locks and tasks are bound to it."""
+"""Awaiting on the event loop that cells use, since their asyncio objects are bound to that loop."""
 
 from __future__ import annotations
 
@@ -25,7 +25,7 @@ _CATCH_UP_SECONDS = 0.05
 
 
 def wait_for(awaitable: Awaitable[T]) -> T:
-    """Run the loop until this is done. An interrupt cancels it, as it does an awaiting cell."""
+    """Run the loop until `awaitable` is done. An interrupt cancels it, as in a cell that awaits."""
     with _loop_to_run() as (loop, run_until), _Wait(loop) as wait:
         task = wait.begin(awaitable)
         while not wait.over.done():
@@ -49,7 +49,7 @@ def is_loop_of_cells() -> bool:
 
 
 def has_waiting_tasks() -> bool:
-    """Whether the user or the agent has left tasks on the kernel's loop."""
+    """Whether the user or the agent has left asyncio tasks on the kernel's loop."""
     if not event_loop.running_loop() or not is_loop_of_cells():
         return False
     tasks = asyncio.all_tasks() - {asyncio.current_task()}
@@ -57,7 +57,7 @@ def has_waiting_tasks() -> bool:
 
 
 async def catch_up() -> None:
-    """Give the tasks that are ready a few turns, as they get between two cells."""
+    """Let ready asyncio tasks run for a few passes of the loop, as they do between two cells."""
     deadline = time.monotonic() + _CATCH_UP_SECONDS
     for _ in range(_CATCH_UP_PASSES):
         if time.monotonic() < deadline:
@@ -80,7 +80,7 @@ def _loop_to_run() -> Iterator[tuple[asyncio.AbstractEventLoop, Callable[[Any], 
 class _Wait(ExitStack):
     """One wait, during which an interrupt is raised in the step's own code and nowhere else.
 
-    Raised in the loop itself or in a task of the user's, it would leave that broken.
+    An interrupt raised in the event loop, or in one of the user's asyncio tasks, would break it.
     """
 
     def __init__(self, loop: asyncio.AbstractEventLoop) -> None:
@@ -106,7 +106,7 @@ class _Wait(ExitStack):
             self._loop.call_soon_threadsafe(self._loop.call_later, _TIDYING_SECONDS, self._end)
 
     def _on_signal(self, handler: Any, number: int, frame: FrameType | None) -> None:
-        # A second interrupt may land in any task, since one that never awaits holds up the step.
+        # A second interrupt may hit any asyncio task, since one that never awaits blocks the step.
         if asyncio.current_task(self._loop) and (authors.is_inside_step() or self.interrupted):
             self._loop.call_soon_threadsafe(self.interrupt)  # in case the code swallows it
             handler(number, frame)

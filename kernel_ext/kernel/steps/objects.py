@@ -97,7 +97,7 @@ def _of_class(cls: type, name: str) -> Any:
 class Preview:
     """A bounded `repr`. A subclass that hides secrets overrides `__call__`, `cut` and `margin`."""
 
-    margin = 0  # how far past its room `cut` reads
+    margin = 0  # how many characters beyond `room` the method `cut` needs to see
 
     def __call__(self, value: Any, room: int = 60, *, name: str = "", depth: int = 0) -> str:
         """Show a value in about `room` characters."""
@@ -106,7 +106,7 @@ class Preview:
             return f"<int of {value.bit_length():,} bits>"
         if kind in ("number", "plain", "missing"):
             return self.cut(str(value), room)
-        if kind == "moment":  # a time zone may be anybody's class
+        if kind == "moment":  # formatting the time zone could run a user-defined class's code
             return str(value.replace(tzinfo=None)) + ("" if value.tzinfo is None else " (local)")
         if kind == "text":
             return self._quoted(value, room)

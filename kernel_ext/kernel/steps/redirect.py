@@ -43,7 +43,7 @@ class Redirect:
         drop_advice_to_exit(patches)
         if hasattr(shell, "ask_exit"):
             patches.divert(shell, "ask_exit", self._refuse_exit)
-        if hasattr(shell, "keepkernel_on_exit"):  # `exit(1)` sets it on the way
+        if hasattr(shell, "keepkernel_on_exit"):  # `exit(1)` sets it before `ask_exit`
             patches.replace(shell, "keepkernel_on_exit", shell.keepkernel_on_exit)
 
     def show(self, msg_type: str, content: Json) -> None:

@@ -68,7 +68,7 @@ class Relay:
 
 
 def drain_all() -> None:
-    """Also the relays of earlier steps, whose workers the present one may have used."""
+    """Drain every relay: this step may have used workers that write to an earlier step's pipe."""
     for relay in list(_relays):
         relay.drain()
 

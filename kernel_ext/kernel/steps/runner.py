@@ -25,9 +25,9 @@ _OTHER_LOOP = "This ran on an event loop of its own, so it cannot await what cel
 
 
 class StepRunner:
-    """While it is entered, what agent code shows goes to `emit`. It runs one thing, once.
+    """Owns one step's patches to the shell. While it is entered, the code's output goes to `emit`.
 
-    A failure is emitted too. Only an interrupt is raised, when the step is left.
+    It runs one thing, once. A failure is emitted too. Only an interrupt is raised, on exit.
     """
 
     def __init__(self, shell: Any, emit: Emit, glance: Glance = plain_glance) -> None:
@@ -111,7 +111,7 @@ class StepRunner:
 
         def run_ours(nodes: list[ast.stmt], file: str, *args: Any, **options: Any) -> Any:
             info = getattr(options.get("result"), "info", None)
-            if info is None or info.raw_cell is not code:  # a cell inside, as of `%%capture`
+            if info is None or info.raw_cell is not code:  # a nested cell, as in `%%capture`
                 return run_nodes(nodes, file, *args, **options)
             forget_cell_number(shell, file)
             return run(nodes, file, *args, **options)
@@ -150,12 +150,12 @@ class StepRunner:
             return loop.wait_for(awaitable)
 
     def _catch_up(self) -> None:
-        """The kernel's loop stands still between the steps of a blocking turn."""
+        """Let waiting asyncio tasks run: the loop stands still between a blocking turn's steps."""
         if not self._interrupted and loop.has_waiting_tasks():
             self._wait_for(loop.catch_up())
 
     def _notice_interrupts(self) -> None:
-        """A bare `except` swallows the interrupt, yet the user did mean to stop."""
+        """Note each interrupt, so that the step stops even if a bare `except` swallows it."""
         previous = signal.getsignal(signal.SIGINT)
         if not callable(previous) or threading.current_thread() is not threading.main_thread():
             return

@@ -22,7 +22,7 @@ _displaced: list[object] = []
 
 
 class Streams:
-    """Sends what the step writes to `write`, with the stream's name, and gives it nothing to read.
+    """Owns the standard streams during a step: output goes to `write`, and stdin is empty.
 
     Methods are replaced on the streams themselves, so that a logging handler from an earlier
     cell is captured, and one that the code makes works afterwards.
@@ -39,7 +39,7 @@ class Streams:
         return os.getpid() != self._process
 
     def capture(self, patches: Patches) -> None:
-        # What the whole process shares is left alone by a step on another thread.
+        # Only a step on the main thread takes the descriptors and stdin, which all threads share.
         is_main = threading.current_thread() is threading.main_thread()
         for name in _DESCRIPTORS:
             stream, around = getattr(sys, name), None
@@ -63,13 +63,13 @@ class Streams:
         return len(text)
 
     def drain(self) -> None:
-        """Take in what has been written to the descriptors, so that it keeps its place."""
+        """Pass on what has been written to the descriptors, so that outputs stay in order."""
         if os.name == "posix" and not self.in_fork:
             _flush_buffers()
             drain_all()
 
     def _take_descriptor(self, name: str, patches: Patches) -> Callable[[str], int] | None:
-        """Point a descriptor at a relay. Give a way around that, if the stream itself uses it."""
+        """Point a descriptor at a relay. If the stream uses it, give a `write` to the old file."""
         number, stream = _DESCRIPTORS[name], getattr(sys, name)
         _flush_buffers()
         outside = patches.enter_context(_text_file(os.dup(number)))
@@ -145,7 +145,7 @@ def _flush_buffers() -> None:
     """Flush what Python and C hold back for descriptors 1 and 2."""
     for stream in filter(None, (sys.__stdout__, sys.__stderr__)):
         with suppress(AttributeError, OSError, ValueError):
-            type(stream).flush(stream)  # in a terminal, its own attribute is diverted
+            type(stream).flush(stream)  # in a terminal, `stream.flush` is our own patch
     with suppress(ImportError, OSError, ValueError):
         import ctypes
 

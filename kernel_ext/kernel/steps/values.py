@@ -14,7 +14,7 @@ if TYPE_CHECKING:
     from collections.abc import Callable
     from typing import TypeAlias
 
-Glance: TypeAlias = "Callable[[str, object], str]"  # a short `repr` of what a name was given
+Glance: TypeAlias = "Callable[[str, object], str]"  # gives a short `repr` of a variable's value
 
 _GLANCE_CHARACTERS = 2000
 
@@ -24,19 +24,21 @@ def plain_glance(name: str, value: object) -> str:
 
 
 class Values:
+    """Owns the display hook during a step, and emits its last value without filling `Out`."""
+
     def __init__(self, shell: Any, emit: Emit, glance: Glance) -> None:
         self._shell, self._emit, self._glance = shell, emit, glance
         self.source = ""  # of the step, as plain Python
 
     def capture(self, patches: Patches) -> None:
-        """IPython's own hook would fill in `Out`, and look for a `;` in the user's last cell."""
+        """Replace IPython's hook, which would fill `Out` and seek a `;` in the user's last cell."""
         hook = self._shell.displayhook
         patches.enter_context(self._shell.display_trap)
         patches.callback(setattr, hook, "exec_result", hook.exec_result)
         patches.divert(sys, "displayhook", self._show_expression)
 
     def show_assigned(self, statement: ast.stmt) -> None:
-        """Small models end on `answer = …`, and make a figure up if they are shown none."""
+        """Show a last assignment. Small models end on `answer = …`, and invent an unseen value."""
         names = _assigned_names(statement)
         if not names or self._is_quiet():
             return

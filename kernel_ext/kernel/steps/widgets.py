@@ -21,7 +21,7 @@ _SYNC_SECONDS = 0.2
 
 
 class Widgets:
-    """Stands between a step and `emit`, where a page stands between a cell and its outputs."""
+    """Owns a step's displayed widgets, and routes outputs to `Output` widgets as a page does."""
 
     def __init__(self, emit: Emit) -> None:
         self._emit = emit
@@ -61,7 +61,7 @@ class Widgets:
             area.sync()
         seen: list[Any] = []
         for display_id, (widget, data) in list(self._displayed.items()):
-            with suppress(Exception):  # its class may be anybody's, and it keeps its first text
+            with suppress(Exception):  # a third-party widget that raises keeps its first text
                 seen += _leaves(widget)
                 content = {
                     "data": _last_state(widget, data),
@@ -124,7 +124,7 @@ class _Area:
 
 
 def _last_state(widget: Any, data: Json) -> Json:
-    """The bundle that a widget's display is left with. A finished bar needs no page any more."""
+    """The bundle that a widget's display is left with. A finished progress bar is only text."""
     if widget.comm is None:
         return {}
     if _is_foreign(widget) and not _is(widget, "Box"):

@@ -94,6 +94,8 @@ def _blocks(text: str, images: Sequence[Image] = ()) -> Iterator[Json]:
 
 
 class _MessagesReader(Reader):
+    """Owns the token counts and stop reason of one Messages stream, and reads its blocks."""
+
     def __init__(self, streamed: Streamed) -> None:
         super().__init__(streamed)
         self._counts: dict[str, int] = {}
@@ -111,7 +113,7 @@ class _MessagesReader(Reader):
                 self._read_usage(event.get("usage") or {})
                 self._reason = event["delta"].get("stop_reason") or self._reason
             case "ping" if any(part.kind != "text" for part in list(self.parts.values())[-1:]):
-                self.pings += 1  # hidden thinking or a long argument may be all that is under way
+                self.pings += 1  # hidden thinking or a long argument may bring only pings
             case "message_stop":
                 self._read_ending()
             case "error":

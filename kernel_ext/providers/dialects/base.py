@@ -1,4 +1,4 @@
-"""What a wire format must provide. The built-in dialects and those of plug-ins take this shape."""
+"""What a dialect must provide, whether it is built in or comes from a plug-in."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
@@ -15,7 +15,7 @@ class Dialect(ABC):
     """Translates to and from an API that takes JSON and answers with server-sent events."""
 
     vision = True  # whether a provider gets images when its definition does not say
-    key_header = "authorization"  # this one takes the key as a bearer token, any other as it is
+    key_header = "authorization"  # this header gets "Bearer KEY", any other the bare key
     headers: Mapping[str, str] = {}
 
     @abstractmethod

@@ -12,7 +12,7 @@ from kernel_ext.providers.faults import Fault, stream_fault
 from kernel_ext.values.base import Json
 from kernel_ext.values.messages import Call, Reply, ToolSpec
 
-# Gemini 3 refuses a call without a signature. This one stands in for another model's call.
+# Gemini 3 refuses a call without a signature. This placeholder goes with another model's calls.
 _NO_SIGNATURE = "skip_thought_signature_validator"
 _REFUSALS = ("SAFETY", "RECITATION", "LANGUAGE", "BLOCKLIST", "PROHIBITED_CONTENT", "SPII")
 _BAD_CALLS = ("MALFORMED_FUNCTION_CALL", "UNEXPECTED_TOOL_CALL", "TOO_MANY_TOOL_CALLS")
@@ -91,7 +91,7 @@ def _user(turn: UserTurn) -> Iterable[Json]:
 
 
 class _GeminiReader(Reader):
-    """It is never `done`: an error can follow a finish reason, so the body is read to its end."""
+    """Never sets `done`, so the whole body is read: an error can follow a finish reason."""
 
     def __init__(self, streamed: Streamed) -> None:
         super().__init__(streamed)

@@ -1,4 +1,4 @@
-"""Makes any conversation valid for any dialect, whoever took part in it and however it went."""
+"""Makes a history valid for any dialect, even with other models' replies or unanswered calls."""
 
 import re
 from collections.abc import Iterable, Iterator
@@ -70,7 +70,7 @@ def _sendable(calls: Iterable[Call], used_ids: set[str]) -> Iterator[Call]:
     for call in calls:
         vendor_id = "" if call.vendor_id in used_ids else call.vendor_id
         used_ids.add(vendor_id)
-        # A model can make up any name and arguments, but a server takes back only sound ones.
+        # A model can make up any name and arguments, but servers refuse invalid ones in a history.
         name = re.sub(r"[^A-Za-z0-9_-]", "_", call.name)[:64] or "unnamed"
         yield Call(call.id, name, call.arguments or {}, vendor_id=vendor_id)
 

@@ -1,4 +1,4 @@
-"""OpenAI's Chat Completions, as its many imitators speak it."""
+"""OpenAI's Chat Completions API, and the many servers that are compatible with it."""
 
 import json
 from collections.abc import Hashable, Iterator, Sequence
@@ -50,7 +50,7 @@ class OpenAIChat(Dialect):
 
 
 def _cap_field(endpoint: Endpoint) -> str:
-    """OpenAI's reasoning models refuse the old name, and Mistral refuses the new one."""
+    """OpenAI's reasoning models refuse `max_tokens`, and Mistral refuses the newer name."""
     host = urlsplit(endpoint.base_url).hostname or ""
     at_openai = endpoint.name in ("openai", "azure") or host.endswith((".openai.com", ".azure.com"))
     return "max_completion_tokens" if at_openai else "max_tokens"
@@ -94,6 +94,8 @@ def _user(turn: UserTurn) -> Iterator[Json]:
 
 
 class _ChatReader(Reader):
+    """Owns the unfinished tool calls of one Chat Completions stream, and reads its deltas."""
+
     def __init__(self, streamed: Streamed) -> None:
         super().__init__(streamed)
         self._open_calls: dict[Hashable, Part] = {}

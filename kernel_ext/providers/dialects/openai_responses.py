@@ -59,7 +59,7 @@ def _assistant(reply: Reply) -> list[Json]:
             items.append(native)
         elif part:
             items.append({"type": "message", "role": "assistant", "content": part, **native})
-    while items[-1]["type"] == "reasoning":  # refused without an item that follows it
+    while items[-1]["type"] == "reasoning":  # the API refuses reasoning that nothing follows
         items.pop()
     return items
 
@@ -79,7 +79,7 @@ def _user(turn: UserTurn) -> Iterator[Json]:
 
 
 class _ResponsesReader(Reader):
-    """Items stream one after another. Their ids and indexes are not used: servers omit them."""
+    """Owns the current message and call of a stream. Servers omit item ids, so it goes by order."""
 
     def __init__(self, streamed: Streamed) -> None:
         super().__init__(streamed)

@@ -32,7 +32,7 @@ class Part:
 
 
 class Reader(ABC):
-    """Reads one response. A dialect's `read` fills in the attributes, event by event."""
+    """Owns the parts and usage of one response, which a dialect's `read` fills in from events."""
 
     def __init__(self, streamed: Streamed) -> None:
         self._streamed = streamed
@@ -51,7 +51,7 @@ class Reader(ABC):
 
     @property
     def progress(self) -> object:
-        """It changes whenever the reply has really grown."""
+        """A value that changes whenever the reply grows, but not on a ping or an empty delta."""
         pieces = sum(len(part.pieces) for part in self.parts.values())
         thought = len(self.reasoning), self.usage.output_tokens
         return len(self.parts), pieces, thought, len(self.refusal), self.stop
@@ -135,7 +135,7 @@ def _whole(pieces: list[str]) -> str:
 
 def _call(part: Part, stop: Stop) -> Call:
     raw = _whole(part.pieces)
-    # No arguments at all are an empty object, unless the limit struck just before them.
+    # Empty arguments mean `{}`, unless the output limit cut the reply off just before them.
     text = raw if raw.strip() or stop == "length" else "{}"
     name, vendor_id = _whole([part.name]), _whole([part.vendor_id])
     try:

@@ -1,4 +1,4 @@
-"""Sends requests and keeps their connections. The only module that knows httpx."""
+"""Sending HTTP requests, and turning their failures into faults. Only this module uses httpx."""
 
 import errno
 import os
@@ -43,7 +43,7 @@ class Response:
 
 
 class HttpPool:
-    """A service. It uses bare transports, so no redirect is followed and no cookie is kept."""
+    """A service that owns the connections. Its bare transports ignore redirects and cookies."""
 
     def __init__(self) -> None:
         self._transports: dict[Hashable, httpx.AsyncHTTPTransport] = {}
@@ -59,7 +59,7 @@ class HttpPool:
 
     @asynccontextmanager
     async def open(self, outgoing: Outgoing) -> AsyncIterator[Response]:
-        """Every failure is a `Fault`. Read the body to its end, and the connection is kept."""
+        """Send a request, or raise `Fault`. The connection is reused if the whole body is read."""
         request = _request(outgoing)
         with self._as_fault(request.url, outgoing.route):
             response = await _send(await self._transport(request.url, outgoing.route), request)
@@ -114,7 +114,7 @@ def _request(outgoing: Outgoing) -> httpx.Request:
 
 
 async def _send(transport: httpx.AsyncHTTPTransport, request: httpx.Request) -> httpx.Response:
-    """A kept connection that the server has closed meanwhile is no fault: take another."""
+    """Send a request, and resend it if the server had closed the idle connection that it took."""
     steps: list[str] = []
 
     async def trace(step: str, details: object) -> None:

@@ -25,15 +25,17 @@ from kernel_ext.values.text import headline, printable
 _HEADERS = {"content-type": "application/json", "user-agent": f"kernel-ext/{RELEASE}"}
 _ERROR_BYTES = 64 * 1024
 _ERROR_SECONDS = 2  # the status says enough if the body never comes
-_DRAIN_SECONDS = 0.25  # a kept connection is worth no longer wait than this
+_DRAIN_SECONDS = 0.25  # the longest wait for a body's end, which lets the connection be reused
 _CAUSE_CHARACTERS = 300
-_MOST_SILENCES = 5  # how many spans of silence pings can bridge
+_MOST_SILENCES = 5  # pings alone keep a request alive for this many silence timeouts
 _ABOUT_A_MODEL = re.compile(r"(?<!/)model|deployment", re.I)
 _MALFORMED = (ValueError, LookupError, TypeError, AttributeError, OverflowError, RecursionError)
 
 
 @dataclass(frozen=True)
 class Sender:
+    """Owns one request's headers and its timeout for silence, and hides the key in its faults."""
+
     pool: HttpPool
     dialect: Dialect
     endpoint: Endpoint
@@ -44,7 +46,7 @@ class Sender:
         body = self.dialect.body(self.endpoint, request.system, history, request.tools)
         content = encode(_merged(body, self.endpoint.definition.extra_body))
         events = EventReader(self.settings.max_event_bytes)
-        latest = 0.0  # to which pings can put off the deadline
+        latest = 0.0  # the latest time to which pings can put off the deadline
         async with self._open(self.dialect.url(self.endpoint), content) as (body_pieces, silence):
             async for piece in body_pieces:
                 progress, pings = reader.progress, reader.pings
@@ -82,7 +84,7 @@ class Sender:
     async def _open(
         self, url: str, content: bytes | None
     ) -> AsyncIterator[tuple[AsyncIterator[bytes], anyio.CancelScope]]:
-        """Give a good response's body, and the scope whose deadline ends a silence."""
+        """Give a good response's body, and the scope that times out if the server goes silent."""
         endpoint = self.endpoint
         if endpoint.obstacle:
             raise Fault(endpoint.obstacle.kind, endpoint.obstacle.message)

@@ -9,10 +9,10 @@ _IGNORED = (b":", b"event:", b"id:", b"retry:")
 
 
 class EventReader:
-    """Gives each event's data. Event names are dropped: every dialect repeats them in the data.
+    """Owns a stream's unfinished event, and gives each whole event's data.
 
-    A JSON object outside any event counts as one too. Gemini reports errors in mid-stream that
-    way, and it is how a server that cannot stream answers.
+    Event names are dropped, since every dialect repeats them in the data. A JSON object outside any
+    event counts as one: Gemini's mid-stream errors and servers that cannot stream send those.
     """
 
     def __init__(self, limit: int) -> None:

@@ -33,7 +33,7 @@ def fetch_runtime(store: Store) -> None:
 
 @contextmanager
 def _only_fetcher_of(folder: Path) -> Iterator[None]:
-    """Hosts with different homes share one store."""
+    """Lock a folder against other fetchers, since hosts with different homes share one store."""
     folder.parent.mkdir(parents=True, exist_ok=True)
     lock = FileLock(f"{folder}.lock")
     try:

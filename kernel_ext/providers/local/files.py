@@ -18,6 +18,8 @@ _LONGEST_REPORT = 2**16
 
 
 class ModelFiles:
+    """Owns the paths of one model's weights and llama-server, and the process that fetches them."""
+
     def __init__(self, model: str, environment: Environment) -> None:
         self._model = model
         self._environment = environment

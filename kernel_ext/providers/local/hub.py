@@ -30,7 +30,7 @@ class Repository:
 
     @classmethod
     def look_up(cls, name: str) -> "Repository | None":
-        """None if it is not there. The hub answers alike for missing and for private ones."""
+        """None if the repository is missing or private: the hub answers alike for both."""
         try:
             info = huggingface_hub.model_info(name, timeout=30)
         except HfHubHTTPError as error:
@@ -137,6 +137,6 @@ def _convert(repository: Repository, model: HubModel, folder: Path) -> None:
 
 def _bytes_in(folder: Path) -> int:
     total = 0
-    with suppress(FileNotFoundError):  # a finished file is moved; the next look finds it
+    with suppress(FileNotFoundError):  # a file was moved as it finished; the next poll counts it
         total = sum(path.stat().st_size for path in folder.rglob("*"))
     return total

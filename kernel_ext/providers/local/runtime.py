@@ -9,7 +9,7 @@ import rattler
 
 from kernel_ext.providers.local.progress import downloading, report
 
-# Left to itself the solver may take gigabytes of CUDA. On a Mac, what it takes is Metal.
+# Without "cpu*" the solver may pick gigabytes of CUDA. On a Mac it picks Metal, which we want.
 _SPEC = "llama.cpp >=9222" + ("" if sys.platform == "darwin" else " cpu*")
 
 

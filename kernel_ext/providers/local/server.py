@@ -1,4 +1,4 @@
-"""One running llama-server."""
+"""The command for a llama-server, the running server, and starting and ending processes."""
 
 import json
 import re
@@ -36,7 +36,7 @@ class Served:
 
 @dataclass(frozen=True)
 class LlamaCommand:
-    """What a server is started with. Callers whose launches are equal share one."""
+    """What a server is started with. Callers with equal commands share one server."""
 
     program: Path
     weights: Path
@@ -56,7 +56,7 @@ class LlamaCommand:
         return cls(program, weights, (*flat, *local.server_arguments))
 
 
-# Variables, not flags: a build that does not know one ignores it, where a flag would stop it.
+# Set as variables, since llama-server ignores an unknown variable but exits on an unknown flag.
 _PREFERENCES = {
     "LLAMA_OFFLINE": "1",
     "LLAMA_ARG_UI": "0",
@@ -69,6 +69,8 @@ _PREFERENCES = {
 
 
 class LlamaServer:
+    """Owns one llama-server process, with the address and the key that reach it."""
+
     def __init__(self, process: Process, address: Path | int, key: str) -> None:
         self._process = process
         self._address = address
@@ -107,7 +109,7 @@ class LlamaServer:
             if self._process.returncode is not None:
                 return False
             await anyio.sleep(_POLL_SECONDS)
-        # Less than was asked for, if the model was trained on less.
+        # The context window is smaller than we asked for, if the model was trained on less.
         context = properties["default_generation_settings"]["n_ctx"]
         self.served = replace(self.served, context=context)
         return True

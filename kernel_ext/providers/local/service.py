@@ -17,7 +17,7 @@ from kernel_ext.values.errors import AgentError
 
 
 class LocalModels:
-    """A service that keeps one llama-server for each model in use."""
+    """A service that owns one llama-server for each command in use, and their socket folder."""
 
     def __init__(self, home: Path) -> None:
         self._home = home
@@ -53,7 +53,7 @@ class LocalModels:
         yield server.served
 
     def _lock_for(self, subject: str | LlamaCommand, status: Callable[[str], None]) -> anyio.Lock:
-        """One caller does the work. If that one is cancelled, the next takes it up."""
+        """Let one caller fetch or load at a time. If it is cancelled, the next takes over."""
         lock = self._locks[subject]
         if lock.locked():
             status("Waiting for the local model")

@@ -69,7 +69,7 @@ def own_file(model: str, environment: Environment) -> Path | None:
 
 @dataclass(frozen=True)
 class Store:
-    """The folder of downloads. Whatever it gives out is whole."""
+    """The folder of downloads. It gives the paths of finished downloads only."""
 
     folder: Path
 
@@ -85,7 +85,7 @@ class Store:
 
     @property
     def runtime_mark(self) -> Path:
-        """Written last. A conda prefix holds its own path, so it cannot be moved into place."""
+        """Marks a whole install. A conda prefix holds its path, so cannot be moved into place."""
         return self.runtime / "complete"
 
     def server(self) -> Path | None:

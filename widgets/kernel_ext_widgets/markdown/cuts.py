@@ -14,7 +14,7 @@ from kernel_ext_widgets.markdown.parser import parse
 _LONGEST_WAIT = 5000  # for a good place to cut; the longest formula is shorter
 _LONGEST_HEADER = 2000
 
-# How many more characters may be left behind a cut, to avoid one of this kind.
+# A cut of each kind is scored as if it came this many characters earlier, so natural places win.
 _INSIDE_BLOCK, _AFTER_SENTENCE, _AFTER_WORD, _INSIDE_WORD = 300, 800, 900, 1100
 
 _MARKER = r"[ \t>]*+(?:[-+*]|\d{1,9}[.)])(?=[ \t]|$)"
@@ -33,12 +33,12 @@ _UNBROKEN = (
 
 @dataclass(frozen=True)
 class Piece:
-    """Markdown that may take up the lists, the table or the code block of the piece before it."""
+    """Markdown that may continue the lists, the table or the code block of the piece before it."""
 
     text: str = ""
     reopening: str = ""  # goes before the text, and opens those blocks again
     items: int = 0  # how many list items it opens, whose markers have been drawn already
-    numbers: tuple[int, ...] = ()  # those of the first numbered items
+    numbers: tuple[int, ...] = ()  # the numbers of its first numbered items
     within: str = ""  # "block" or "line", or nothing for a piece that starts between blocks
 
     def tokens(self) -> list[Token]:
@@ -165,7 +165,7 @@ def _forced_place(source: _Source, blocks: Sequence[_Block]) -> _Place:
 
 
 def _opening_lines(source: _Source, block: Token) -> str | None:
-    """Give the lines that open a code block or a table, or None if it cannot be taken up."""
+    """Give the lines that open a code block or a table, or None if it cannot be reopened."""
     first = _first_line(block)
     match block.type:
         case "code_block":

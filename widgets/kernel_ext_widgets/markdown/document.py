@@ -12,7 +12,7 @@ _NUMBER = re.compile(r"[$+-]?[\d,.]+( ?(s|ms|%))?|")
 
 
 def safe_markdown(text: str) -> str:
-    """Give Markdown that shows all of a model's, but holds none of its HTML, images or scripts."""
+    """Give Markdown that shows all of a model's text, with no live HTML, images or scripts."""
     text = printable(text)
     if is_plain(text):
         return text.strip("\n")
@@ -22,7 +22,7 @@ def safe_markdown(text: str) -> str:
 
 
 class Document:
-    """Every method takes untrusted text."""
+    """Owns a text in both forms, Markdown and plain. Every method takes untrusted text."""
 
     def __init__(self) -> None:
         self._markdown: list[str] = []

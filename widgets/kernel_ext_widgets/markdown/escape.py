@@ -67,7 +67,7 @@ def unblock(paragraph: str) -> str:
 
 
 def span(code: str, *, wary: bool = True) -> str:
-    """Give inline code. Be `wary` where a renderer that split it could lay markup bare."""
+    """Give inline code. `wary` says that a renderer which split the span could expose markup."""
     code = _one_line(code)
     if _MISREAD_SPAN.search(code) or (wary and _SPAN_SYNTAX.search(code)) or not code.strip():
         return f"<code>{_entities(code)}</code>"
@@ -80,7 +80,7 @@ def fence(code: str, language: str = "") -> str:
     # JupyterLab cuts formulas out of code too, and pastes these back a backslash short.
     if any(start in code and end in code for start, end in _DOUBLED_DELIMITERS):
         return _inert_block(code)
-    # It pastes nothing back if highlighting has split the mark that it left in the gap.
+    # JupyterLab loses a formula that it cut out, if highlighting splits the placeholder for it.
     known = None if _CUT_OUT.search(code) else _LANGUAGE.match(language.strip())
     marks = "`" * max([3, *(len(run) + 1 for run in re.findall("`+", code))])
     return f"{marks}{known[0] if known else ''}\n{code}\n{marks}"

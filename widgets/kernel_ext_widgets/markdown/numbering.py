@@ -16,7 +16,7 @@ class _List:
 def keep_numbers(tokens: Iterable[Token], given: Sequence[int] = ()) -> Iterator[Token]:
     """Start a new list wherever the numbers jump, and note each in its item's `meta`.
 
-    Only a 1 that follows a 1 counts on. The first items take the `given` numbers.
+    A 1 that follows a 1 is shown as the next number. The first items take the `given` numbers.
     """
     lists: list[_List] = []
     numbers = iter(given)

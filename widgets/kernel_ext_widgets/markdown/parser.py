@@ -1,4 +1,4 @@
-"""The Markdown that models write: CommonMark, tables and math, with no HTML and tame links.
+"""The Markdown that models write: CommonMark, tables and math, with no HTML and only safe links.
 
 Every word of the source is in a token that is shown, except for a link's address and the name of
 a code block's language.
@@ -70,9 +70,9 @@ def _take_as_code(state: StateBlock, start: int, end: int) -> None:
 
 
 def _make_parser() -> MarkdownIt:
-    # The library drops all that lies past its own limit, so ours comes first. A list counts twice.
+    # markdown-it drops text beyond `maxNesting`, so that is above our limit. A list nests twice.
     parser = _Parser("js-default", {"maxNesting": 2 * _DEEPEST + 1})
-    # A definition would vanish from the page, and one far below cannot be known while streaming.
+    # A link definition would vanish from the page, and a later one is unknown while streaming.
     parser.disable("reference")
     parser.inline.ruler.before("escape", "math", formulas.inline_math)
     parser.inline.ruler.before("emphasis", "arithmetic", _arithmetic)

@@ -72,7 +72,7 @@ class _Page:
         return self._containers[-1].delimiter
 
     def begin_numbers(self, delimiter: str, *, from_one: bool) -> None:
-        """Start a numbered list. Only another delimiter parts it from one just before."""
+        """Start a numbered list. Only a change of delimiter separates it from one just before."""
         self._containers[-1].delimiter = _OTHER_DELIMITER.get(self.delimiter, delimiter)
         self.tight &= from_one  # no other list may follow a paragraph without a blank line
 
