@@ -1,7 +1,7 @@
 """Switching auto-loading on and off.
 
-It is a start-up file with a name of its own, since any config file that listed the extension
-would replace, or be replaced by, the user's own list.
+Auto-loading uses a start-up file of its own. A config file that listed the extension would
+replace, or be replaced by, the user's own list of extensions.
 """
 
 import os

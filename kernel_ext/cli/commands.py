@@ -36,7 +36,7 @@ def listening(connection: Connection) -> Iterator[Connection]:
 
 @contextmanager
 def host() -> Iterator[Connection]:
-    """A link to the host, which is started if there is none: all that it held is journalled."""
+    """Connect to the host, or start one, which finds all earlier state in the journal."""
     settings = load_settings()
     with listening(launch.connect(Home.find(), None, settings)) as connection:
         here = Environment(os.curdir, sys.executable, dict(os.environ), settings.changed())
@@ -152,7 +152,7 @@ def _respond(connection: Connection, id: str, given: Answer, said: str) -> None:
 
 
 def cancel(id: str | None) -> None:
-    """Cancel a turn, run or child, or a conversation's work. With one busy, no id is needed."""
+    """Cancel a turn, run or child, or all work of a conversation (by default the only busy one)."""
     with host() as connection:
         if id is None or id.isdecimal():
             wanted = [None if id is None else task_id(id)]
@@ -169,14 +169,14 @@ def stop() -> None:
     home = Home.find()
     try:
         connection = _running()
-    except Refusal:  # its release takes no request from this one
+    except Refusal:  # the host's release will not serve this one, so it gets a signal
         if not (address := home.address()):
             raise
         process = processes.process_of(address.pid)
         os.kill(address.pid, signal.SIGTERM)
         _await_end(process)
         return
-    if connection is None and home.address():  # one was killed: the next clears up after it
+    if connection is None and home.address():  # a new host clears up after a killed one
         connection = launch.connect(home, None, Settings())
     if connection is None:
         print("No host is running.")

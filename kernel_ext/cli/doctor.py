@@ -39,7 +39,7 @@ def doctor() -> int:
             print(printable(f"{level:<5}{text}").replace("\n", "\n     "))
         if any(level == "FAIL" for level, _ in findings):
             failed = True
-            if check is _settings:  # a host is started with them
+            if check is _settings:  # `_host` would need these settings to start a host
                 break
     return int(failed)
 

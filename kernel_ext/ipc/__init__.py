@@ -1,1 +1,1 @@
-"""The way to the host: frames, handshake, transport, client, and starting a host."""
+"""Talking to the host: the protocol, a client's connection, and starting a host."""

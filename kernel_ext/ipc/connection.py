@@ -26,16 +26,19 @@ R = TypeVar("R")
 
 _DECODER: msgspec.json.Decoder[p.FromHost] = msgspec.json.Decoder(p.FromHost)
 
-# Gets the response, or None if the link is cut. An interrupt could leave a `Future` locked.
+# Gets the response, or None after a cut. Not a `Future`, which an interrupt could leave locked.
 Mailbox = SimpleQueue[p.Response | None]
 
 
 class Refusal(AgentError):
-    """The host has proved who it is, and will not serve this window."""
+    """The host passed the handshake, but will not serve this client."""
 
 
 class Connection:
-    """Raises `OSError` when no host answers, and `Refusal` when the host refuses."""
+    """Owns one socket to the host, its reader and writer threads, and the unanswered requests.
+
+    Making one raises `OSError` when no host answers, and `Refusal` when the host refuses.
+    """
 
     def __init__(self, address: Address, identity: Identity | None, seconds: float) -> None:
         self._socket = dial(address.endpoint, seconds)
@@ -58,10 +61,8 @@ class Connection:
         on_news: Callable[[p.News], None] = lambda news: None,
         on_cut: Callable[[], None] = lambda: None,
     ) -> None:
-        """Start the link's threads. Both callbacks run on the one that reads.
-
-        Writing has a thread too, so that an interrupt cannot leave half a frame on the wire.
-        """
+        """Start the reader and writer threads. Both callbacks run on the reader."""
+        # Writing has its own thread, so that an interrupt cannot leave half a frame on the wire.
         self._threads = [
             threading.Thread(target=self._read, args=(on_news, on_cut), name="kernel-ext reader"),
             threading.Thread(target=self._write, name="kernel-ext writer"),
@@ -71,7 +72,7 @@ class Connection:
             thread.start()
 
     def send(self, request: p.Request[R]) -> Mailbox:
-        """Send without waiting. The host takes a link's requests in order."""
+        """Send without waiting. The host takes a connection's requests in order."""
         number = next(self._ids)
         frame = frames.pack(p.Envelope(number, msgspec.Raw(encode(request))))
         with self._lock:
@@ -106,7 +107,7 @@ class Connection:
             case p.Welcome():
                 return answer
             case p.Refused():
-                # Release 0.1.0 does not know that a later `jupyter agent stop` can end it.
+                # A 0.1.0 host says to stop it from its own environment, but any release can now.
                 raise Refusal(answer.message.replace(" in the older environment", ""), "host")
         raise Cut("the host is leaving")
 

@@ -8,7 +8,7 @@ from kernel_ext.values.errors import AgentError
 
 HEADER_BYTES = 4
 FRAME_BYTES = 256 * 2**20
-HOST_FRAME_BYTES = 2 ** (8 * HEADER_BYTES) - 1  # all of a turn goes in one
+HOST_FRAME_BYTES = 2 ** (8 * HEADER_BYTES) - 1  # a snapshot puts a whole task in one frame
 HELLO_BYTES = 2**16
 NONCE_BYTES = PROOF_BYTES = 32
 
@@ -17,7 +17,7 @@ _SIGNED_AS = {"host": b"host", "client": b"window"}  # every release must sign t
 
 
 class Cut(ConnectionError):
-    """The link is gone, or the other end broke the protocol."""
+    """The connection is gone, or the other end broke the protocol."""
 
 
 def pack(message: object, limit: int = FRAME_BYTES) -> bytes:

@@ -1,4 +1,4 @@
-"""The host's folder, and the small files in it that a window reads without a host."""
+"""The host's folder, and the small files in it that a client can read without a host."""
 
 import os
 from contextlib import suppress
@@ -25,6 +25,8 @@ class Address(Value, frozen=True):
 
 @dataclass(frozen=True)
 class Home:
+    """Owns the layout of the host's folder, and its address file and notice files."""
+
     path: Path
 
     @classmethod
@@ -75,9 +77,9 @@ class Home:
         return _read(self.notices / f"{conversation}.json", Summary)
 
     def post(self, conversation: int, summary: Summary | None) -> None:
-        """Put up or take down a conversation's notice."""
+        """Write the notice of what waits in a conversation, or with None remove it."""
         path = self.notices / f"{conversation}.json"
-        with suppress(OSError):  # it is only a hint: the journal has the facts
+        with suppress(OSError):  # a notice is only a hint: the journal has the facts
             if summary:
                 _write(path, summary)
             else:

@@ -74,7 +74,7 @@ def _start(home: Home, settings: Settings, meanwhile: Callable[[], None]) -> Non
             starter.stdin.write(encode(settings.changed()))
         meanwhile()
         said = starter.stdout.read().decode(errors="replace").strip().splitlines()
-        if sys.platform == "win32":  # there the starter is the host itself, and stays
+        if sys.platform == "win32":  # on Windows the starter is the host itself, and stays
             starter.returncode = 0
     if said and said[-1] != "ready":
         raise AgentError(f"The host could not start. {said[-1]}", "host")

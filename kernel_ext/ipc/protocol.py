@@ -1,4 +1,4 @@
-"""What a window and the host say to each other. docs/protocol.md explains it.
+"""What a client and the host say to each other. docs/protocol.md explains it.
 
 A request may be sent again after a cut, so repeating one must do no harm.
 """
@@ -53,7 +53,7 @@ class Push(Value, frozen=True, tag=True, rename=STORED_NAMES):
 
 
 class Welcome(Push, frozen=True):
-    """The answer to a hello, sent again whenever the window's conversation changes."""
+    """The answer to a hello, sent again whenever the client's conversation changes."""
 
     pid: int
     release: str
@@ -75,7 +75,7 @@ class Leaving(Push, frozen=True):
 
 
 class Snapshot(Push, frozen=True):
-    """Followed work as it stands. Its later records and deltas come after this."""
+    """A followed task as it stands. Its later records and deltas come after this."""
 
     task: Task
 
@@ -86,7 +86,7 @@ class CardsChanged(Push, frozen=True):
 
 
 class Stuck(Push, frozen=True):
-    """Work waits until the journal can be written again."""
+    """A task waits until the journal can be written again."""
 
     task: int
     error: Failure
@@ -102,13 +102,13 @@ News = Welcome | Leaving | Snapshot | CardsChanged | Stuck | Record | Delta
 FromHost = News | Refused | Response
 
 
-# From a window.
+# From a client.
 
 
 class Request(Value, Generic[R], frozen=True, tag=True, rename=STORED_NAMES):
     """Answered by a `Response` whose value is an `R`."""
 
-    uses_environment: ClassVar[bool] = True  # if so, a window sends any change in that first
+    uses_environment: ClassVar[bool] = True  # if so, a changed environment is sent before it
 
     @classmethod
     def response_type(cls) -> Any:
@@ -116,14 +116,14 @@ class Request(Value, Generic[R], frozen=True, tag=True, rename=STORED_NAMES):
 
 
 class Refresh(Request[None], frozen=True):
-    """The environment for this window's later requests, and for its open turn."""
+    """The environment for this client's later requests, and for its open turn."""
 
     environment: Environment
 
 
 class Begun(Value, frozen=True, rename=STORED_NAMES):
     task: int
-    fresh: bool = True  # False when a cell that ran again found its earlier work
+    fresh: bool = True  # False when a cell that ran again found its earlier task
     from_journal: bool = False
     note: str = ""  # what that cell should say about it
 
@@ -148,7 +148,7 @@ class Ask(Request[Begun], frozen=True):
     provider: str | None = None
     aside: bool = False  # outside the conversation's context
     tries: int = 0  # see `Started`
-    joins: tuple[int, ...] = ()  # the work that was blocking this cell when it was run again
+    joins: tuple[int, ...] = ()  # the tasks that were blocking this cell when it was run again
 
 
 class Delegate(Request[Begun], frozen=True, rename={"prompt": "task"}):
@@ -167,7 +167,7 @@ class Delegate(Request[Begun], frozen=True, rename={"prompt": "task"}):
 
 
 class Follow(Request[None], frozen=True):
-    """Follow work. If it is paused it resumes, and if its kernel is dead this one takes over."""
+    """Follow a task. If it is paused it resumes, and if its kernel is dead this one takes over."""
 
     task: int
 
@@ -183,7 +183,7 @@ class HandIn(Request[None], frozen=True):
     uses_environment = False
     task: int
     result: messages.Result
-    cancel: bool = False  # end the turn before the model hears of it
+    cancel: bool = False  # end the turn before the model is sent this result
 
 
 class Judge(Request[None], frozen=True):
@@ -200,7 +200,7 @@ class Judge(Request[None], frozen=True):
 class Saw(Request[None], frozen=True):
     task: int
     page: str
-    collect: bool = False  # ack it too
+    collect: bool = False  # also take the task out of the outcome slot, as `Ack` does
 
 
 class Edit(Request[None], frozen=True):
@@ -216,7 +216,7 @@ class Respond(Request[Card], frozen=True):
 
 class Cancel(Request[list[int]], frozen=True):
     uses_environment = False
-    task: int | None = None  # None is all the open work of the conversation
+    task: int | None = None  # None is every open task of the conversation
 
 
 class Withdraw(Request[None], frozen=True):
@@ -243,7 +243,7 @@ class Recall(Request[list[Entry]], frozen=True):
 
 
 class Peek(Request[int | None], frozen=True):
-    conversation: str | None = None  # here and below, None is the window's own
+    conversation: str | None = None  # here and below, None is the client's own
 
 
 class Ack(Request[bool], frozen=True):
@@ -256,7 +256,7 @@ class ListTasks(Request[list[Entry]], frozen=True, tag="ListWork"):
 
 
 class ListCards(Request[list[Card]], frozen=True):
-    """A kernel gets those of its conversation, the command line all."""
+    """A kernel gets the open cards of its conversation, and the command line gets all."""
 
 
 class ListRules(Request[list[str]], frozen=True):
@@ -295,7 +295,7 @@ class Preview(Request[messages.Request], frozen=True):
 
 
 class Choose(Request[None], frozen=True):
-    """Change the parts of the choice that are given."""
+    """Change the conversation's choice of providers. Parts that are not given stay."""
 
     primary: str | None = None
     fallbacks: tuple[str, ...] | None = None

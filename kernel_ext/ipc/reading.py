@@ -1,4 +1,4 @@
-"""Reading work and its children from the host."""
+"""Reading a task and its children from the host."""
 
 from typing import Protocol, TypeVar
 
@@ -40,7 +40,7 @@ def gather(task: Task, host: Requester) -> list[Task]:
 
 
 def _unstarted(run: Task, label: str) -> Task:
-    """A child that has not left the queue, so that the journal has nothing on it."""
+    """Make a stand-in for a child that never started, and so is not in the journal."""
     started = Started(0, "child", run.started.prompt, run.started.origin, label=label)
     child = Task.begin(started, run.began_at)
     if run.state == "cancelled":

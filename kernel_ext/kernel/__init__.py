@@ -1,1 +1,1 @@
-"""The thin side: magics, following work, and running approved code."""
+"""What runs in the user's kernel: magics, following tasks, and running approved code."""

@@ -58,7 +58,7 @@ def delegate(
 
     `map` makes one child for each element. `share` is values by name, or the names of the
     notebook's variables. Each call is a new run. Failed children raise nothing: look at
-    `.children`. With `bg=True` it returns at once, and `outcome(run.id)` gives the news.
+    `.children`. With `bg=True` it returns at once, and `outcome(run.id)` gives its latest state.
     """
     extension = current()
     shared = share if isinstance(share, Mapping) else start.variables(extension, _names(share))
@@ -111,7 +111,7 @@ def answer(
 def _names(share: object) -> list[str]:
     if isinstance(share, str):
         return share.replace(",", " ").split()
-    is_table = hasattr(share, "columns")  # which would give its columns' names
+    is_table = hasattr(share, "columns")  # iterating over a table gives its columns' names
     names: list[Any] = list(share) if isinstance(share, Iterable) and not is_table else [share]
     if not all(isinstance(name, str) for name in names):
         raise AgentError('`share` takes values by name, as in `share={"df": df}`.')

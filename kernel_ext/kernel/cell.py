@@ -1,4 +1,4 @@
-"""One execution of a cell, kept so that any thread can write under it at any time."""
+"""Writing output under a cell."""
 
 import sys
 from datetime import datetime
@@ -14,8 +14,10 @@ _NO_WIDGET = "[A live view of the agent. `%outcome list` has what became of its 
 
 
 class Cell:
+    """Holds one run of a cell (its request), so any thread can write under it at any time."""
+
     def __init__(self, shell: InteractiveShell, request: Json | None = None) -> None:
-        """With no `execute_request`, it is the cell that is running now."""
+        """`request` is an `execute_request`. By default it is the one that is running now."""
         self.shell = shell
         self.kernel: Any = getattr(shell, "kernel", None)
         self._request: Json = request or (self.kernel.get_parent("shell") if self.kernel else {})

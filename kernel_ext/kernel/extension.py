@@ -22,7 +22,7 @@ _current: "Extension | None" = None
 
 
 class Extension:
-    """Builds the kernel's parts, hooks them into the shell, and keeps the means to `undo` that."""
+    """Owns all of the kernel's parts, their hooks in the shell, and `undo`, which removes them."""
 
     def __init__(self, shell: InteractiveShell) -> None:
         self.shell = shell
@@ -50,14 +50,14 @@ class Extension:
         undo.callback(shell.events.unregister, "pre_run_cell", self._on_cell)
 
     def announce(self) -> None:
-        """Say what waits in this notebook's conversation, without a word to the host."""
+        """Say what waits in this notebook's conversation, without contacting the host."""
         cell = Cell(self.shell)
         self._unannounced = bool(cell.kernel) and not cell.request_id  # loaded at start-up
         if not self._unannounced and (waiting := self.waiting()):
             print(f"kernel-ext: {waiting} here. Run the cell again, or `%session attach`.")
 
     def waiting(self) -> str:
-        """What the host has left word of for this notebook, in a few words, or nothing."""
+        """What waits for this notebook by the host's notice files, in a few words, or nothing."""
         ours = (each for each in Home.find().waiting() if each.belongs_to(self.info.look()))
         return next((summary.waiting for summary in ours), "")
 

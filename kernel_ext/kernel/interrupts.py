@@ -16,7 +16,7 @@ from typing import TypeVar
 
 R = TypeVar("R")
 
-# Past this we are stuck, perhaps on a frozen host, and one more interrupt is raised where it lands.
+# Once an interrupt has been held this long, as on a frozen host, the next is raised at once.
 _PATIENCE_SECONDS = 1
 
 
@@ -47,7 +47,7 @@ _gate: _Gate | None = None
 
 @contextmanager
 def held(wake: Callable[[], None] = lambda: None) -> Iterator[None]:
-    """Keep an interrupt for `check`, `allowing` or the end. `wake` is told when one comes."""
+    """Hold an interrupt until `check`, `allowing` or the block's end. Its arrival calls `wake`."""
     global _gate
     outer, handler = _gate, signal.getsignal(signal.SIGINT)
     if not on_main_thread() or not callable(handler) or (outer and not outer.is_open):
@@ -65,13 +65,13 @@ def held(wake: Callable[[], None] = lambda: None) -> Iterator[None]:
 
 
 def check() -> None:
-    """Raise the interrupt that is being kept, if there is one."""
+    """Raise the interrupt that is being held, if there is one."""
     if _gate and on_main_thread():
         _gate.check()
 
 
 def allowing(action: Callable[[], R]) -> R:
-    """Run `action` with interrupts let in. A context manager's exit could itself be interrupted."""
+    """Run `action` with interrupts let in. A `with` block's exit could itself be interrupted."""
     if not (gate := _gate) or not on_main_thread():
         return action()
     was_open, gate.is_open = gate.is_open, True

@@ -106,7 +106,7 @@ def _type(function: Callable[..., object], parameter: inspect.Parameter) -> Any:
         raise AgentError(f"{where} takes any number of arguments. Name each one, or take a list.")
     if parameter.annotation is parameter.empty:
         raise AgentError(f"{where} needs a type, such as `{parameter.name}: str`.")
-    # One at a time, so that a return type which cannot be resolved does not matter.
+    # Resolve one hint at a time, so that a return type which cannot be resolved does not matter.
     holder = SimpleNamespace(__annotations__={"it": parameter.annotation})
     namespace = getattr(inspect.unwrap(function), "__globals__", {})
     try:

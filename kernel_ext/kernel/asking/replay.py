@@ -56,7 +56,7 @@ def replay(extension: Extension, task: Task) -> Outcome:
         message = f"The recorded code holds {mask} in place of a value. {_ASK_ANEW}"
         raise AgentError(message, "replay")
     notes, failure = ["Replayed from the journal, with no model request."], None
-    # The model was told that its variables had gone, and has made again those that it needed.
+    # After a restart the model was told that its variables had gone, and remade those it needed.
     lasting = [step for step in steps if _kernel(step) == _kernel(steps[-1])]
     if lasting != steps:
         notes.append("The steps from before the kernel was restarted were not repeated.")
@@ -82,7 +82,7 @@ def _kernel(step: Step) -> Process | None:
 
 
 def _repeat(extension: Extension, step: Step) -> str:
-    """Give a step the effect that it had, and say what the user should know of that."""
+    """Run a step again for the same effect. Give a note for the user, or nothing."""
     recorded = step.result
     assert recorded
     if not recorded.is_error:
@@ -126,15 +126,15 @@ def _gist(result: Result) -> tuple[str, tuple[Image, ...]]:
 
 
 class Extent(NamedTuple):
-    statements: int  # so many of its top-level statements
-    raises: bool  # the last of them must raise again, or it has done more than it did
+    statements: int  # how many of the step's top-level statements to run
+    raises: bool  # the last of them must raise again, or else it did more than the first time
 
 
 def extent(recorded: Result, statements: Sequence[ast.stmt]) -> Extent:
     """Say how much of a step that failed to run again, so that it has the effect that it had.
 
-    It may succeed now, as when a later step made the folder that it lacked. Run whole, it would
-    then do what the model went on to do again in that later step.
+    The step may succeed now, as when a later step made the folder that it lacked. Run whole, it
+    would then do something that the later step does too, so that it would be done twice.
     """
     error = last_error(recorded)
     frames = [f for line in error["traceback"] if (f := _FRAME.match(line))] if error else []
@@ -142,7 +142,7 @@ def extent(recorded: Result, statements: Sequence[ast.stmt]) -> Extent:
     completed = recorded.statements
     if completed is None:  # release 0.1.0 kept only the traceback
         completed = sum((statement.end_lineno or 0) < line for statement in statements)
-    if completed >= len(statements):  # it showed an error and ran on, or it cannot be parsed
+    if completed >= len(statements):  # the code showed an error and ran on, or cannot be parsed
         return Extent(len(statements), raises=bool(statements))
     failing, name = statements[completed], error.get("ename") if error else ""
     # A call such as `rows.extend(map(float, texts))` can meet a bad value half-way.

@@ -32,7 +32,7 @@ class NewTurn:
     source: str = ""  # a digest of the cell, if it is one that can be run again
     aside: bool = False
     tries: int = 0
-    judge: Callable[[Task], p.Judge] | None = None  # of each of those tries
+    judge: Callable[[Task], p.Judge] | None = None  # checks the answer of each try
 
 
 @dataclass(frozen=True)
@@ -64,7 +64,7 @@ def ask(extension: Extension, turn: NewTurn, options: FollowOptions) -> Outcome:
             extension.briefed = begun.task
 
     follower, cell = extension.follower, Cell(extension.shell)
-    # Python that calls `ask` is run again from its top, so it is asked again too.
+    # A rerun of Python code starts from its top, so `kernel_ext.ask` never joins an earlier task.
     joins = () if options.quiet else follower.joins(cell)
     for problem in notebook.problems if options.quiet else ():
         _warn_once(cell.request_id, problem)
@@ -79,14 +79,14 @@ def ask(extension: Extension, turn: NewTurn, options: FollowOptions) -> Outcome:
 
 @lru_cache(maxsize=64)
 def _warn_once(cell_request: str, problem: str) -> None:
-    """A quiet question draws no notes, and a loop of them should not say this for each."""
+    """Warn once for each run of a cell. `kernel_ext.ask` draws no notes, and may be in a loop."""
     print(printable(problem), file=sys.stderr)
 
 
 def describe_notebook(
     extension: Extension, prompt: str, *, aside: bool = False
 ) -> tuple[p.Notebook, Briefing | None]:
-    """An aside is told only what it mentions. Its text may be data, so its reach is less too."""
+    """An aside gets only its mentions, and only files that need no card: its text may be data."""
     info = extension.info
     settings = info.settings.context
     within = info.notebook_folder if aside else None

@@ -45,7 +45,7 @@ def ask_for(extension: Extension, turn: start.NewTurn, shape: Any) -> Outcome:
 
 
 def _pickled(value: object) -> bytes | None:
-    """The journal keeps the value for `%outcome`, unless its class cannot be pickled."""
+    """Pickle the value, which the journal keeps for `%outcome`. None if it cannot be pickled."""
     import cloudpickle
 
     with suppress(Exception):

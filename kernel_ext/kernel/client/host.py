@@ -1,8 +1,4 @@
-"""This kernel's link to the host, and its copy of the work that it follows.
-
-The link is made on first need. If it is cut while work is followed, it is made again, to a new
-host if need be, and whoever reads `tasks` and `cards` never notices.
-"""
+"""The kernel's side of the connection to the host."""
 
 import threading
 import time
@@ -39,7 +35,7 @@ _current: "HostClient | None" = None
 def current_client() -> "HostClient":
     """Give the loaded extension's client, and load the extension if need be.
 
-    This is for an `Outcome`, which outlives a reload and can be pickled, so cannot keep a client.
+    An `Outcome` needs this: it outlives a reload and can be pickled, so it cannot keep a client.
     """
     if _current is None:
         if (shell := get_ipython()) is None:
@@ -50,15 +46,21 @@ def current_client() -> "HostClient":
 
 
 class HostClient:
+    """Owns the connection to the host, and this kernel's copy of the followed tasks and the cards.
+
+    It connects on first need. If the connection is cut while a task is followed, it reconnects, to
+    a new host if need be, and whoever reads `tasks` and `cards` never notices.
+    """
+
     def __init__(self, info: KernelInfo, while_host_starts: Callable[[], None]) -> None:
-        # Guards all that follows. An interrupt in `with self.changed` could leave it locked.
+        # Guards the fields below. Avoid `with self.changed`: an interrupt could leave that locked.
         self.lock = threading.RLock()
         self.changed = threading.Condition(self.lock)
         self.tasks: dict[int, Task] = {}
         self.cards: dict[str, Card] = {}
         self.abandoned: set[int] = set()  # ended here only: the journal still has them open
-        self.events = self.deltas = 0  # how many have come, so that a painter can tell
-        self.listeners: list[Callable[[], None]] = []  # called on all but mere streaming
+        self.events = self.deltas = 0  # counts, by which the painter tells what is new
+        self.listeners: list[Callable[[], None]] = []  # called on each change except streaming
         self._on_status: Callable[[str], None] | None = None  # during `request_with_status`
         self._while_host_starts = while_host_starts
         self._info = info
@@ -94,15 +96,15 @@ class HostClient:
             self._on_status = None
 
     def notify(self, request: p.Request[None]) -> None:
-        """Send without waiting, if there is a link."""
+        """Send without waiting, if there is a connection."""
         if connection := self._connection:
             with suppress(Cut):
                 connection.send(request)
 
     def send_reliably(self, request: p.Request[Any], seconds: float) -> str:
-        """Send what must get through. If it has not within these seconds, say what holds it up.
+        """Send a request that must arrive. Give "" if it succeeds in time, or else the reason.
 
-        A frozen host takes it when it wakes, and a new one is told before anything else.
+        A frozen host reads the request when it wakes, and the next connection sends it again.
         """
         self._undelivered.append(request)
         response = None
@@ -118,7 +120,7 @@ class HostClient:
         return ""
 
     def refresh(self) -> None:
-        """Let open work know of changed settings. With no link there is nothing to tell."""
+        """Send the host any change of environment or settings, if there is a connection."""
         if self.is_connected:
             with suppress(Cut):
                 self._connected(refresh=True)
@@ -141,12 +143,12 @@ class HostClient:
         with self.lock:
             if (found := self.tasks.get(task)) and not found.ending:
                 found.ending = Ended(task, "failed", why, "".join(found.draft.text))
-                found.paused = why.kind != "not_found"  # as the journal has it
+                found.paused = why.kind != "not_found"  # in the journal the task is still open
                 self.abandoned.add(task)
                 self._announce()
 
     def forget(self, task: int) -> None:
-        """Drop work that has ended, unless it has been taken up again meanwhile."""
+        """Drop the copy of an ended task, unless it has been followed again meanwhile."""
         with self.lock:
             if self.tasks[task].ending:
                 del self.tasks[task]
@@ -195,7 +197,7 @@ class HostClient:
         return connection
 
     def _recover(self) -> None:
-        """The link was cut. A kernel that follows nothing waits until it is next needed."""
+        """Reconnect after a cut. A kernel that follows no task waits until its next request."""
         farewell = self._farewell
         if self._closed or not self.open_tasks():
             return
@@ -210,7 +212,7 @@ class HostClient:
                 self.abandon(task.id, error.failure)
 
     def _await_successor(self) -> None:
-        """Give the newer kernel time to start its host, or ours would only be sent away again."""
+        """Let the newer kernel start the next host. An older one would be made to leave again."""
         home, deadline = Home.find(), time.monotonic() + _SUCCESSOR_SECONDS
         leaving = self._connection.welcome.pid if self._connection else None
         while time.monotonic() < deadline:

@@ -22,6 +22,8 @@ from kernel_ext.values.errors import AgentError
 
 
 class KernelInfo:
+    """Owns this kernel's identity, and its settings, which it registers with `%config`."""
+
     def __init__(self, shell: InteractiveShell) -> None:
         self._shell = shell
         self._identity: Identity | None = None
@@ -29,7 +31,7 @@ class KernelInfo:
         self._loaded = False
         self._configurables = cast(list[object], shell.configurables)  # what `%config` reaches
         self._configurables += self._settings.sections
-        with suppress(AgentError):  # loading the extension is silent; the first use says it
+        with suppress(AgentError):  # bad settings are reported at first use, not at `%load_ext`
             self._load()
 
     def close(self) -> None:
@@ -44,7 +46,7 @@ class KernelInfo:
 
     @property
     def identity(self) -> Identity:
-        """Fixed at first use, so that every new link leads to the same conversation."""
+        """Fixed at first use, so that every new connection leads to the same conversation."""
         self._identity = self._identity or self.look()
         return self._identity
 

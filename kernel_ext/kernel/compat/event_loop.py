@@ -31,7 +31,7 @@ def reenter(loop: Any, until: asyncio.Future[None]) -> None:
     finally:
         for callback, arguments, context in waiting + _take_kernel_callbacks(loop):
             loop.call_soon(callback, *arguments, context=context)
-        # The pass below us on the stack has counted its callbacks, and will pop that many.
+        # The outer `_run_once` has already counted its callbacks, and will pop that many.
         spent = asyncio.Handle(lambda: None, (), loop)
         spent.cancel()
         loop._ready.extendleft([spent] * owed)
@@ -66,7 +66,7 @@ def loop_set_aside() -> Iterator[None]:
 
 @contextmanager
 def _task_left(loop: asyncio.AbstractEventLoop) -> Iterator[None]:
-    """asyncio refuses to run a task while it takes another to be running."""
+    """Unset asyncio's current task meanwhile, since it runs no other while one is set."""
     with ExitStack() as stack:
         if task := asyncio.current_task(loop):
             asyncio.tasks._leave_task(loop, task)

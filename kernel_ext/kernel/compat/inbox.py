@@ -14,14 +14,14 @@ from kernel_ext.values.base import Json
 
 _SERVED = {"comm_open", "comm_msg", "comm_close", "comm_info_request", "kernel_info_request"}
 _WIDGET_RESTORE = "jupyter.widget.control"
-# Any "idle", even a subshell's, makes the server's culler take the kernel for unused.
+# How often to repeat "busy". After any "idle", even a subshell's, the server may cull the kernel.
 _BUSY_SECONDS = 2
 
 
 class Pump:
-    """Serves widgets while it is entered. All else goes unopened to the kernel, which queues it.
+    """Owns the shell inbox while entered. It serves widgets, and lets the kernel queue the rest.
 
-    Making one raises `AttributeError` on a kernel that is built otherwise.
+    Making one raises `AttributeError` on a kernel that lacks the private names used here.
     """
 
     def __init__(self, kernel: Any) -> None:
@@ -74,7 +74,7 @@ class Pump:
             if inspect.iscoroutine(result):  # these handlers never really suspend
                 with suppress(StopIteration):
                     result.send(None)
-        # A widget sends its next change only after this.
+        # A widget sends its next change only after this "idle".
         self._publish_status("idle", "shell", message)
         self._say_busy()
 
@@ -124,7 +124,7 @@ def watch_arrivals(kernel: Any, on_message: Callable[[Json], None]) -> Iterator[
 
 
 def _peek(session: Any, frames: list[Any]) -> Json | None:
-    """Check and read a message. Reading its content through the session would use it up."""
+    """Verify and read a message. `content=True` would record its signature, valid only once."""
     try:
         _, parts = session.feed_identities(frames, copy=False)
         message: Json = session.deserialize(parts, content=False, copy=False)
@@ -139,7 +139,7 @@ def watch_pages(
 ) -> Iterator[None]:
     """Report the session id of each page that restores the kernel's widgets.
 
-    ipywidgets walks its table of widgets for such a page, so `painting` is held meanwhile.
+    ipywidgets walks its table of widgets for such a page, so the lock `painting` is held meanwhile.
     """
     handlers = getattr(kernel, "shell_handlers", {})
 

@@ -28,8 +28,8 @@ class Patches(ExitStack):
     ) -> None:
         """Send the step's calls to `ours`, and all others to `theirs` or where they went before.
 
-        The step, or a step on another thread, may put a wrapper of its own around this one. That
-        is left in place, and this one then passes every call through.
+        The step, or a step on another thread, may put a wrapper of its own around ours. Undoing
+        then leaves both in place, and ours passes every call through.
         """
         original = getattr(owner, name)
         inherited = name not in vars(owner) and hasattr(type(owner), name)

@@ -12,7 +12,7 @@ from kernel_ext.kernel.compat.inbox import Pump
 
 _SECONDS = 60
 _NO_HISTORY = ["--HistoryManager.enabled=False"]
-# The names that each ability needs. They start from the objects in `missing`.
+# The names that each ability needs, as attribute paths from `roots` in `missing`.
 NEEDS = {
     "noticing a reloaded page, or a queued cell": "kernel.shell_handlers inbox._recv_callback",
     "`await` in the agent's code": "loop._run_once loop._ready handle._callback handle._args "

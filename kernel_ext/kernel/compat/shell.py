@@ -19,7 +19,7 @@ def kernel_relays() -> dict[threading.Thread, int]:
 
 
 def refuse_kernel_input(shell: Any, patches: Patches) -> None:
-    """An earlier `from getpass import getpass` holds the kernel's own method, which asks this."""
+    """Turn stdin off in the kernel, for a `getpass` that was imported before it was patched."""
     if hasattr(getattr(shell, "kernel", None), "_allow_stdin"):
         patches.replace(shell.kernel, "_allow_stdin", False)
 

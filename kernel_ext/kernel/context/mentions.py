@@ -28,11 +28,11 @@ _PUNCTUATION = ".;:!?)]}>'\"`*’”…。，、？！"
 class Added(NamedTuple):
     text: str
     images: tuple[Image, ...] = ()
-    problems: tuple[str, ...] = ()  # for the user, who would else think that the model has it all
+    problems: tuple[str, ...] = ()  # for the user, who would otherwise think that all was sent
 
 
 class _Unread(Exception):
-    """Its text says why, and reads on from the file's name."""
+    """A file was not read. The message says why, and is worded to follow the file's name."""
 
 
 def mentions(

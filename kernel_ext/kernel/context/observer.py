@@ -23,7 +23,7 @@ _MOST_CELLS = 20
 _KEPT_CHARACTERS = 20_000  # of one cell or traceback
 
 _OUR_CELL = re.compile(r"(?:\s*+#.*+\n)*+\s*+%%(?:agent|delegate)\b")
-# `%config` is left out whoever it is for: it may hold the keys of an MCP server.
+# Every `%config` line is left out, not only ours: it may hold the keys of an MCP server.
 _OUR_LINE = re.compile(
     r"^(?:[ \t]*+|\w++ *= *)"
     r"%(?:agent|provider|consent|outcome|session|config|(?:re|un)?load_ext +kernel_ext)\b.*\n?",
@@ -58,6 +58,8 @@ class Briefing:
 
 
 class Observer:
+    """Owns the record of the user's latest cells, and of what the model has been told so far."""
+
     def __init__(self, shell: InteractiveShell) -> None:
         self._shell = shell
         self._cells: deque[_Cell] = deque(maxlen=_MOST_CELLS)
@@ -144,7 +146,7 @@ class Observer:
 
 
 def _kept(text: str) -> str:
-    """Bound a text. It is masked when it is told, but a cut could halve a secret before that."""
+    """Shorten a long text. Mask it first, since half a secret would escape the later masking."""
     if len(text) <= _KEPT_CHARACTERS:
         return text
     return cut_middle(Mask.of_kernel().source(text), _KEPT_CHARACTERS)
@@ -167,7 +169,7 @@ def _cells(title: str, cells: list[_Cell], total: int, mask: Mask, room: int) ->
         source = mask.source(cell.source)
         if sources and room < min(len(source), 200):
             break
-        # As IPython shows a cell: a small model takes a code fence for code that it should run.
+        # No code fence, since a small model takes fenced text for code that it should run.
         shown = f"In [{cell.number}]: " + source.replace("\n", "\n   ...: ")
         sources.insert(0, cut_middle(shown, room) + ("\n(failed)" if cell.error else ""))
         room -= len(sources[0]) + 1
@@ -223,7 +225,7 @@ def user_variables(shell: InteractiveShell) -> tuple[dict[str, object], list[str
 
 
 def foremost(variables: Mapping[str, object], fresh: Container[str], most: int) -> list[str]:
-    """Rank fresh names before old ones and new before early, but keep half for data frames."""
+    """Pick `most` names: `fresh` ones first, then the newest. Data frames get up to half first."""
     ranked = sorted(variables, key=fresh.__contains__)[::-1]
     frames = (name for name in ranked if kind_of(variables[name]) in ("frame", "lazy"))
     return list(dict.fromkeys([*islice(frames, (most + 1) // 2), *ranked[:most]]))[:most]

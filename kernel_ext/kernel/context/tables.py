@@ -90,7 +90,7 @@ def _take(column: Any, rows: slice) -> list[Any]:
 
 
 def _stride(length: int) -> int:
-    """Odd, so that it does not fall in step with data that repeats in twos or tens."""
+    """The sampling step. It is odd, so as not to align with data that repeats in twos or tens."""
     return math.ceil(length / _SAMPLE) | 1
 
 

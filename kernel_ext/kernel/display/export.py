@@ -28,7 +28,7 @@ def export(path: Path, name: str, exchanges: Exchanges) -> None:
 
 
 def _create(path: Path, text: str) -> None:
-    """Half a file would pass for an export, and stand in the way of the next try."""
+    """Write a new file whole or not at all. Half would look complete, and block the next try."""
     path.touch(exist_ok=False)
     try:
         path.write_text(text, encoding="utf-8")

@@ -1,4 +1,4 @@
-"""Keeping the screens in step with the work, on a thread that lives only while there are any."""
+"""Keeping the screens in step with their tasks."""
 
 import logging
 import threading
@@ -24,14 +24,14 @@ log = logging.getLogger(__name__)
 
 R = TypeVar("R")
 
-# An answer that is complete by then needs no widget at all.
+# The first paint waits this long, since an answer that is complete by then needs no widget.
 _FIRST_PAINT_SECONDS = 0.02
-# The server's culler spares a kernel whose widgets change.
+# Repaint at least this often, since the server does not cull a kernel whose widgets change.
 _HEARTBEAT_SECONDS = 2
 
 
 class CardList(Protocol):
-    """Shows open cards apart from the view of their work."""
+    """Shows open cards apart from the view of their task."""
 
     def show(self, cards: Sequence[Card]) -> None: ...
 
@@ -46,12 +46,12 @@ class TaskDisplay:
     outcome: Outcome | None = None
     rest_until: float = field(default_factory=lambda: time.monotonic() + _FIRST_PAINT_SECONDS)
     painted_at: float | None = None
-    events: int = -1  # the window's counts when it was last painted
+    events: int = -1  # the client's counts when this display was last painted
     deltas: int = -1
     from_journal: bool = False
 
     def draw(self, action: Callable[[Screen], R]) -> R:
-        """A fault in drawing must not cost the work, so a simpler screen takes over."""
+        """Run `action` on the screen. If that fails, a simpler screen takes over the task."""
         try:
             return action(self.screen)
         except Exception as fault:
@@ -60,6 +60,8 @@ class TaskDisplay:
 
 
 class Painter:
+    """Owns the displays, card lists and banner, and a thread that paints while there are any."""
+
     def __init__(
         self,
         client: HostClient,
@@ -87,7 +89,7 @@ class Painter:
         return display
 
     def add_card_list(self, card_list: CardList) -> None:
-        """Keep it up to date, and close it when no card is left."""
+        """Keep a card list up to date, and close it when no card is left."""
         with self._client.lock:
             self._card_lists.append(card_list)
             self._wake()
@@ -100,14 +102,14 @@ class Painter:
                 self._client.changed.notify_all()
 
     def to_background(self, display: TaskDisplay) -> None:
-        """Go on drawing work whose cell has stopped waiting for it."""
+        """Go on drawing a task whose cell has stopped waiting for it."""
         with self._client.lock:
             if display in self.displays:
                 display.draw(lambda screen: screen.release())
                 self._client.changed.notify_all()
 
     def keeping(self) -> AbstractContextManager[object]:
-        """Keep ended work in the window while a showing for it is being set up."""
+        """Keep ended tasks in the client while a display for one is being set up."""
         return self._finishing
 
     def paint_now(self, display: TaskDisplay) -> None:
@@ -115,7 +117,7 @@ class Painter:
             self._paint(display)
 
     def finish_ended(self, *, blocking: Sequence[TaskDisplay] = ()) -> None:
-        """Finish what has ended in the background, and those of `blocking` that have."""
+        """Finish the displays of ended tasks: those in the background, and those in `blocking`."""
         with self._finishing:
             ended = self._take_ended(blocking)
             for display in ended:
@@ -160,7 +162,7 @@ class Painter:
                 self.finish_ended()
 
     def _paint_if_due(self, display: TaskDisplay) -> float:
-        """Give the seconds until it is due again, if nothing else happens."""
+        """Give the seconds until the display is due again, if nothing else happens."""
         client, now = self._client, time.monotonic()
         if client.tasks[display.task].ending:
             return _HEARTBEAT_SECONDS
@@ -236,7 +238,7 @@ class Painter:
         task, abandoned = client.tasks[display.task], display.task in client.abandoned
         try:
             children = () if abandoned else gather(task, client)
-        except AgentError:  # the conversation was deleted under it
+        except AgentError:  # the conversation was deleted meanwhile
             children = ()
         display.outcome = Outcome(task, children)
         display.on_end(display.outcome)

@@ -1,4 +1,4 @@
-"""Where work is drawn: in widgets, in a batch run's file, or in a terminal."""
+"""Where a task is drawn: in widgets, in a batch run's file, or in a terminal."""
 
 import secrets
 from collections.abc import Sequence
@@ -17,54 +17,51 @@ if TYPE_CHECKING:
 
 
 class Screen:
-    """Draws nothing until the end, and then what a notebook keeps. This is a batch run's screen.
-
-    A `quiet` screen is that of `kernel_ext.ask`: it shows work only if it used a tool.
-    """
+    """Owns a task's output under a cell. This base, for batch runs, draws only the final form."""
 
     prompts = False  # whether the blocking cell answers cards through `attend`
 
     def __init__(self, cell: Cell, *, blocking: bool, quiet: bool = False) -> None:
         self.cell = cell
         self.blocking = blocking
-        self.quiet = quiet
+        self.quiet = quiet  # for `kernel_ext.ask`: show the task only if it used a tool
         self.reruns: list[Cell] = []
 
     def open(self) -> None:
-        """Take a place under the cell now, before it ends."""
+        """Reserve a place under the cell now, before the cell ends."""
 
     def release(self) -> None:
-        """The cell is ending before the work does."""
+        """The cell is ending before the task does."""
         self.blocking = False
         self.open()
 
     def paint(self, task: Task, cards: Sequence[Card], running: Sequence[Json]) -> float:
-        """Give the seconds to let pass before painting mere streaming again."""
+        """Draw the task. Give the seconds to wait before drawing more streamed output."""
         return 1.0
 
     def attend(self, cards: Sequence[Card]) -> None:
         """Ask for the answer to a card, and wait for it."""
 
     def is_stopped_by(self, message: Json) -> bool:
-        """Whether the content of this comm message is a click on its Stop button."""
+        """Whether the content of this comm message is a click on this screen's Stop button."""
         return False
 
     def notice_rerun(self, cell: Cell) -> None:
-        """Its cell was run again, so a page has wiped it and shows only the output of `cell`."""
+        """The cell was run again, so the page has wiped its output and shows that of `cell`."""
         self.reruns.append(cell)
         self._introduce(cell)
 
     def notice_page(self, page: str, cell: Cell | None = None) -> None:
-        """Another page has attached. If it runs `cell` while a card is open, show it there."""
+        """Another page has attached. With `cell`, which that page runs, show the view there too."""
 
     def finish(self, task: Task, children: Sequence[Task]) -> bool:
-        """Leave the lasting form. False means that nobody has been shown the ending."""
+        """Write the outputs that the notebook saves. False means that nobody saw the ending."""
         if self.blocking:
             self._leave(task, children)
         return self.blocking
 
     def close(self) -> None:
-        """Stop drawing work that goes on."""
+        """Stop drawing a task that goes on."""
 
     def simpler(self, fault: Exception) -> "Screen":
         """Give the screen that takes over from this one, which has failed."""
@@ -80,7 +77,7 @@ class Screen:
             self._leave_in_reruns(task, children)
 
     def _leave_in_reruns(self, task: Task, children: Sequence[Task]) -> None:
-        """After an error the kernel drops its queue, so a rerun may never draw this itself."""
+        """Write the outputs under queued reruns too, since after an error they are never run."""
         for cell in self.reruns:
             cell.clear()
             self._introduce(cell)
@@ -137,6 +134,8 @@ class PlainScreen(Screen):
 
 
 class WidgetScreen(Screen):
+    """Owns a task's live `TaskView`, and replaces it with plain outputs when the task ends."""
+
     def __init__(
         self, cell: Cell, actions: Actions, shares_cell: bool, *, blocking: bool, quiet: bool
     ) -> None:
@@ -201,7 +200,7 @@ class WidgetScreen(Screen):
         self._take_down("No longer followed here. `%session attach` follows it again.")
 
     def simpler(self, fault: Exception) -> Screen:
-        with suppress(Exception):  # it is known to be broken
+        with suppress(Exception):  # the view has just failed, and may fail again
             self._take_down("")
         return super().simpler(fault)
 

@@ -1,4 +1,4 @@
-"""Work as it is drawn in terminal IPython, where a card is a prompt."""
+"""A task as it is drawn in terminal IPython, where a card is a prompt."""
 
 from collections.abc import Sequence
 
@@ -15,6 +15,8 @@ from kernel_ext_widgets.actions import Actions
 
 
 class TerminalScreen(Screen):
+    """Owns the record of how much of a task has been printed, and prints only what is new."""
+
     prompts = True
 
     def __init__(self, cell: Cell, actions: Actions, *, quiet: bool = False) -> None:
@@ -57,7 +59,7 @@ class TerminalScreen(Screen):
     def _stream(self, text: str, *, last: bool = False) -> None:
         if self.quiet:
             return
-        if not text.startswith(self._streamed):  # its attempt failed
+        if not text.startswith(self._streamed):  # the attempt that was streaming has failed
             self._line("(that answer was cut off)")
         print(printable(text[len(self._streamed) :]), end="\n" if last and text else "", flush=True)
         self._streamed = "" if last else text

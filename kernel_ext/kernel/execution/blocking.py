@@ -1,4 +1,4 @@
-"""A cell that blocks until work ends, and meanwhile serves clicks and runs approved code."""
+"""A cell that blocks until its tasks end, and meanwhile serves clicks and runs approved code."""
 
 import select
 import socket
@@ -13,12 +13,12 @@ from kernel_ext.kernel.compat.inbox import Pump
 from kernel_ext.kernel.display.painter import Painter, TaskDisplay
 from kernel_ext.kernel.execution.executor import Executor
 
-# The bell ends a wait at once. This only bounds one whose signal went to another thread.
+# The wake-up socket ends a wait at once. This limit is for a signal that went to another thread.
 _WAIT_SECONDS = 0.5
 
 
 class BlockingCell:
-    """To be used with interrupts held. `catch_up` acts on what has overtaken the kernel's queue."""
+    """Owns a waiting cell's `Pump` and wake-up socket. Use it with interrupts held."""
 
     def __init__(
         self,
@@ -35,7 +35,7 @@ class BlockingCell:
         self._client = client
         self._painter = painter
         self._executor = executor
-        self._catch_up = catch_up
+        self._catch_up = catch_up  # acts early on messages that are in the kernel's queue
         self._pump: Pump | None = None
         self._wake_reader, self._wake_writer = socket.socketpair()
         self._wake_reader.setblocking(False)
@@ -61,7 +61,7 @@ class BlockingCell:
         self._wake_writer.close()
 
     def wait(self, *, cancels: bool) -> None:
-        """Return once all the work has ended, or in a batch run needs a card answered."""
+        """Return once all the tasks have ended, or in a batch run once one waits on a card."""
         ids = {display.task for display in self.displays}
         while True:
             self.run_offers(lambda task: cancels and task in ids)
@@ -82,12 +82,11 @@ class BlockingCell:
         self._executor.run_offers(cancels, self._look)
 
     def wake(self) -> None:
-        """End the present wait."""
-        with suppress(OSError):  # the bell is full, or closed
+        with suppress(OSError):  # the wake-up socket is full, or closed
             self._wake_writer.send(b"!")
 
     def _look(self) -> None:
-        """Hear what the user has said while code was running."""
+        """Handle the clicks and queued commands that came while code was running."""
         if self._pump:
             self._pump.serve(self._wake_reader.fileno(), 0)
         self._catch_up()

@@ -21,8 +21,8 @@ from kernel_ext.values.errors import AgentError, Failure
 from kernel_ext.values.messages import Result
 from kernel_ext.values.task import Step, Task
 
-# Both outlive `%reload_ext`. A claim with this ticket, of a call that is not in `_BEGUN`, is one
-# whose grant was lost on the way: it has not run.
+# Both outlive `%reload_ext`. If a call is claimed with this ticket but is not in `_BEGUN`, the
+# host's answer to the claim was lost on the way, and the call has not run.
 _TICKET = secrets.token_hex(8)
 _BEGUN: dict[str, Result | None] = {}  # None while it runs; gone once the host has the result
 
@@ -32,7 +32,7 @@ _NO_JUDGE = Failure("invalid_value", "The call that wanted a value from this tur
 
 
 def is_restarting(shell: InteractiveShell) -> bool:
-    """After an interrupt: whether it was only the herald of a restart or a shutdown."""
+    """Whether Jupyter sent the last interrupt as the first step of a restart or a shutdown."""
     deadline = time.monotonic() + (_RESTART_SECONDS if hasattr(shell, "kernel") else 0)
     while not shell.exit_now and time.monotonic() < deadline:
         time.sleep(0.005)
@@ -40,6 +40,8 @@ def is_restarting(shell: InteractiveShell) -> bool:
 
 
 class Executor:
+    """Owns the transcripts of the calls that are running, and the judges of typed answers."""
+
     def __init__(self, shell: InteractiveShell, client: HostClient, info: KernelInfo) -> None:
         self._shell = shell
         self._client = client
@@ -73,14 +75,14 @@ class Executor:
         return None
 
     def outputs(self, task: int) -> tuple[Json, ...] | None:
-        """What the running call of this work has put out so far. None if none is running."""
+        """What the running call of this task has put out so far. None if none is running."""
         transcript = self._running.get(task)
         return transcript.outputs if transcript else None
 
     def run_offers(self, cancels: Callable[[int], bool], listen: Callable[[], None]) -> None:
         """Run all that is on offer. `cancels` says whether an interrupt ends a given turn.
 
-        `listen` comes before each claim and each result, so that a stop or a revoke is heard first.
+        `listen` is called before each claim and result, so that a stop or a revoke is heard first.
         """
         while offer := self._offer():
             interrupts.check()
@@ -159,19 +161,19 @@ class Executor:
             _BEGUN[call] = replace(transcript.result(), call=call)
         if interrupt is None:
             return
-        # With a restart on its way the host sees the process die, and tells the model so.
+        # On a restart, hand nothing in: the host sees the process die, and tells the model so.
         if not is_restarting(self._shell):
             self._hand_in(task, call, cancel=cancels(task))
         raise interrupt
 
     def _hand_in(self, task: int, call: str, *, cancel: bool = False) -> None:
-        if not (result := _BEGUN.get(call)):  # another thread that waits has handed it in
+        if not (result := _BEGUN.get(call)):  # another waiting thread has handed the result in
             return
         self._tell_changes()
         self._client.request(p.HandIn(task, result, cancel))
         _BEGUN.pop(call, None)
         if not cancel and task in self._client.tasks and self._is_cancelled(task):
-            self._client.request(p.Follow(task))  # its ending came first, and so lacks this result
+            self._client.request(p.Follow(task))  # our copy of the task ended without this result
 
     def _allow_interrupt(self, task: int | None) -> None:
         with self._client.lock:

@@ -23,7 +23,7 @@ class KernelCall(NamedTuple):
     arguments: Json
     transcript: Transcript  # takes the call's outputs
     on_output: Callable[[], None]
-    statements: int | None  # a replay may run only so many
+    statements: int | None  # in a replay, how many top-level statements to run
 
 
 def _run_python(call: KernelCall) -> None:

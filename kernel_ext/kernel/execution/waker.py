@@ -1,8 +1,4 @@
-"""Getting a background turn's code onto the main thread.
-
-We send our own kernel a silent execute request. That waits its turn behind the user's cells, also
-those that `await`, and can be interrupted like any of them.
-"""
+"""Getting a background turn's code onto the main thread."""
 
 import threading
 from collections.abc import Callable
@@ -17,11 +13,15 @@ _PATIENCE_SECONDS = 0.5
 
 
 class Waker:
-    """`is_needed` is called with `lock` held, and so must `wake` be."""
+    """Owns the thread that sends our own kernel a silent execute request, to get the main thread.
+
+    The request waits its turn behind the user's cells, also those that `await`, and can be
+    interrupted like any of them.
+    """
 
     def __init__(self, is_needed: Callable[[], bool], lock: AbstractContextManager[object]) -> None:
         self._is_needed = is_needed
-        self._lock = lock
+        self._lock = lock  # held while `is_needed` is called, and by whoever calls `wake`
         self._thread: threading.Thread | None = None
         self._closed = False
 

@@ -1,4 +1,4 @@
-"""Following work under a cell, from the request that begins it to its outcome."""
+"""Following a task under a cell, from the request that begins it to its outcome."""
 
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
@@ -32,7 +32,7 @@ _CANCEL_SECONDS = 2  # how long an interrupted cell waits for the host to confir
 
 @dataclass(frozen=True)
 class FollowOptions:
-    """How a cell follows the work that it begins."""
+    """How a cell follows the task that it begins."""
 
     background: bool = False
     quiet: bool = False
@@ -40,9 +40,9 @@ class FollowOptions:
 
 
 class Follower:
-    """Sends the request that begins a task, picks its screen, and makes its cell wait for it.
+    """Owns the cells that are blocked, the names given by `--var`, and the `Waker`.
 
-    It owns the cells that are blocked, the names given by `--var`, and the `Waker`.
+    It sends the request that begins a task, picks the task's screen, and makes its cell wait.
     """
 
     def __init__(
@@ -56,8 +56,8 @@ class Follower:
         self.shell, self._client, self._executor = shell, client, executor
         self._painter, self._catch_up = painter, catch_up
         self._blocked: list[BlockingCell] = []
-        self._joins: dict[str, tuple[int, ...]] = {}  # the work that a queued rerun attaches to
-        self._variables: dict[str, int] = {}  # the work that each `--var` was last given to
+        self._joins: dict[str, tuple[int, ...]] = {}  # the tasks that a queued rerun attaches to
+        self._variables: dict[str, int] = {}  # the task that each `--var` was last given to
         self._waker = Waker(self._needs_main_thread, client.lock)
         client.listeners.append(self._waker.wake)
 
@@ -69,7 +69,7 @@ class Follower:
         self._waker.close()
 
     def joins(self, cell: Cell) -> tuple[int, ...]:
-        """The work that was blocking this cell when the user ran it again."""
+        """The tasks that were blocking this cell when the user ran it again."""
         return self._joins.get(cell.request_id, ())
 
     def begin(
@@ -78,7 +78,7 @@ class Follower:
         options: FollowOptions,
         on_begun: OnBegun = lambda begun: None,
     ) -> Outcome:
-        """Send the request, and follow its work. An interrupt cancels that."""
+        """Send the request, and follow its task. An interrupt cancels the task."""
         cell = Cell(self.shell)
         cell.flush()
         if options.background:
@@ -98,7 +98,7 @@ class Follower:
         return blocked.displays[0].outcome
 
     def attach(self, tasks: Sequence[int]) -> list[Outcome]:
-        """Follow work that is there already. An interrupt only ends the waiting."""
+        """Follow tasks that exist already. An interrupt only ends the waiting."""
         cell = Cell(self.shell)
         cell.flush()
         with self._blocking(cell) as blocked:
@@ -112,12 +112,12 @@ class Follower:
         return [display.outcome for display in blocked.displays if display.outcome]
 
     def serve_background(self) -> None:
-        """Run what background work has on offer. The doorbell has got us the main thread."""
+        """Run the calls of background tasks. The waker's request calls this on the main thread."""
         with suppress(KeyboardInterrupt), self._blocking(Cell(self.shell)) as blocked:
             blocked.run_offers(lambda task: True)
 
     def answer(self, card: str, answer: Answer, cell: Cell) -> Card:
-        """Answer a card. If nothing here shows its work, that goes on under `cell`."""
+        """Answer a card. If nothing here shows its task, follow the task under `cell`."""
         answered = self._client.request(p.Respond(card, answer))
         if all(display.task != answered.root for display in self._painter.displays):
             self._follow(answered.root, cell, FollowOptions(background=True))
@@ -137,19 +137,19 @@ class Follower:
         return Actions(answer, cancel, names, edit, receives_while_busy(cell.kernel))
 
     def stopped_by(self, message: Json) -> int | None:
-        """The work whose Stop button this comm message presses, if any."""
+        """The task whose Stop button this comm message presses, if any."""
         displays = self._painter.displays.copy()
         return next((each.task for each in displays if each.screen.is_stopped_by(message)), None)
 
     def notice_page(self, page: str, cell: Cell | None = None) -> None:
-        """A page has attached, or is running `cell`. It may not have the open cards."""
+        """A page has attached, or is running `cell`. That page may not show the open cards yet."""
         with self._client.lock:
             for display in self._painter.displays:
                 has_cards = self._client.cards_of(display.task)
                 display.screen.notice_page(page, cell if has_cards else None)
 
     def notice_queued(self, cell: Cell, by_hand: bool) -> None:
-        """A cell waits for the kernel. It may be the very one that keeps the kernel busy."""
+        """A cell has been queued. It may be a rerun of the cell that is blocking the kernel."""
         if not cell.has_widgets:
             return
         with self._client.lock:
@@ -175,7 +175,7 @@ class Follower:
             begun = self._client.request(request)
             on_begun(begun)
             if begun.task in request.joins:
-                cell.clear()  # the first run of the cell has left this there already
+                cell.clear()  # the cell's first run has already drawn this task here
             return self._show(begun, cell, options, blocked)
 
     def _follow(
@@ -194,7 +194,7 @@ class Follower:
         display = TaskDisplay(begun.task, screen, bind, from_journal=begun.from_journal)
         if options.variable:
             self._variables[options.variable] = begun.task
-            if isinstance(self.shell.user_ns.get(options.variable), Outcome):  # an earlier one
+            if isinstance(self.shell.user_ns.get(options.variable), Outcome):  # an earlier task's
                 self.shell.user_ns[options.variable] = read_outcome(self._client, begun.task)
         with self._client.lock:
             if begun.note:

@@ -1,6 +1,6 @@
 """Acting on a Stop, a `%consent` cell or a rerun while it still waits in the kernel's queue.
 
-Such a message is meant for the work that keeps the kernel busy, so it cannot wait for that to end.
+Such a message is meant for the task that keeps the kernel busy, so it cannot wait for that to end.
 """
 
 import re
@@ -21,14 +21,14 @@ QueuedMagics = dict[str, Callable[[str, Cell], object]]  # each takes its line a
 
 _COMMAND = re.compile(r"%(consent|session(?= +cancel))(?: +(.*))?")
 _NEEDS_CARD = ("allow", "always", "deny", "answer")
-# An idle kernel has begun the cell by then, and runs it in the ordinary way.
+# An early action waits this long, so that an idle kernel runs the cell in the ordinary way.
 _HEAD_START_SECONDS = 0.05
-# Run All sends its cells closer together than this, and a hand cannot.
+# Run All sends its cells closer together than this, and a person cannot.
 _SAME_BATCH_SECONDS = 0.1
 
 
 class EarlyActions:
-    """What is to be done for queued messages, unless the kernel comes to them first."""
+    """Owns the actions planned for queued messages, and the timers that run them early."""
 
     def __init__(self) -> None:
         self.done: set[str] = set()  # the requests whose commands have been run
@@ -45,14 +45,14 @@ class EarlyActions:
         self._timers = [*filter(threading.Timer.is_alive, self._timers), timer]
 
     def catch_up(self) -> None:
-        """Act on all that has arrived. Nothing may be claimed before that."""
+        """Run every planned action now. Call it before a claim, since one may be a stop."""
         with self._acting:
             for message in list(self._actions):
                 if action := self._actions.pop(message, None):  # else its cell has just begun
                     action()
 
     def begins(self, cell: Cell) -> None:
-        """The kernel has come to this cell by itself."""
+        """The kernel has begun this cell, so drop the early action that was planned for it."""
         self._actions.pop(cell.request_id, None)
 
     def has_run(self, cell: Cell) -> bool:
@@ -91,14 +91,14 @@ class QueueWatcher:
         before, self._last_sent = self._last_sent, cell.sent_at
         calls = [step.call.id for task in self._client.open_tasks() for step in task.steps[-1:]]
         known, self._last_call = self._last_call, "".join(calls)
-        if self._last_call and self._last_call != known:  # it may be an answer to a new call
+        if self._last_call and self._last_call != known:  # the cell may answer a new tool call
             return True
         if not (isinstance(before, datetime) and isinstance(self._last_sent, datetime)):
             return False
         return abs(self._last_sent - before).total_seconds() > _SAME_BATCH_SECONDS
 
     def _stop(self, task: int) -> None:
-        with suppress(AgentError):  # the button says why, once the kernel comes to its click
+        with suppress(AgentError):  # the button shows the error when the kernel handles the click
             self._client.request(p.Cancel(task))
 
     def _act_on(self, cell: Cell, by_hand: bool) -> None:
@@ -122,7 +122,7 @@ class QueueWatcher:
 
 
 def _commands(source: str) -> list[tuple[str, str]]:
-    """Give the magics of a cell that holds nothing but those that steer work, and comments."""
+    """Give a cell's `%consent` and `%session cancel` lines, if all its others are comments."""
     lines = [line.strip() for line in source.splitlines()]
     found = [_COMMAND.fullmatch(line) for line in lines if line and not line.startswith("#")]
     return [(match[1], match[2] or "") for match in found if match] if all(found) else []

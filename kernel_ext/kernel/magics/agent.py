@@ -16,7 +16,7 @@ from kernel_ext.values.errors import AgentError
 
 
 class _Starter(Magic):
-    """A cell magic that begins work."""
+    """A cell magic that begins a task."""
 
     @cached_property
     def flags(self) -> Flags:

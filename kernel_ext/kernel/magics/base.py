@@ -47,13 +47,13 @@ class Flags(argparse.ArgumentParser):
 
 
 class Magic:
-    """Its docstring is what `?` shows."""
+    """The base of the magics. A subclass's docstring is the help that `?` shows."""
 
     name: ClassVar[str]
     forms: ClassVar[tuple[str, ...]] = ("line",)
 
     def __init__(self, extension: Extension, queued: Cell | None = None) -> None:
-        """`queued` is the cell that it runs for, where that is not the one that is running."""
+        """`queued` is the cell that the magic acts early for, while another cell is running."""
         self._queued = queued
         self.extension = extension
         self.shell = extension.shell
@@ -112,7 +112,7 @@ class Subcommands(Magic):
         return type(self)(self.extension, cell)._dispatch(line)
 
     def repeats(self, line: str) -> bool:
-        """Whether a line that overtook the kernel's queue also runs in its own place there."""
+        """Whether a line that ran ahead of the queue runs again when the kernel reaches it."""
         return False
 
     def _dispatch(self, line: str) -> object:
@@ -125,7 +125,7 @@ class Subcommands(Magic):
         raise NotImplementedError
 
     def refuse(self, line: str) -> None:
-        """Raise if there is a word, since it is none of ours."""
+        """Raise if the line has a word, which by now is known not to be a subcommand."""
         if line and (word := line.split()[0]) != "#":
             hint = suggestion(word, self.words) or f" It has: {', '.join(self.words)}."
             raise AgentError(f"`%{self.name}` has no `{word}`.{hint}")

@@ -50,7 +50,7 @@ class ConsentMagic(Subcommands):
             self.show(reports.cards(cards))
 
     def repeats(self, line: str) -> bool:
-        """A cell that was queued before it may have set another mode since."""
+        """`mode` runs again, since a cell ahead of it in the queue may have set another mode."""
         return bool(re.fullmatch(rf"mode +({'|'.join(_MODES)})( +#.*)?", line.strip()))
 
     def do_allow(self, rest: str) -> None:
@@ -83,9 +83,9 @@ class ConsentMagic(Subcommands):
         elif mode in _MODES:
             consent.assign("mode", mode)
             if not self.client.is_connected and mode != "ask" and self.extension.waiting():
-                self.client.request(p.Describe())  # a run may have outlived its kernel
+                self.client.request(p.Describe())  # connect, so a dead kernel's run gets the mode
             self.client.refresh()
-            if self._queued:  # its cell still looks as if it were waiting
+            if self._queued:  # confirm it, since the page still shows this cell as waiting
                 self.say(f"Consent mode is `{mode}` from now on.")
             edited = [card.id for card in self.client.cards.copy().values() if card.edit]
             if edited and mode == "allow":

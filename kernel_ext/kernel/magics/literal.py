@@ -23,7 +23,7 @@ def keep_literal(lines: list[str]) -> list[str]:
 
 
 def _is_inside_python(before: list[str]) -> bool:
-    """Whether a string or a bracket is open, where `%agent` is text or a remainder."""
+    """Whether a string or a bracket is open, where `%agent` is text or the `%` operator."""
     import tokenize
 
     code = (line for line in before if not line.lstrip().startswith(("%", "!")))

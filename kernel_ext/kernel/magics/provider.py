@@ -27,7 +27,7 @@ def provider_names(extension: Extension) -> list[str]:
 class ProviderMagic(Subcommands):
     """Choose the model that answers, and those that stand in when it fails.
 
-        %provider                          The chain, and the health of each link.
+        %provider                          The chain, and the health of each provider.
         %provider use NAME[:MODEL]         Choose, also in mid-conversation.
         %provider fallback NAME[:MODEL]... Try these, in order, when it fails. `none` clears them.
         %provider add NAME --base-url URL --model M [--dialect D] [--key-env VAR] [--vision]

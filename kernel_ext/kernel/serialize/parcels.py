@@ -130,7 +130,7 @@ def _unpicklable(what: str, value: object, error: Exception) -> AgentError:
 
 
 def label_of(item: object) -> str:
-    """Cut out the middle of a long one: items such as paths often differ only at the end."""
+    """Give a short `repr`. A long one loses its middle, since paths often differ at the end."""
     try:
         text = _Brief().repr(item)
     except Exception:

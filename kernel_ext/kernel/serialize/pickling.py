@@ -1,4 +1,4 @@
-"""Pickling within a limit, and keeping the user's classes fit for it."""
+"""Pickling within a size limit, and keeping the user's classes picklable."""
 
 from collections.abc import Callable
 from typing import Any
@@ -27,7 +27,7 @@ class Bounded:
 
 
 def drop_msgspec_caches(shape: Any) -> None:
-    """msgspec keeps a cache on each class that it has decoded, and then that cannot be pickled."""
+    """Remove the cache that msgspec leaves on each class it decodes, since it cannot be pickled."""
     seen: set[int] = set()
     parts: list[msgspec.Struct] = [msgspec.inspect.type_info(shape)]
     while parts:

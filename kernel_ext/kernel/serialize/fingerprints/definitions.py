@@ -64,7 +64,7 @@ def of_type_variable(variable: TypeVar) -> Shape:
 
 
 def _of_imported_function(function: FunctionType) -> Shape:
-    """It is pickled as its name, which stays the same when its module is edited."""
+    """Include the code, since the pickle has only the name, which an edit does not change."""
     defaults = [*(function.__defaults__ or ()), *(function.__kwdefaults__ or {}).values()]
     name = function.__module__, function.__qualname__
     return Shape("imported function", [*name, function.__code__, *map(literal, defaults)])

@@ -13,7 +13,7 @@ _DEPTHS = (1, 2, 4, 8, 16)
 
 class Fingerprint(NamedTuple):
     digest: str
-    exact: bool  # Another digest is sure to mean another value.
+    exact: bool  # If so, a different digest is sure to mean a different value.
 
 
 def fingerprint(value: object) -> Fingerprint:
@@ -21,7 +21,7 @@ def fingerprint(value: object) -> Fingerprint:
 
 
 class _Walk:
-    """Visits each object once, and gives it a token by which its holders refer to it.
+    """Owns the total hash, and a token for each object visited, by which its holders refer to it.
 
     An immutable object's token is the hash of its parts, so equal ones are interchangeable. One
     that is mutable or contains itself is numbered instead, and its parts go into the total hash.

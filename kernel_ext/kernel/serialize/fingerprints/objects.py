@@ -87,7 +87,7 @@ def _of_state(state: object, caches: Collection[str]) -> object:
 
 
 def _is_plain(value: object) -> bool:
-    """Any other object may keep an id, a clock or a cache among its attributes."""
+    """Whether it pickles only its value. Other objects may also keep an id, a clock or a cache."""
     return _package(type(value)) in _PLAIN_PACKAGES or _is_record(value) or tables.is_scalar(value)
 
 
