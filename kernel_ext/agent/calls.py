@@ -35,7 +35,7 @@ class CallRunner:
     """Takes one job's tool calls through consent and runs them. It keeps no state."""
 
     job: Job
-    tools: Callable[[], Awaitable[Mapping[str, Tool]]]  # these two may change during a turn
+    tools: Callable[[], Awaitable[Mapping[str, Tool]]]  # tools and rules can change mid-turn
     rules: Callable[[], Rules]
     executor: Executor
 
@@ -49,7 +49,7 @@ class CallRunner:
                 result = Result(str(error), is_error=True)
             timers.cancel_scope.cancel()
         if result and not step.result:
-            # Kernels bound their own output, with notes that this must leave alone.
+            # Twice the limit, to spare output that a kernel has already cut and added notes to.
             limit = 2 * self.job.settings.context.output_characters
             text = cut_middle(self.job.mask.text(result.text), limit)
             returned = Returned(self.job.task.id, replace(result, text=text, call=step.call.id))
@@ -145,7 +145,7 @@ def _find(tools: Mapping[str, Tool], step: Step) -> Tool:
 
 
 def _refuse_if_masked(step: Step) -> None:
-    """The model wrote a secret, or copied its mask. Either way this is not the text it meant."""
+    """Refuse arguments that hold a mask: the model wrote a secret or copied a mask by mistake."""
     if mask := find_marker(encode(step.arguments).decode()):
         raise ToolError(
             f"Nothing ran: the call holds {mask}, which stands in for a secret and is not its "
@@ -164,7 +164,7 @@ def _malformed(call: Call) -> str:
 
 @contextmanager
 def _contained(tool: Tool) -> Iterator[None]:
-    """A fault in a tool costs its call, not the turn."""
+    """Turn a tool's exception into a `ToolError`, so that the call fails and the turn goes on."""
     try:
         yield
     except ToolError:

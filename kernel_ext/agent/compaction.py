@@ -23,7 +23,7 @@ def fit(
     room: int,
     max_exchanges: int,
 ) -> tuple[Message, ...]:
-    """Give `task` after as much of its past as fits in `room` characters.
+    """Give the messages of `task`, after as much of its past as fits in `room` characters.
 
     Whole exchanges are kept or left out, so a call never loses its result.
     """

@@ -1,4 +1,4 @@
-"""When a card is answered without asking."""
+"""The rules that answer a card without asking, and checking the answers that a user gives."""
 
 import secrets
 from collections.abc import Set
@@ -22,7 +22,7 @@ class Rules:
                 return Answer("deny", "Nobody is there to answer. Use your own judgement."), "mode"
         elif self.mode == "deny":
             return Answer("deny", "Consent mode is `deny`. Answer without this tool."), "mode"
-        elif card.edit is not None:  # the user is at work on it, and only the page has their text
+        elif card.edit is not None:  # the user is editing it, and only the page has their text
             return None
         elif self.mode == "allow":
             return Answer("allow"), "mode"

@@ -54,7 +54,7 @@ async def retry_while_disk_full(job: Job, stage: Callable[[], Awaitable[T]]) -> 
 
 
 async def write_when_possible(job: Job, write: Callable[[], T]) -> T:
-    """Hold on to something that must not be done again, until `write` has journalled it."""
+    """Retry only `write` while the disk is full, so that what it journals is not made again."""
 
     async def stage() -> T:
         return write()

@@ -1,8 +1,4 @@
-"""The turn loop.
-
-It keeps no state of its own: what to do next is read from the work. So starting a turn, and
-picking one up after a crash, are the same call.
-"""
+"""The turn loop. It reads its next stage from the task, so one call starts or resumes a turn."""
 
 from collections.abc import Awaitable, Callable
 from typing import NamedTuple
@@ -29,7 +25,7 @@ class Stages(NamedTuple):
 async def run_turn(job: Job, stages: Stages) -> None:
     """Return when the model has answered. Raise `AgentError` when the turn fails."""
     while not job.task.has_answer or job.task.awaits_judgement:
-        await checkpoint_if_cancelled()  # an ending wakes a waiting stage before it cancels it
+        await checkpoint_if_cancelled()  # ending a task wakes its stage before cancelling it
         await retry_while_disk_full(job, lambda: _next_stage(job, stages))
 
 

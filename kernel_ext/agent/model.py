@@ -59,7 +59,7 @@ class _Reporter(Listener):
         self._unwritten: list[AnyEvent] = []
 
     def record(self, *events: AnyEvent) -> None:
-        """Journal these events, after any for which there was no room."""
+        """Journal these events, after any that a full disk has held back."""
         if events := (*self._unwritten, *events):
             self._job.record(*events)
         self._unwritten = []
@@ -90,7 +90,7 @@ class _Reporter(Listener):
             self._record_soon(Noted(self._task.id, text, "fallback"))
 
     def _record_soon(self, event: AnyEvent) -> None:
-        """Raising here would lose the reply that the provider is about to hand over."""
+        """Keep the event for later if the disk is full. Raising would lose the coming reply."""
         self._unwritten.append(event)
         with suppress(DiskFull):
             self.record()

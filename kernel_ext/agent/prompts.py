@@ -1,4 +1,4 @@
-"""The system prompt. It is short because small models follow little, and stable for caching."""
+"""The system prompt: short, as small models follow few instructions, and stable, for caching."""
 
 from kernel_ext.values.environment import Environment
 

@@ -1,1 +1,1 @@
-"""Handing work to child agents: runs, child kernels and the watchdog."""
+"""Handing tasks to child agents: runs, child kernels and the watchdog."""

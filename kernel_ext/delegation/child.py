@@ -1,4 +1,4 @@
-"""One child's life: its kernel, its turn, and the watch that is kept over both."""
+"""Running one child of a run, and its tool calls in its own kernel."""
 
 import time
 from contextlib import suppress
@@ -27,6 +27,8 @@ _NO_VALUE = ("step", "denied", "gave_up")
 
 
 class Child:
+    """Owns one child's kernel and pickled `result`, and runs its turn under the watchdog."""
+
     def __init__(self, tree: TaskTree, plan: Plan, assignment: Assignment) -> None:
         self._tree, self._job = tree, tree.job
         self._plan, self._assignment = plan, assignment
@@ -34,10 +36,10 @@ class Child:
         self._value: bytes | None = None
 
     async def run(self, launcher: Launcher) -> None:
-        """It ends only once its kernel has, so a run that has ended has left no process."""
+        """End the child's task only after its kernel, so that an ended run leaves no process."""
         async with launcher.kernel() as self._kernel:
             failure = await self._watched(self._kernel)
-            # One that was cut short keeps what it had. What a failed step left is no result.
+            # A child that was cut short keeps its `result`. One left by a failed step is dropped.
             if failure and failure.kind not in _NO_VALUE and not self._kernel.busy:
                 with anyio.move_on_after(launcher.settings.delegation.stop_seconds):
                     with suppress(AgentError):
@@ -102,7 +104,7 @@ class Child:
 
 
 class _ChildExecutor:
-    """A child's `Executor`."""
+    """A child's `Executor`: it claims each call, and runs it in the child's own kernel."""
 
     def __init__(self, job: Job, kernel: ChildKernel) -> None:
         self._job, self._kernel = job, kernel

@@ -66,7 +66,7 @@ def record_retry(tree: TaskTree, run: Task) -> Result:
 def _count_children(tree: TaskTree, run: Task, queue: Queue) -> ChildCounts:
     live = sum(map(tree.is_open, run.children.values()))
     unstarted = 0 if run.ending else len(plan_of(run).assignments) - len(run.children)
-    waits = queue.holds(run.id) or tree.job.root.paused  # for a kernel, or for room on the disk
+    waits = queue.holds(run.id) or tree.job.root.paused  # for a kernel, or for disk space
     return ChildCounts(len(run.children) - live, live, unstarted, waits)
 
 

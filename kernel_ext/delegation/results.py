@@ -22,10 +22,10 @@ _SHORTEST_REPORT = 200
 
 
 def step_failure(child: Task) -> Failure | None:
-    """The fault of its last step, not counting those that cannot have mended an earlier one."""
+    """The fault of a child's last step, skipping steps that cannot have mended an earlier one."""
     steps = [step for step in child.steps if not _only_looked(step)]
     step = next((step for step in reversed(steps) if not _only_printed(step)), None)
-    # Printing leaves a half-made `result` as it is. Where there is none, it may be the whole task.
+    # Skip final prints only after code that names `result`. Else printing may be the whole task.
     if steps and not (step and _RESULT.search(str(step.arguments.get("code")))):
         step = steps[-1]
     if not (step and step.result and step.result.is_error):
@@ -48,7 +48,7 @@ def missing_result(child: Task, pickled: bytes | None) -> Failure | None:
 
 
 def _only_looked(step: Step) -> bool:
-    """Such a step cannot have mended the one before it."""
+    """Whether a read-only tool succeeded. Such a step cannot have mended the one before it."""
     return step.call.name in READ_ONLY and step.result is not None and not step.result.is_error
 
 

@@ -52,7 +52,7 @@ class Queue:
 
 
 class Run:
-    """What is left to do is read from the journal, so a run resumes as it begins."""
+    """Owns a run's children and board. It reads what is left from the task, so it can resume."""
 
     def __init__(self, tree: TaskTree, kernels: ChildKernels, queue: Queue) -> None:
         self._tree, self._job = tree, tree.job

@@ -25,7 +25,7 @@ class Tasks(Struct):
 
 
 class Delivery:
-    """Where an open call waits. The run's end fills it, or failing that the watchdog."""
+    """The result that a `delegate` call waits for. The run's end puts it, or else the watchdog."""
 
     def __init__(self) -> None:
         self._filled = anyio.Event()
@@ -50,7 +50,7 @@ class Delegate(HostTool):
         Tasks,
     )
     nature = "delegation"
-    repeatable = True  # begun again, it finds its run in the journal
+    repeatable = True  # after a host crash, the call finds its run in the journal
 
     def __init__(
         self, tree_of: Callable[[int], TaskTree], launch: Callable[[int, Task], None], queue: Queue

@@ -17,7 +17,7 @@ class TaskTree(Protocol):
     def job(self) -> Job: ...
 
     def read(self, task: int) -> Task:
-        """Open work as it stands, and ended work from the journal."""
+        """Give an open task as it stands, or an ended one from the journal."""
 
     def is_open(self, task: int) -> bool: ...
 

@@ -1,7 +1,4 @@
-"""When a child is ended, and when a delegation whose result was lost is recovered.
-
-This is policy alone. It is shown what there is to see, and says what to do.
-"""
+"""Deciding when to end a child, and when to recover a delegation's lost result. Callers act."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -19,7 +16,7 @@ _GRACE_SECONDS = 2.0  # how late a check may come on a machine that is merely bu
 
 
 class Stopwatch:
-    """Measures from check to check. A check that comes far too late means that we slept."""
+    """Times the gap between checks. A far too long gap means the machine slept, and counts as 0."""
 
     def __init__(self, clock: Clock, interval: float) -> None:
         self._clock, self._interval = clock, interval
@@ -48,7 +45,7 @@ class ChildWatch:
         self._stopwatch = stopwatch
         self._progress: object = None
         self._stalled = 0.0
-        self.seconds = 0.0  # those that count
+        self.seconds = 0.0  # the child's time, without waits for a person or in a queue
 
     def check(self, seen: ChildStatus) -> Failure | None:
         lap = self._stopwatch.lap()
@@ -76,12 +73,12 @@ class ChildWatch:
 
 @dataclass(frozen=True)
 class ChildCounts:
-    """The children of one delegation: those born since it began, and no others."""
+    """The children of one delegation, by state. Those of other delegations are not counted."""
 
     ended: int = 0
     live: int = 0
     unstarted: int = 0
-    queued: bool = False  # it waits its turn for a kernel
+    queued: bool = False  # the run waits for a kernel, or for disk space
 
     @property
     def settled(self) -> bool:

@@ -1,4 +1,4 @@
-"""`python -m kernel_ext.host FOLDER`, as `scope.launch` starts it.
+"""`python -m kernel_ext.host FOLDER`, as `ipc.launch` starts it.
 
 It reads the settings from standard input. Its last line of output is "ready", or why it is not.
 """
@@ -44,7 +44,7 @@ async def _serve(home: Home, settings: Settings, crashed_by: float) -> None:
 
 
 def _report_ready() -> None:
-    """The starter reads until the pipe closes."""
+    """Print "ready" and close the pipe, since the process that started us reads to its end."""
     with suppress(BrokenPipeError):
         os.write(1, b"\nready\n")
     nowhere = os.open(os.devnull, os.O_RDWR)

@@ -40,6 +40,8 @@ _VITAL = ("service jobs", "service socket")
 
 
 class Host:
+    """Owns every part of the host process: the journal, conversations, jobs and services."""
+
     def __init__(self, home: Home, settings: Settings, crashed_by: float = math.inf) -> None:
         self._leaving = anyio.Event()
         self._database = Database(home.journal)
@@ -60,7 +62,7 @@ class Host:
         services = ServiceRunner(registry, settings.host.service_seconds)
         self.parts = HostParts(conversations, jobs, sweep, registry, services, self.leave)
         self.server = RpcServer(self.parts, home, settings.host.transport)
-        # Services stop in reverse: first no more requests, then no more work, then what work uses.
+        # Services stop in reverse order: first the socket, then the jobs, then what jobs use.
         registry.install(OWNER, self._register_built_ins)
         registry.install(OWNER, mcp.register)
         registry.install_entry_points()
@@ -82,7 +84,7 @@ class Host:
                 group.cancel_scope.cancel()
 
     def leave(self, farewell: Leaving | None) -> None:
-        """With no farewell, a kernel that is following work starts the next host."""
+        """Shut down. With no `farewell`, a kernel that follows a task starts the next host."""
         self.server.close(farewell)
         self._leaving.set()
 

@@ -1,7 +1,7 @@
 """Ending the processes that a host or a child's kernel started, however far they have forked.
 
-An orphan cannot be found by its parent, but it inherits the environment, so we mark that.
-Beside a kernel on a server this file runs as a program, so it imports nothing of ours.
+An orphan cannot be found through its parent, so we mark it by an inherited environment variable.
+On a Jupyter server this file runs as a program beside the kernel, so it imports nothing of ours.
 """
 
 from __future__ import annotations
@@ -58,9 +58,9 @@ def _lives(process: psutil.Process) -> bool:
 
 
 def watch_kernel(kernel: psutil.Process, mark: str, stall_seconds: float) -> None:
-    """Clear up when the kernel has ended, or has been stopped for too long.
+    """Kill the kernel and all that it started, once it has ended or been stopped for too long.
 
-    A server passes on no heartbeat, so from afar a stopped kernel looks like a busy one.
+    A server does not relay heartbeats, so the host cannot tell a stopped kernel from a busy one.
     """
     stopped = 0.0
     while _lives(kernel) and not 0 < stall_seconds <= stopped:

@@ -32,7 +32,7 @@ def new_socket_folder() -> Path:
 
 
 class SocketFolder:
-    """Such a folder, made on first need. `note` leads the next host to it if this one is killed."""
+    """A socket folder, made on need. The file `note` has its path, for clean-up after a crash."""
 
     def __init__(self, note: Path) -> None:
         self._note = note

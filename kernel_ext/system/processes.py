@@ -26,7 +26,7 @@ else:
     DETACHED: dict[str, Any] = {"start_new_session": True}
 
     def leave_parent() -> None:
-        """Go on as an orphan, which nothing that ends the starter's process tree can find."""
+        """Fork and let the parent exit, so that killing the starter's process tree misses us."""
         if os.fork():
             os._exit(0)
 

@@ -1,1 +1,1 @@
-"""What crosses the boundaries: messages, events, cards, errors, and the fold over events."""
+"""Plain data that all packages share: messages, events, cards, errors, and folds over events."""

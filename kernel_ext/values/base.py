@@ -16,7 +16,7 @@ Json = dict[str, Any]
 FREE = "free text"
 Free = Annotated[T, FREE]
 
-# The journal and the socket call a task "work". A value with a `task` field is renamed by this.
+# The journal and the socket call a task's id "work". Values pass this as msgspec's `rename`.
 STORED_NAMES = {"task": "work"}
 
 

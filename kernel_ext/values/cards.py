@@ -26,11 +26,11 @@ class Card(Value, frozen=True):
     title: Free[str] = ""
     detail: Free[str] = ""
     guarded: bool = False  # a hidden or outside path, which "Always allow" never covers
-    fingerprint: str = ""  # what the tool saw when the card was drawn
-    work: int = 0
+    fingerprint: str = ""  # a digest of what the tool reviewed, to detect a later change
+    work: int = 0  # the id of the task that asks; `work` is the released name
     call: str = ""
     root: int = 0  # the turn or run under whose cell it appears
-    label: Free[str] = ""  # the child that asks, if it is one
+    label: Free[str] = ""  # the label of the child that asks, if a child does
     edit: Free[str | None] = None  # what the user has typed over the code or the arguments
 
 

@@ -4,7 +4,7 @@ from kernel_ext.values.base import Free, Json, Value
 
 
 class Choice(Value, frozen=True):
-    """What `%provider` has set. Where it is silent, the settings decide."""
+    """What `%provider` has set. The settings decide whatever is left unset here."""
 
     primary: str | None = None  # NAME or NAME:MODEL
     fallbacks: tuple[str, ...] | None = None

@@ -31,7 +31,7 @@ class Summary(Value, frozen=True):
     persistent: bool = True
     open: tuple[int, ...] = ()
     cards: tuple[str, ...] = ()
-    unfollowed: tuple[int, ...] = ()  # ended with no kernel there to draw them
+    unfollowed: tuple[int, ...] = ()  # tasks that ended with no kernel there to draw them
     keys: tuple[str, ...] = ()
     paths: tuple[str, ...] = ()
 

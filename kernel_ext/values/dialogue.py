@@ -1,4 +1,4 @@
-"""Work, retold as the messages that a model reads."""
+"""Turning a task into the messages that a model reads."""
 
 from msgspec.structs import replace
 
@@ -10,7 +10,7 @@ from kernel_ext.values.text import cut_middle
 
 
 def messages(task: Task, limit: int | None = None) -> list[Message]:
-    """Retell work. With a limit, what the user and the model did not write is cut down to it."""
+    """Give a task's messages. `limit` cuts each text that neither user nor model wrote."""
 
     def cut(text: str) -> str:
         return text if limit is None else cut_middle(text, limit)
@@ -36,7 +36,7 @@ def messages(task: Task, limit: int | None = None) -> list[Message]:
 
 
 def _closing(task: Task, ending: Ended) -> str:
-    """Without this, a prompt that got no answer would read as part of the next one."""
+    """Mark a turn that got no answer, or its prompt would read as part of the next one."""
     if ending.status == "cancelled":
         return "[The user stopped this turn here. Its request no longer stands.]"
     if ending.error and not task.has_answer:

@@ -1,4 +1,4 @@
-"""What work takes from the kernel that asked for it."""
+"""What a task takes from the kernel that asked for it."""
 
 from kernel_ext.values.base import Json, Value
 from kernel_ext.values.messages import ToolSpec
@@ -9,10 +9,10 @@ OWNER_VARIABLE = "KERNEL_EXT_OWNER"
 
 
 class Process(Value, frozen=True):
-    """One life of one process. A restarted kernel is another."""
+    """A process, told apart from a later one with the same pid by its start time."""
 
     pid: int
-    born: float
+    born: float  # the start time, in seconds since the epoch
 
 
 class UserTool(Value, frozen=True):
@@ -23,7 +23,7 @@ class UserTool(Value, frozen=True):
 
 
 class Environment(Value, frozen=True):
-    """It holds keys, so it lives in memory only and is never journalled."""
+    """The asking kernel's variables, folder and settings. It holds keys, so is never journalled."""
 
     folder: str  # the working folder, where relative paths start
     python: str
@@ -33,7 +33,7 @@ class Environment(Value, frozen=True):
     instructions: str = ""  # from AGENTS.md
     notebook_folder: str = ""  # what may be read with no card; by default `folder`
     import_path: tuple[str, ...] = ()
-    secrets: dict[str, str] = {}  # the Python variables that hold one
+    secrets: dict[str, str] = {}  # the Python variables that hold a secret, by name
 
     def __repr__(self) -> str:
         return f"Environment(folder={self.folder!r}, python={self.python!r})"

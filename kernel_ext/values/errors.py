@@ -1,4 +1,4 @@
-"""The one error that users see, as an exception and as a value."""
+"""The one error that users see, as an exception and as a value, and helpers to word it."""
 
 from collections.abc import Iterable
 from typing import Any
@@ -40,7 +40,7 @@ class DiskFull(AgentError):
 
 
 def innermost(error: BaseException) -> BaseException:
-    """Give the first error inside the groups that tasks have wrapped around it."""
+    """Give the first error inside the exception groups that task groups wrapped around it."""
     while isinstance(error, BaseExceptionGroup):
         error = error.exceptions[0]
     return error

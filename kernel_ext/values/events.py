@@ -16,15 +16,15 @@ Decider = Literal["user", "rule", "mode", "policy"]
 
 
 class Origin(Value, frozen=True):
-    """Where work was asked for."""
+    """Where a task was asked for."""
 
     kernel: Process
     page: str = ""  # the front end's session id
     cell: str = ""  # the cell's id, for a cell that can be run again
     source: str = ""  # a digest of the cell's source and mapped inputs
     unattended: bool = False  # nobody can answer a card, so needing one is a failure
-    ticket: str = ""  # the same when a request is repeated over a new link
-    variable: str = ""  # the name that its outcome is to have
+    ticket: str = ""  # the request's id, the same when it is sent again after a reconnect
+    variable: str = ""  # the variable that is to hold the task's outcome
     background: bool = False
 
 
@@ -85,7 +85,7 @@ class Decided(Event, frozen=True, tag="Decided"):
 
 
 class Lapsed(Event, frozen=True, tag="Lapsed"):
-    """What approved a call was taken back before the call was claimed."""
+    """A call's approval was taken back before the call was claimed."""
 
     call: str
 
@@ -100,7 +100,7 @@ class Claimed(Event, frozen=True, tag="Claimed"):
     """A call is about to run, and will never be offered again."""
 
     call: str
-    kernel: Process | None = None  # None when the host runs it
+    kernel: Process | None = None  # None when the host, or a child's kernel, runs it
     ticket: str = ""
 
 
@@ -133,7 +133,7 @@ class Paused(Event, frozen=True, tag="Paused"):
 
 
 class Resumed(Event, frozen=True, tag="Resumed"):
-    pass
+    """A paused task is being driven again."""
 
 
 class ChildAdded(Event, frozen=True, tag="Born"):
@@ -159,14 +159,14 @@ class Ended(Event, frozen=True, tag="Ended"):
 
 
 class Followed(Event, frozen=True, tag="Followed"):
-    """A kernel drew the ending for this page."""
+    """A kernel drew the task's ending on this front-end page."""
 
     kernel: Process
     page: str
 
 
 class Acked(Event, frozen=True, tag="Acked"):
-    pass
+    """The user has collected a task's outcome, so it no longer waits for them."""
 
 
 class Chosen(Event, frozen=True, tag="Chosen"):

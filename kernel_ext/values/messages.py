@@ -23,7 +23,7 @@ class ToolSpec(Value, frozen=True):
 
 
 class Call(Value, frozen=True):
-    """A model's wish to use a tool."""
+    """A tool call: the model's request to use a tool."""
 
     id: str  # ours, from `new_call_id`: vendors leave theirs out, or reuse them
     name: str
@@ -61,11 +61,10 @@ class Result(Value, frozen=True, tag="Result"):
     images: tuple[Image, ...] = ()
     outputs: Free[tuple[Json, ...]] = ()  # as in an .ipynb file
     call: str = ""  # the id of the call; the turn fills it in
-    statements: int | None = None  # of code that raised: how many top-level ones ran to their end
+    statements: int | None = None  # if code raised: how many top-level statements finished
 
 
 def last_error(result: Result) -> Json | None:
-    """Give the last `error` among a result's outputs."""
     return next((out for out in reversed(result.outputs) if out["output_type"] == "error"), None)
 
 
@@ -90,7 +89,7 @@ class Usage(Value, frozen=True):
         return self.input_tokens + self.output_tokens
 
     def __add__(self, other: "Usage") -> "Usage":
-        # An estimate has no price. That must not void the cost of the rest, which a budget reads.
+        # An estimate has no price, but must not make the total unknown: budgets read the total.
         costs = [
             usage.cost
             for usage in (self, other)

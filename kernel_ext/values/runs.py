@@ -1,4 +1,4 @@
-"""What a delegation run is asked to do, and how far it has come."""
+"""What a run is asked to do, its progress (the board), and short labels for its children."""
 
 import re
 from collections.abc import Sequence
@@ -17,8 +17,8 @@ class Parcel(Value, frozen=True):
 
     label: str  # how the child's prompt shows it
     data: bytes
-    fingerprint: str = ""  # the same for equal values, which their pickles are not
-    exact: bool = False  # another fingerprint is sure to mean another value
+    fingerprint: str = ""  # the same for equal values, whose pickles may differ
+    exact: bool = False  # whether a different fingerprint proves a different value
 
 
 class Assignment(Value, frozen=True, rename={"prompt": "task"}):

@@ -1,4 +1,4 @@
-"""What the host says about the things that it holds open."""
+"""What the host reports about its services and plug-ins."""
 
 from kernel_ext.values.base import Free, Value
 

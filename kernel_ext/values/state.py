@@ -1,4 +1,4 @@
-"""One conversation, as a fold over its events."""
+"""One conversation's state as a fold over its events, with an `Entry` for each turn and run."""
 
 from collections import Counter
 
@@ -19,22 +19,22 @@ class Entry(Struct, omit_defaults=True):
 
     id: int
     kind: e.Kind
-    prompt: str  # its start
+    prompt: str  # only the first characters
     origin: e.Origin
     began_at: float
     after: int | None = None
     status: e.Status | None = None
-    kernel: Process | None = None  # the one in which it ended
-    answer: str = ""  # its start
+    kernel: Process | None = None  # the task's kernel when the task ended
+    answer: str = ""  # only the first characters
     provider: str = ""  # who answered, or else who was asked
     seconds: float = 0.0
     usage: Usage = Usage()
-    size: int = 0  # in the model's context
+    size: int = 0  # the characters that it takes in the model's context
     follower: e.Followed | None = None
     acked: bool = False
 
     def unseen_by(self, origin: e.Origin) -> bool:
-        """Whether the page that asks now cannot have seen this end."""
+        """Whether the front-end page of `origin` cannot have seen this task's ending."""
         if self.acked:
             return False
         seen = self.follower
@@ -42,25 +42,27 @@ class Entry(Struct, omit_defaults=True):
 
 
 class ConversationState:
+    """Owns what a conversation's events add up to: open tasks, cards, grants and history."""
+
     def __init__(self) -> None:
         self.number = 0  # of the last event
         self.choice = Choice()
         self.open: dict[int, Task] = {}  # children too
         self.cards: dict[str, Card] = {}  # the unanswered ones
         self.entries: dict[int, Entry] = {}  # what the user asked for, in order
-        self.cells: dict[str, Entry] = {}  # the latest work of each cell
+        self.cells: dict[str, Entry] = {}  # the latest task of each cell
         self.grants: dict[Process, set[str]] = {}
-        self.delegated: dict[int, Usage] = {}  # what the ended children of open work used
+        self.delegated: dict[int, Usage] = {}  # what the ended children of each open task used
         self.answerers: dict[int, Answerer] = {}  # who answered each child that has ended
         self.head: int | None = None  # the exchange that the next turn builds on
-        self.generation: int | None = None  # the latest prompt; only its ending fills the slot
-        self.slot: int | None = None
+        self.generation: int | None = None  # the latest turn or run; only its ending fills `slot`
+        self.slot: int | None = None  # the ended task that `%outcome peek` gives, until it is acked
         self.latest: int | None = None  # the last turn or run to end
         self.unfollowed: set[int] = set()  # those that ended with no kernel there to draw them
 
     @property
     def roots(self) -> list[Task]:
-        """The open work that the user asked for."""
+        """The open tasks that the user asked for."""
         return [task for task in self.open.values() if task.started.parent is None]
 
     @property

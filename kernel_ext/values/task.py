@@ -1,7 +1,4 @@
-"""One turn, run or child, as a fold over its events.
-
-The host, a live view, `%outcome` and crash recovery all read this one structure.
-"""
+"""`Task` and its parts, which the host, live views, `%outcome` and crash recovery all read."""
 
 import math
 from collections.abc import Iterable
@@ -24,7 +21,7 @@ State = e.Status | Literal["running", "waiting", "paused", "not started"]
 
 
 class Delta(Value, frozen=True, tag="Delta", rename=STORED_NAMES):
-    """News that is sent at once and never journalled."""
+    """Streamed text, a status or a run's progress. It is sent at once and never journalled."""
 
     task: int
     text: str = ""
@@ -48,7 +45,7 @@ class Note(Value, frozen=True, tag="Note"):
 
 
 class Step(Struct, tag="Step"):
-    """A call, on its way from the model's wish to a result."""
+    """One tool call, with its card, decision, claim and result."""
 
     call: Call
     asked_at: float
@@ -93,6 +90,8 @@ class Step(Struct, tag="Step"):
 
 
 class Task(Struct):
+    """Owns the state of one turn, run or child, as a fold over its events."""
+
     started: e.Started
     began_at: float
     kernel: Process  # the one that executes its code
@@ -103,14 +102,14 @@ class Task(Struct):
     granted: set[str] = set()
     draft: Draft = field(default_factory=Draft)
     board: Board | None = None
-    move_untold: bool = False  # the model has yet to learn that the kernel is another
+    move_untold: bool = False  # the model has not yet been told that the kernel changed
     paused: bool = False
-    crashes: int = 0  # since it last made progress
+    crashes: int = 0  # of the host, since the task last made progress
     ending: e.Ended | None = None
     ended_at: float | None = None
     request: e.Requested | None = None  # the one that is under way
     requested_at: float = 0.0
-    order: tuple[int, ...] = ()  # of the plan's indexes, where the input order differs
+    order: tuple[int, ...] = ()  # the plan's indexes in input order, if a rerun changed that
     unstarted: bool = field(default=False, name="unborn")  # a child that has not left the queue
 
     @classmethod
@@ -174,7 +173,7 @@ class Task(Struct):
 
     @property
     def has_answer(self) -> bool:
-        """Whether the model has had the last word, and wants nothing more."""
+        """Whether the task's last message is a complete reply with no tool call."""
         last = next((item for item in reversed(self.items) if not isinstance(item, Note)), None)
         return isinstance(last, Reply) and last.stop not in ("length", "refusal")
 

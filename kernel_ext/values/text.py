@@ -1,10 +1,10 @@
-"""Bounding text, and keeping it from acting on whatever shows it."""
+"""Shortening text, and escaping characters that could hide code or steer a terminal."""
 
 from __future__ import annotations
 
 import re
 
-# A cut that is made before masking can halve a secret, so this much beside it is not trusted.
+# Cutting text before masking can split a secret, so this many characters by a cut are not trusted.
 LONGEST_SECRET = 8192
 _NOT_PLAIN_ASCII = re.compile(r"[^\t\n -~]")
 # Python calls these printable, but they draw nothing: fillers, joiners and variation selectors.

@@ -10,7 +10,7 @@ from kernel_ext.values.base import Json
 
 class BuiltIn(NamedTuple):
     name: str
-    read_only: bool = False  # it changes nothing, so it is not replayed and mends no failed step
+    read_only: bool = False  # such a call is not replayed, and cannot mend a failed step
     subject: str = ""  # the argument by which one line can describe a call
     for_tiny_model: bool = False  # that model calls the wrong tool when it is offered several
 

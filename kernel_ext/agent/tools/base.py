@@ -14,8 +14,8 @@ from kernel_ext.values.messages import Result, ToolSpec
 
 Arguments = TypeVar("Arguments", bound=msgspec.Struct)
 
-# How long a call may stay open decides who watches it: a quick tool has a deadline, a delegation
-# has the watchdog, and neither a person nor long work is ever hurried.
+# A tool's nature decides what limits a call's time: "quick" has a deadline, "delegation" has the
+# watchdog, and "person" (a wait for the user) and "long" have no limit.
 Nature = Literal["delegation", "quick", "person", "long"]
 
 
@@ -38,7 +38,7 @@ class Review:
 class Use:
     """An approved call."""
 
-    work: int
+    work: int  # the task's id; `work` is the released name
     call: str
     arguments: Json
     environment: Environment

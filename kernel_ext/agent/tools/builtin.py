@@ -1,4 +1,4 @@
-"""The tools that need a kernel or a person. Small models read these words, so they are few."""
+"""Tools that need a kernel or a person, and `give_up`. Descriptions are short for small models."""
 
 from msgspec import Struct
 
@@ -39,7 +39,7 @@ class Question(Struct):
 
 
 class AskUser(Tool):
-    """The answer on its card is its result."""
+    """Asks the user a question. Nothing runs: the answer on the card is the call's result."""
 
     spec = describe(ASK_USER.name, "Ask the user a question that only they can answer.", Question)
     nature = "person"

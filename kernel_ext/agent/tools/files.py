@@ -30,8 +30,8 @@ T = TypeVar("T")
 
 _WARNINGS = {None: "", "hidden": " (hidden)", "outside": " (outside the notebook's folder)"}
 _BLOCK = 2**16
-_FOOTER = 90  # room for the line that says how to read on
-# Children write side by side. Several locks, so that one stuck disk does not stop every write.
+_FOOTER = 90  # characters kept for the line that says how to read on
+# Children write files concurrently. With several locks, one stuck disk does not stop every write.
 _LOCKS = [threading.Lock() for _ in range(64)]
 
 
@@ -165,7 +165,7 @@ class _ChangeFile(HostTool, Generic[Change]):
         with staged(place.path, data) as draft, _LOCKS[hash(place.path) % len(_LOCKS)]:
             if _load(place, use.environment).fingerprint != use.fingerprint:
                 raise stale
-            anyio.from_thread.check_cancelled()  # a call that was given up must not land later
+            anyio.from_thread.check_cancelled()  # an abandoned call must not write later
             draft.replace(place.path)
         return f"Wrote {place.name} ({count(len(data), 'byte')})."
 
@@ -200,7 +200,7 @@ class EditFile(_ChangeFile[_Edit]):
 
 
 async def _off_loop(name: str, action: Callable[[], T]) -> T:
-    """A stuck disk holds a thread, which a deadline can abandon, and never the host."""
+    """Run `action` in a thread that a deadline can abandon, so no stuck disk blocks the host."""
     with _explained(name):
         return await anyio.to_thread.run_sync(action, abandon_on_cancel=True)
 
@@ -237,7 +237,7 @@ def _load(place: _Place, environment: Environment) -> TextFile:
     except FileNotFoundError:
         return TextFile(place.path, None)
     _require_small(place.name, status.st_size, environment)
-    # A rename would replace it all the same, and `access` lets root write anything.
+    # Check the mode too: a rename replaces even a read-only file, and `access` lets root write any.
     if not (status.st_mode & 0o222 and os.access(place.path, os.W_OK)):
         raise ToolError(f"{place.name} is read-only.")
     data = place.path.read_bytes()

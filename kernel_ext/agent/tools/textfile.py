@@ -80,7 +80,7 @@ def staged(path: Path, data: bytes) -> Iterator[Path]:
 
 def _copy_rights(source: os.stat_result, target: Path) -> None:
     if hasattr(os, "chown"):
-        # A member may keep a shared file's group, but only root may keep its owner.
+        # The group comes first: any member may set it, but only root may set the owner.
         with suppress(OSError):
             os.chown(target, -1, source.st_gid)
             os.chown(target, source.st_uid, -1)
@@ -88,7 +88,7 @@ def _copy_rights(source: os.stat_result, target: Path) -> None:
 
 
 def _ended_like(saved: str, text: str) -> str:
-    """Lines that stay in their place keep their own ends. The rest get the commonest one."""
+    """Give `text` the line ends of `saved`. Unmoved lines keep theirs, others get the commonest."""
     ends = re.findall(r"\r\n?|\n", saved)
     usual = Counter(ends or "\n").most_common(1)[0][0]
     old, new = _lines(with_lf(saved)), _lines(text)
@@ -97,7 +97,7 @@ def _ended_like(saved: str, text: str) -> str:
         ends[head : len(old) - tail] = [usual] * (len(new) - head - tail)
     pairs = zip(new, chain(ends, repeat(usual)), strict=False)
     ended = "".join(line.replace("\n", end) for line, end in pairs)
-    # A CR that has come to stand before an empty line's LF would swallow that line.
+    # A CR just before an empty line's LF would read as one CRLF, and that line would be lost.
     return ended if with_lf(ended) == text else text.replace("\n", usual)
 
 

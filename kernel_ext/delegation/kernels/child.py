@@ -50,7 +50,7 @@ def _modules() -> dict[str, str]:
 
 
 class ChildKernel:
-    """It serves one caller at a time. Any method may raise that the kernel died."""
+    """Owns the requests to a child's kernel, one at a time. Any may raise that the kernel died."""
 
     def __init__(self, connection: KernelConnection) -> None:
         self._connection = connection
@@ -88,7 +88,7 @@ class ChildKernel:
         return await self._connection.pulse()
 
     async def bind(self, pickled: bytes, name: str | None = None) -> None:
-        """Give a value this name. With no name, it is a dict of names and values."""
+        """Unpickle a value into the variable `name`. With no name, it is a dict of variables."""
         for offset in range(0, len(pickled), _PIECE_BYTES):
             piece = base64.b64encode(pickled[offset : offset + _PIECE_BYTES]).decode()
             await self._call("receive", offset, piece)
@@ -151,7 +151,7 @@ class ChildKernel:
         return await self._fetch(size)
 
     async def _fetch(self, size: int) -> bytes:
-        """Give what the last call has packed."""
+        """Fetch, in pieces, the bytes that the last `run` or `pack_result` left in the kernel."""
         offsets = range(0, size, _PIECE_BYTES)
         pieces = [base64.b64decode(await self._call("send", at, _PIECE_BYTES)) for at in offsets]
         return b"".join(pieces)

@@ -32,7 +32,7 @@ class KernelConnection(Protocol):
         """Send an `execute_request`, and give its id."""
 
     async def receive(self) -> Message | Gap:
-        """Wait for the next shell or iopub message. Raise `died()` when the kernel has."""
+        """Wait for the next shell or iopub message. Raise `died()` if the kernel has died."""
 
     async def pulse(self) -> Pulse:
         """Say at once whether the kernel gave a sign of life since this was last asked."""

@@ -38,5 +38,5 @@ class Leftovers:
 
 
 def _file_name(kernel: str) -> str:
-    """The id is the server's word, so it is not used as a path."""
+    """The id comes from the server, so it is not trusted as a path."""
     return f"{hashlib.sha256(kernel.encode()).hexdigest()[:24]}.json"

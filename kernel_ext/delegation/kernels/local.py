@@ -49,6 +49,8 @@ class _Manager(AsyncKernelManager):
 
 
 class LocalConnection:
+    """Owns one kernel's process, its ZeroMQ sockets, and the folder that holds its files."""
+
     def __init__(self, spec: Spec, environment: Environment, parent_folder: Path) -> None:
         self._spec, self._environment = spec, environment
         self._mark = secrets.token_hex(6)
@@ -99,7 +101,7 @@ class LocalConnection:
         pid = getattr(self._manager.provisioner, "pid", None) if self._spec.is_plain else None
         known = await anyio.to_thread.run_sync(orphans.descendants, pid) if pid else []
         try:
-            # An idle kernel is asked first, so that it flushes the files that were left open.
+            # An idle kernel is asked to exit, not killed, so that it flushes its open files.
             if self._manager.has_kernel:
                 await self._manager.shutdown_kernel(now=busy or not self._sockets)
         except Exception:
@@ -125,7 +127,7 @@ class LocalConnection:
             )
 
     async def _await_subscription(self) -> None:
-        """What is published before our subscription arrives is lost, so prod until we hear."""
+        """Ask for kernel info until iopub answers: what is sent before we subscribe is lost."""
         await self._send("kernel_info_request", {})
         while (await self.receive()).kind != "status":
             await self._send("kernel_info_request", {})

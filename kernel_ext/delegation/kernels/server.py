@@ -34,6 +34,8 @@ _UNREAD_MESSAGES = 10_000  # a thread may go on printing while no code of ours r
 
 @dataclass(frozen=True)
 class KernelServer:
+    """Owns one server's address and token, and makes the REST calls for its kernels."""
+
     url: str
     token: str = field(repr=False)
     ca_file: str | None
@@ -52,7 +54,7 @@ class KernelServer:
                 "Set it in this kernel's environment.",
                 "kernel",
             )
-        # By the gateways' convention these alone travel. The notebook's keys stay here.
+        # As gateways expect, only KERNEL_* variables are sent. The notebook's keys stay here.
         passed = {
             key: value
             for key, value in variables.items()
@@ -144,6 +146,8 @@ def _check_url(url: str) -> None:
 
 
 class ServerConnection:
+    """Owns one kernel on a server, and the websocket to it, which is reopened when it drops."""
+
     def __init__(self, server: KernelServer, spec: str, leftovers: Leftovers) -> None:
         self._server, self._spec, self._leftovers = server, spec, leftovers
         # The server replays what we missed only to the same session.
@@ -155,7 +159,7 @@ class ServerConnection:
         self._dead = False
 
     async def open(self) -> None:
-        with anyio.CancelScope(shield=True):  # only the answer says what there is to delete
+        with anyio.CancelScope(shield=True):  # without the answer's id, it could not be deleted
             self._kernel = await self._server.start_kernel(self._spec)
             self._leftovers.remember(self._server.url, self._kernel)
         await self._connected()

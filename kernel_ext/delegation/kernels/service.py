@@ -49,7 +49,7 @@ class Launcher:
 
 
 class ChildKernels:
-    """jupyter_client, ZeroMQ and tornado are imported with the first run."""
+    """Gives each run a `Launcher`. Only the first run imports jupyter_client, ZeroMQ or tornado."""
 
     def __init__(self, home: Path) -> None:
         self._leftovers = Leftovers(home / "children")
@@ -69,7 +69,7 @@ class ChildKernels:
 
             server = KernelServer.of(environment)
             name = await server.choose_spec(kernelspec)
-            # No token is stored, so a killed host's kernels wait for the next run on their server.
+            # Tokens are not stored, so only a later run can delete what a killed host left there.
             async with anyio.create_task_group() as group:
                 for kernel in leftovers.abandoned(server.url):
                     group.start_soon(server.discard, kernel, leftovers)

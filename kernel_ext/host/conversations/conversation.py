@@ -1,4 +1,4 @@
-"""A conversation that the host holds in memory: the one place where its events are recorded."""
+"""One conversation in the host's memory, and what it needs of its peers and jobs."""
 
 import time
 from collections.abc import Callable, Mapping
@@ -26,13 +26,13 @@ from kernel_ext.values.task import Delta, Task
 
 T = TypeVar("T")
 
-# No portable call waits for a process that is not our child, so a detached one is looked at.
+# No portable call waits for a process that is not our child, so a disconnected kernel is polled.
 _LOOK_SECONDS = 0.2
 _STOPPED = Failure("cancelled", "It was stopped.")
 
 
 class Subscriber(Protocol):
-    """A window, as a conversation sees it."""
+    """A peer, as a conversation sees it."""
 
     kernel: Process | None
     following: set[int]
@@ -41,7 +41,7 @@ class Subscriber(Protocol):
 
 
 class DrivingJob(Protocol):
-    """What drives one piece of open work."""
+    """The job of an open task, as a conversation sees it."""
 
     scope: anyio.CancelScope
     mask: Mask
@@ -50,6 +50,8 @@ class DrivingJob(Protocol):
 
 
 class Conversation:
+    """Owns one conversation's state, peers and jobs. It journals events and tells the peers."""
+
     def __init__(self, row: Row, journal: Journal, home: Home, selector: Selector) -> None:
         self.id, self.name, self.persistent = row
         self.journal = journal
@@ -62,7 +64,7 @@ class Conversation:
             lambda task: dialogue.messages(journal.task(task))
         )
         self.deferred: list[Callable[[], object]] = []  # see `do_or_defer`
-        self._disk_full: DiskFull | None = None  # while something is owed, and not being paid
+        self._disk_full: DiskFull | None = None  # set while deferred acts wait; blocks `record`
         self._home = home
         self._change = anyio.Event()
         self._posted: Summary | None = None
@@ -92,7 +94,7 @@ class Conversation:
         self.wake()
 
     def do_or_defer(self, act: Callable[[], T]) -> T:
-        """Do what takes something back. If the disk is full, nothing else happens before it."""
+        """Do a stop, revoke or mode change. On a full disk, defer it and block all other events."""
         try:
             return act()
         except DiskFull as error:
@@ -104,7 +106,6 @@ class Conversation:
             ) from error
 
     def retry_deferred(self) -> None:
-        """Try again what `do_or_defer` could not do."""
         self._disk_full = None
         try:
             while self.deferred:
@@ -132,9 +133,9 @@ class Conversation:
         *,
         at: float | None = None,
     ) -> None:
-        """Give work its one ending, after that of everything under it, and stop what drives it.
+        """End a task once, after ending every task under it, and cancel its job.
 
-        `at` is when it really stopped, if that was before now.
+        `at` is when the task really stopped, if that was before now.
         """
         if task.ending:
             return
@@ -153,7 +154,7 @@ class Conversation:
             job.scope.cancel()
 
     def withdraw_approvals(self) -> None:
-        """Take back the approvals that a change of mode or rules has left with no ground."""
+        """Take back the approvals that no longer stand after a change of mode or rules."""
         if lapsed := self.state.lapsed():
             self.record(*lapsed)
 
@@ -194,7 +195,7 @@ class Conversation:
         return self._is_attached(kernel) or processes.is_alive(kernel)
 
     def reload_bindings(self) -> None:
-        """Take note of the notebooks that now lead here."""
+        """Read again which kernels and notebook paths are bound to this conversation."""
         self._bindings = self.journal.bindings(self.id)
         self._post(force=True)
 
@@ -220,7 +221,7 @@ class Conversation:
         return any(peer.kernel == kernel for peer in self.peers)
 
     def _post(self, *, force: bool = False) -> None:
-        """Leave word of what waits, for a kernel that loads while no host is running."""
+        """Write what waits for the user to a file, for a kernel that loads while no host runs."""
         if self.persistent:
             summary = self.summary()
             notice = summary if summary.waiting else None

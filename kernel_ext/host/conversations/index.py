@@ -21,6 +21,8 @@ _LARGEST_ID = 2**63 - 1
 
 
 class Conversations:
+    """Owns the conversations that are in memory, and binds each kernel to one."""
+
     def __init__(self, journal: Journal, home: Home, new_selector: Callable[[], Selector]) -> None:
         self.journal = journal
         self.live: dict[int, Conversation] = {}
@@ -96,7 +98,7 @@ class Conversations:
         return Summary(row.name, "idle", row.persistent, paths=paths)
 
     def retry_deferred(self) -> None:
-        """Make up for the stops and revokes that a full disk has held back."""
+        """Retry the stops, revokes and mode changes that a full disk has deferred."""
         for conversation in self.live.values():
             if conversation.deferred:
                 conversation.retry_deferred()
@@ -124,7 +126,7 @@ class Conversations:
 def match(
     identity: Identity, bindings: Sequence[Binding], asked_from: Callable[[int], Set[str]]
 ) -> int | None:
-    """Find it by kernel id, then by path, then by the cells of a notebook that was renamed.
+    """Find a kernel's conversation by kernel id, then path, then a renamed notebook's cells.
 
     `asked_from` gives the ids of the cells that have asked in a conversation.
     """

@@ -1,4 +1,4 @@
-"""From `Mcp.servers`, as other clients spell it, to what starts or reaches each server."""
+"""Turning `Mcp.servers`, in any MCP client's format, into each server's command or address."""
 
 import json
 import os
@@ -29,7 +29,7 @@ _SYNONYMS = {"serverUrl": "url", "httpUrl": "url", "includeTools": "tools"}
 
 
 class _Entry(Value, frozen=True):
-    """Fields that only other clients know, such as `autoApprove`, are passed over."""
+    """One server's entry. Fields of other MCP clients, such as `autoApprove`, are ignored."""
 
     command: str = ""
     args: tuple[str | int | float, ...] = ()

@@ -39,7 +39,7 @@ class McpTool(HostTool):
 
 
 class McpPool:
-    """Kernels that would start a server in the very same way share one."""
+    """Owns all MCP servers and connections. Kernels that would start one identically share it."""
 
     def __init__(self, group: TaskGroup, home: Path, diagnose: Callable[[str, str], None]) -> None:
         self._group = group
@@ -101,7 +101,7 @@ class McpPool:
             if server.name == name and server.config.target == config.target:
                 return server
         server = McpServer(name, config, self._spawn, partial(self._diagnose, f"MCP server {name}"))
-        # A corrected entry takes the row of the one that failed.
+        # A corrected entry replaces the failed server of that name in `%session services`.
         kept = (each for each in self._servers if each.name != name or each.state != "failed")
         self._servers = [*kept, server]
         return server

@@ -57,7 +57,7 @@ class Session:
 async def connect(
     target: Command | Address, log: TextIO, hung_up: Callable[[], None]
 ) -> AsyncIterator[Session]:
-    """Enter and leave this in one task. `hung_up` is called when the server goes away."""
+    """Enter and leave this in one asyncio task. `hung_up` is called when the server goes away."""
     identity = types.Implementation(name="kernel-ext", version=RELEASE)
     transport = _watched(target, log, hung_up)
     async with Client(transport, client_info=identity, cache=None) as client:

@@ -26,7 +26,7 @@ _LOG_SHOWN = 600
 
 
 class McpServer:
-    """Its methods raise `ToolError`, with secrets masked."""
+    """Owns one server's current connection. Methods raise `ToolError`, with secrets masked."""
 
     def __init__(
         self,
@@ -82,14 +82,17 @@ class McpServer:
 
 
 class McpConnection:
-    """One life of a server. One task owns it, as the SDK demands; any task may call."""
+    """Owns one SDK session with a server, and the server's log.
+
+    One asyncio task opens and closes the session, as the SDK demands. Any other may call tools.
+    """
 
     def __init__(self, config: ServerConfig, settings: Mcp, group: TaskGroup, home: Path) -> None:
         self.state = "starting"
         self.tools: list[ToolSpec] | None = None
         self.last_words = ""
         self.timed_out_at = -math.inf
-        self.settled = anyio.Event()  # it runs, or it never will
+        self.settled = anyio.Event()  # set once the server runs, or has failed to start
         self.ended = anyio.Event()
         self._cause = ""
         self._config = config
@@ -111,7 +114,7 @@ class McpConnection:
         self._scope.cancel()
 
     async def check(self, seconds: float) -> None:
-        """Close if the server is gone or hung. Unlike a call, a listing is safe to lose."""
+        """Close if the server is gone or hung. It lists tools, which unlike a call is harmless."""
         try:
             # A server that handles one request at a time is busy, not hung.
             with anyio.fail_after(None if self._calls else seconds):
@@ -135,7 +138,7 @@ class McpConnection:
 
     async def _live(self, settings: Mcp, home: Path) -> None:
         try:
-            # The log has no name, because servers print their keys.
+            # The log is a nameless temporary file, because servers print their keys.
             with tempfile.TemporaryFile("a", encoding="utf-8", dir=home) as self._log:
                 try:
                     await self._serve(settings)

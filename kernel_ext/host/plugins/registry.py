@@ -1,4 +1,4 @@
-"""The one door through which services, tools and dialects enter the host, ours included."""
+"""The registry of services, tools and dialects. Built-in ones use a registrar as plug-ins do."""
 
 import logging
 import re
@@ -23,7 +23,7 @@ if TYPE_CHECKING:
     from kernel_ext.providers.dialects.base import Dialect
 
 GROUP = "kernel_ext.plugins"
-# What every vendor accepts. One bad name would fail each request that lists the tools.
+# The tool names that every vendor accepts. One bad name would fail each request that lists tools.
 TOOL_NAME = re.compile(r"[A-Za-z_][A-Za-z0-9_-]{0,63}")
 _TAKEN = "was left out: its name is taken"
 
@@ -32,7 +32,7 @@ log = logging.getLogger(__name__)
 
 
 class Service(Protocol):
-    """Something that the host holds open."""
+    """Something that the host starts when it comes up, and stops when it leaves."""
 
     async def start(self, tasks: TaskGroup) -> None:
         """Return at once. `tasks` is this service's own, and is cancelled after `stop`."""
@@ -95,7 +95,7 @@ class Registry:
 
 
 class Registrar:
-    """What a plug-in's `register` function is handed."""
+    """Owns one plug-in's additions to the registry. Its `register` function is handed this."""
 
     def __init__(self, registry: Registry, owner: str, undo: ExitStack) -> None:
         self.home = registry.home

@@ -32,7 +32,7 @@ class ServiceRunner:
         self.seconds = seconds
         self._registry = registry
         self._running: list[_RunningService] = []
-        # No window is left to hear of a failed stop, so the next host reports it.
+        # No client is left to hear of a failed stop, so the next host reports it.
         self._stop_faults = registry.home / "stop-faults.json"
 
     @asynccontextmanager
@@ -74,7 +74,7 @@ class ServiceRunner:
 
 
 class _RunningService:
-    """One service, from its start until the last of its tasks has ended."""
+    """Owns one service's state and asyncio tasks, from its start until the last has ended."""
 
     def __init__(self, entry: Registered, registry: Registry) -> None:
         self._entry = entry
@@ -171,7 +171,7 @@ class _Tasks:
 
 
 async def _to_its_end(coroutine: Coroutine[Any, Any, None]) -> None:
-    """Finish `coroutine` however often this task is cancelled, and only then give way."""
+    """Finish `coroutine` however often the caller is cancelled, then raise the cancellation."""
     task = asyncio.create_task(coroutine)
     cancellation = None
     with anyio.CancelScope(shield=True):

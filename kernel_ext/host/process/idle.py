@@ -13,13 +13,13 @@ from kernel_ext.values.errors import AgentError
 
 
 class Sweep:
-    """A service. `on_empty` is called after each round that leaves no conversation in memory."""
+    """A service that owns the timer for retiring idle conversations and erasing expired ones."""
 
     def __init__(
         self,
         conversations: Conversations,
         settings: Host,
-        on_empty: Callable[[], None],
+        on_empty: Callable[[], None],  # called after each round that leaves none in memory
         clock: Callable[[], float] = time.monotonic,
     ) -> None:
         self.settings = settings

@@ -1,4 +1,4 @@
-"""Being the only host in a folder, and telling windows where to find it."""
+"""Being the only host in a folder, and telling clients where to find it."""
 
 import math
 import os
@@ -16,8 +16,8 @@ from kernel_ext.ipc.transport import dial, listen
 from kernel_ext.values.environment import OWNER_VARIABLE
 from kernel_ext.values.errors import AgentError
 
-# Some network file systems do not share locks. There, a host is known by an address that it
-# touches this often, and one that has missed several turns is taken for dead.
+# Some network file systems do not share locks. So a host also holds a lease: it touches its
+# address file this often, and one that has missed several renewals is taken for dead.
 LEASE_SECONDS = 10
 _LEASES_MISSED = 9
 
@@ -51,7 +51,7 @@ def advertise(home: Home, transport: str) -> tuple[socket.socket, Address]:
 
 
 def renew(home: Home, address: Address) -> bool:
-    """Extend the lease. False means that no window can find this host any more."""
+    """Extend the lease. False means that no client can find this host any more."""
     if home.address() != address:
         return False
     with suppress(OSError):
@@ -60,14 +60,14 @@ def renew(home: Home, address: Address) -> bool:
 
 
 def lease_end(home: Home) -> float:
-    """Give the time by which the last host had died, since it would else have renewed its lease."""
+    """Give the latest time at which the last host can have lived: when its lease ran out."""
     with suppress(OSError):
         return home.address_file.stat().st_mtime + LEASE_SECONDS
     return math.inf
 
 
 def has_lost_socket(address: Address) -> bool:
-    """Temporary folders get cleaned, also under a process that runs for weeks."""
+    """Whether the socket file is gone. Temporary folders get cleaned even while a host runs."""
     return isinstance(address.endpoint, str) and not Path(address.endpoint).exists()
 
 

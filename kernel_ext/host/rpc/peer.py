@@ -1,4 +1,4 @@
-"""One attached kernel or command line, as the request handlers see it."""
+"""What request handlers work with: a peer, its outbox, the host's parts, and `serve`."""
 
 import os
 from collections.abc import Callable
@@ -41,10 +41,10 @@ class HostParts:
 
 
 class Outbox:
-    """Adding never waits, so a slow window holds up no turn. Too far behind, and it is cut.
+    """Owns a client's unsent frames. Adding never waits, so a slow client holds up no turn.
 
-    What the window asked for does not count toward that, since one answer can be larger than the
-    limit. Its next request waits for `room` instead.
+    A client that falls over `limit` bytes behind is disconnected. Answers to its requests do not
+    count, since one can be larger than the limit. Its next request waits for `room()` instead.
     """
 
     def __init__(self, limit: int, scope: anyio.CancelScope) -> None:
@@ -88,6 +88,8 @@ class Outbox:
 
 
 class Peer:
+    """The host's record of one client. Owns its environment, outbox and what it follows."""
+
     def __init__(self, host: HostParts, identity: Identity | None, outbox: Outbox) -> None:
         self.host = host
         self.identity = identity
@@ -106,14 +108,14 @@ class Peer:
 
     @property
     def conversation(self) -> Conversation:
-        """The kernel's own. Once that is closed or deleted, the next request begins another."""
+        """The kernel's conversation. Once that is closed or deleted, this begins another."""
         if self._conversation is None or self not in self._conversation.peers:
             return self.enter(self.host.conversations.of_kernel(self.kernel_identity))
         return self._conversation
 
     @property
     def attached(self) -> list[Conversation]:
-        """Its own conversation, and those that it left while it still had work there."""
+        """The peer's conversation, and those that it left while it still followed a task there."""
         return [conversation for conversation in self._attached if self in conversation.peers]
 
     def masked(self, value: T) -> T:
@@ -145,7 +147,7 @@ class Peer:
         return conversation
 
     def follow(self, conversation: Conversation, task: Task) -> None:
-        """Send work as it stands, and its news from here on. Turning to it also resumes it."""
+        """Send a task as it stands, and then each later event. Following resumes a paused task."""
         if not task.ending:
             if self not in conversation.peers:
                 self._attach(conversation)

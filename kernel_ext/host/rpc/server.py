@@ -1,4 +1,4 @@
-"""Accepting windows, and passing their requests to the handlers."""
+"""Accepting clients, and passing their requests to the handlers."""
 
 import functools
 import inspect
@@ -39,7 +39,7 @@ _FAREWELL_SECONDS = 1
 
 
 class RpcServer:
-    """A service. Whatever goes wrong on a link ends that link alone."""
+    """A service that owns the socket and the peers. A fault on a connection ends only that one."""
 
     def __init__(self, host: HostParts, home: Home, transport: str) -> None:
         self.peers: set[Peer] = set()
@@ -58,7 +58,7 @@ class RpcServer:
         group.start_soon(self._keep_lease)
 
     def close(self, farewell: p.Leaving | None) -> None:
-        """Take no more windows or requests. A window that is turned away starts the next host."""
+        """Take no more clients or requests. A client that is turned away starts the next host."""
         self._closed = True
         self._farewell = self._farewell or farewell
 
@@ -130,7 +130,7 @@ class RpcServer:
                 "Upgrade kernel-ext in this environment, and restart the kernel."
             )
         understood = hello.protocol == p.PROTOCOL
-        # A glance from the command line is no reason to replace a host that can answer it.
+        # A newer terminal does not replace a host that speaks its protocol. A newer kernel does.
         if not hello.is_newer_than(p.PROTOCOL, RELEASE) or (understood and not hello.kernel()):
             return None
         if not self._successor:
@@ -180,7 +180,7 @@ async def _read_frame(incoming: BufferedByteReceiveStream, limit: int) -> bytes:
 
 
 def _answer(peer: Peer, envelope: p.Envelope, group: TaskGroup) -> None:
-    """Plain handlers run here and now, so in order. One that must wait gets a task."""
+    """Run a plain handler at once, which keeps requests in order. An async one runs alongside."""
 
     def succeed(value: object) -> None:
         peer.push(p.Response(envelope.id, msgspec.Raw(encode(value))))

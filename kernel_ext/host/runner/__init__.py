@@ -1,1 +1,1 @@
-"""Driving open tasks. A job is one task at work, and a driver is what it runs."""
+"""Driving open tasks. A job is a task while the host runs it, and its driver does the running."""

@@ -1,4 +1,4 @@
-"""One open task while it is being driven."""
+"""The job of one open task, the mask for its secrets, and turning exceptions into failures."""
 
 import logging
 from collections.abc import Awaitable, Callable
@@ -86,7 +86,7 @@ class HostJob:
         self.task.paused = self.root.paused = False
 
     def _pause(self, why: Failure) -> None:
-        """This is in memory only: there is nowhere to write it."""
+        """Mark the task as paused in memory only, since the journal cannot be written."""
         self.task.paused = self.root.paused = True
         self.conversation.tell(self.root.id, Stuck(self.root.id, why))
 

@@ -1,4 +1,4 @@
-"""Driving open work: launching it, pausing it with the host, and picking it up afterwards."""
+"""Launching jobs, pausing their tasks when the host stops, and resuming them afterwards."""
 
 import time
 from collections.abc import Mapping
@@ -22,7 +22,7 @@ _CUT = Failure("interrupted", "The host ended during this request.")
 
 
 class Jobs:
-    """A service. Work stays in the journal when it stops, and is paused until a kernel follows."""
+    """A service that owns all jobs. Its stop pauses their tasks until a kernel follows them."""
 
     def __init__(
         self,
@@ -48,7 +48,7 @@ class Jobs:
         for conversation in list(self._conversations.live.values()):
             for job in conversation.jobs.values():
                 job.scope.cancel()
-            with suppress(AgentError):  # then the next host takes it for a crash, and no more
+            with suppress(AgentError):  # at worst, the next host counts this stop as a crash
                 self._pause(conversation, crashed=False)
         for conversation in list(self._conversations.live.values()):
             while conversation.jobs:
@@ -74,7 +74,7 @@ class Jobs:
     def resume(
         self, conversation: Conversation, task: Task, kernel: Process, environment: Environment
     ) -> None:
-        """The user has turned to this work in this kernel."""
+        """A kernel now follows this task: resume it, and move a turn there if its kernel died."""
         settings = Settings.of(environment)
         if task.kernel != kernel and task.started.kind == "turn":
             if conversation.is_alive(task.kernel):
@@ -83,10 +83,10 @@ class Jobs:
             if job := conversation.jobs.get(task.id):
                 job.use(environment)
         if task.id in conversation.jobs:
-            if task.paused:  # for want of room, and this raises if there is still none
+            if task.paused:  # by a full disk; `record` raises if the disk is still full
                 conversation.record(e.Resumed(task.id))
             return
-        self._pause(conversation, crashed=True, root=task)  # if the disk was full at our start
+        self._pause(conversation, crashed=True, root=task)  # `start` may have met a full disk
         if task.crashes >= settings.host.max_crashes:
             message = (
                 f"The host crashed {task.crashes} times on this step. Its host.log may say why."
@@ -108,7 +108,7 @@ class Jobs:
     def _pause(
         self, conversation: Conversation, *, crashed: bool, root: Task | None = None
     ) -> None:
-        """Account for the open work, all or that under `root`, when nothing drives it any more."""
+        """Pause undriven turns and runs, and fail their children. `root` limits it to one tree."""
         state = conversation.state
         until = min(time.time(), self._crashed_by) if crashed else time.time()
         for task in list(state.open.values()):
@@ -117,7 +117,7 @@ class Jobs:
             if task.started.kind == "child":
                 conversation.end(task, "failed", INTERRUPTED, at=until)
             elif not task.paused:
-                # Work that only waits for a person or a kernel cannot have been the cause.
+                # A task that only waits for a person or a kernel cannot have caused the crash.
                 waits = (step := task.open_step) is not None and bool(step.card or step.offered)
                 paused = e.Paused(task.id, crashed and not waits)
                 conversation.record(*task.cut_off(_CUT, until), paused)
@@ -134,7 +134,7 @@ def _runs_in_host(task: Task) -> bool:
 
 
 async def _cancel_with_kernel(conversation: Conversation, task: Task) -> None:
-    """Nobody can come back to the conversation of a batch run, so its work ends with its kernel."""
+    """Cancel a task when its kernel dies, as nobody can return to a batch run's conversation."""
     while not task.ending and not conversation.persistent:
         if conversation.is_alive(task.kernel):
             await conversation.changed_or_died(task.kernel)

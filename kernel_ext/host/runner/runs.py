@@ -1,4 +1,4 @@
-"""The driver of a run, and what delegation is given of the host."""
+"""The driver of a run, and `JobTree`, through which `delegation` reaches the host."""
 
 from collections.abc import Awaitable, Callable
 

@@ -84,7 +84,7 @@ class _Turn:
 async def gather_tools(
     registry: Registry, environment: Environment, note: Callable[[str], None], child: bool = False
 ) -> dict[str, Tool]:
-    """A child cannot delegate, and needs no notebook, so it gets none of the user's functions."""
+    """Give the tools by name. A child gets `give_up`, but no `delegate` and no user's function."""
     offered = [tool for tool in registry.tools if not (child and tool.nature == "delegation")]
     if child:
         offered.append(GiveUp())

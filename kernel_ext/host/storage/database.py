@@ -9,7 +9,7 @@ from typing import Any
 from kernel_ext.values.errors import AgentError, DiskFull
 
 APPLICATION_ID = int.from_bytes(b"kext")
-# A journal's format is the number of these that it has had. Never change one: add another.
+# A journal's format number is how many of these have run on it. Never change one: add another.
 MIGRATIONS = (
     """
     CREATE TABLE conversations (
@@ -49,7 +49,10 @@ MIGRATIONS = (
 
 
 class Database:
-    """Its calls block the event loop on purpose: a check and its commit cannot be torn apart."""
+    """Owns the SQLite connection.
+
+    Its calls block the event loop on purpose, so nothing runs between a check and its commit.
+    """
 
     def __init__(self, path: Path, migrations: Sequence[str] = MIGRATIONS) -> None:
         self.path = path

@@ -16,7 +16,7 @@ from kernel_ext.values.errors import AgentError
 from kernel_ext.values.task import Task
 
 _DECODER = msgspec.json.Decoder(e.Record)
-# Forgetting one of these could make something run twice, or run against the user's word.
+# Synced to disk, as losing one could make a call run twice, or run against the user's decision.
 _DURABLE = (e.Claimed, e.Returned, e.Decided, e.Revoked, e.Lapsed)
 
 
@@ -34,6 +34,8 @@ class Binding(NamedTuple):
 
 
 class Journal:
+    """Owns the queries on the journal's tables: conversations, bindings, tasks, events, blobs."""
+
     def __init__(self, database: Database) -> None:
         self._db = database
 
@@ -124,7 +126,7 @@ class Journal:
 
     @staticmethod
     def blob_key(conversation: int, data: bytes) -> str:
-        """Equal values share a key, within the conversation that can erase them."""
+        """Equal values share a key only within a conversation, since erasing that erases them."""
         return f"{conversation}-{hashlib.sha256(data).hexdigest()}"
 
     def blob(self, key: str) -> bytes:
@@ -156,7 +158,7 @@ def _decode(text: str) -> e.Record:
 def _mended(record: str) -> bytes:
     """Restore a word of the format that release 0.1.0 masked as a secret. The file stays as it is.
 
-    Only a word of eight characters or more could be masked, and a reader checks two such.
+    Only a word of eight characters or more could be masked, and decoding checks just two of those.
     """
     plain = msgspec.json.decode(record)
     match plain:

@@ -1,4 +1,4 @@
-"""Beginning a turn, and what it means to run its cell again."""
+"""Beginning a turn, rejoining or rewinding when its cell runs again, and previewing a request."""
 
 from functools import partial
 
@@ -57,7 +57,7 @@ async def preview(request: p.Preview, peer: Peer) -> Request:
 
 
 def _earlier(state: ConversationState, origin: e.Origin) -> Entry | None:
-    """The latest work of this very cell, unless the cell has changed since."""
+    """The latest task of this very cell, unless the cell has changed since."""
     entry = state.cells.get(origin.cell)
     return entry if entry and entry.origin.source == origin.source else None
 

@@ -18,7 +18,7 @@ _JOINED = (
 
 
 def repeated(peer: Peer, origin: e.Origin) -> p.Begun | None:
-    """Follow what this very request began, if it is being sent again after a cut."""
+    """If this request is being sent again after a reconnect, follow the task that it began."""
     conversation = peer.conversation
     latest = conversation.state.entries.get(conversation.state.generation or 0)
     if not (latest and origin.ticket and latest.origin.ticket == origin.ticket):
@@ -28,7 +28,7 @@ def repeated(peer: Peer, origin: e.Origin) -> p.Begun | None:
 
 
 def rejoin(peer: Peer, earlier: int, joins: Sequence[int], note: str = "") -> p.Begun:
-    """Follow a cell's earlier work, in place of beginning anew."""
+    """Follow a cell's earlier task, in place of beginning a new one."""
     task = peer.conversation.task(earlier)
     peer.follow(peer.conversation, task)
     if earlier in joins:
@@ -55,7 +55,7 @@ def launch(
     *notes: e.Noted,
     blobs: Mapping[str, bytes] = {},
 ) -> p.Begun:
-    """Journal new work, set it going, and follow it."""
+    """Journal a new task, give it a job, and let the peer follow it."""
     conversation = peer.conversation
     unread = [e.Noted(started.task, problem, "input") for problem in problems]
     events: list[e.AnyEvent] = [started, *notes, *unread]

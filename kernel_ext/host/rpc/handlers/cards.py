@@ -1,4 +1,4 @@
-"""Answering cards, and the standing rules."""
+"""Listing, editing and answering cards, and listing and revoking "Always allow" rules."""
 
 from typing import TypeVar
 
@@ -29,7 +29,7 @@ def respond(request: p.Respond, peer: Peer) -> Card:
     answer = _without_secrets(peer, conversation, card, request.answer)
     root = conversation.state.open[card.root]
     if peer.identity and root.id not in peer.following:
-        # First, so that the answer counts for the kernel that gave it.
+        # Follow first: that may move the turn to this kernel, which voids earlier approvals.
         peer.follow(conversation, root)
         _find(peer, card.id)
     events: list[e.AnyEvent] = [e.Decided(card.work, card.call, answer, "user", card.fingerprint)]
@@ -72,7 +72,7 @@ def _without_secrets(peer: Peer, conversation: Conversation, card: Card, answer:
 
 
 def _masked(peer: Peer, conversation: Conversation, card: Card, value: T) -> T:
-    """A terminal that answers need not have the secrets of the kernel that asked."""
+    """Mask with the job's secrets too: a terminal that answers may lack the asking kernel's."""
     job = conversation.jobs.get(card.root)
     return peer.masked(job.mask.value(value) if job else value)
 

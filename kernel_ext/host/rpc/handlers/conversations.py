@@ -1,4 +1,4 @@
-"""Conversations as a whole, and the host itself."""
+"""Listing, joining, closing and deleting conversations, listing services, stopping the host."""
 
 from kernel_ext.host.rpc.peer import Peer, serve
 from kernel_ext.ipc import protocol as p

@@ -1,4 +1,4 @@
-"""Beginning a run, and what it means to run its cell again."""
+"""Beginning a run, and comparing inputs to rejoin or redo it when its cell runs again."""
 
 from collections import Counter, defaultdict, deque
 from collections.abc import Callable
@@ -53,7 +53,7 @@ def delegate(request: p.Delegate, peer: Peer) -> p.Begun:
 
 
 def _runs_of_cell(peer: Peer, request: p.Delegate) -> list[Task]:
-    """The runs that this very cell has made of this task: the open ones, and the latest."""
+    """The runs that this very cell has made of this prompt: the open ones, and the latest."""
     conversation, cell = peer.conversation, request.origin.cell
     latest = conversation.state.cells.get(cell)
     ids = sorted(conversation.state.entries.keys() & request.joins)
@@ -66,7 +66,7 @@ def _runs_of_cell(peer: Peer, request: p.Delegate) -> list[Task]:
 
 
 def _again(peer: Peer, request: p.Delegate, run: Task, order: tuple[int, ...]) -> p.Begun:
-    """The cell asks for what `run` was asked: follow that, or redo what is left of it."""
+    """The cell repeats the request of `run`: follow that run, or begin one for what is left."""
     conversation, plan = peer.conversation, run.started.plan
     assert plan
     same_flags = (run.started.override, plan.kernelspec) == (request.provider, request.kernelspec)
@@ -87,7 +87,7 @@ def _again(peer: Peer, request: p.Delegate, run: Task, order: tuple[int, ...]) -
 
 
 def _is_uncollected(run: Entry, origin: e.Origin) -> bool:
-    """A background run is there for its values, and those went with the kernel that held them."""
+    """Whether the ending went unseen, or a background run's values went to another kernel."""
     in_background = run.origin.background or origin.background
     lost = run.follower is not None and run.follower.kernel != origin.kernel
     return run.unseen_by(origin) or (in_background and lost and run.status == "completed")
@@ -133,7 +133,7 @@ def _plan(peer: Peer, request: p.Delegate, done: dict[int, int]) -> tuple[Plan, 
 
 
 class _Mark(NamedTuple):
-    """What a value is known by. It is empty where there is no value."""
+    """What an input value is compared by. It is empty where there is no value."""
 
     key: str = ""
     exact: bool = True
@@ -141,12 +141,13 @@ class _Mark(NamedTuple):
 
 
 class Comparison:
-    """`blob_key` is for a plan of release 0.1.0, which knows its values by their pickles alone."""
+    """Owns the marks of an earlier run's inputs and of a new request's, and compares them."""
 
     def __init__(self, run: Task, request: Delegate, blob_key: Callable[[bytes], str]) -> None:
         plan = run.started.plan
         assert plan
         self._same_kernel = run.kernel == request.origin.kernel
+        # A plan of release 0.1.0 has no fingerprints, so its values are compared by `blob_key`.
         self._by_pickle = not (plan.shared_fingerprint or plan.assignments[0].fingerprint)
         self._blob_key = blob_key
         self._shared_then = self._kept(plan.shared, plan.shared_fingerprint, plan.shared_exact)
@@ -177,7 +178,7 @@ class Comparison:
         if self._by_pickle:
             return False
         if not self._same_kernel:
-            # A list that was made from a set comes in another order there, at any depth.
+            # In another kernel, a list made from a set comes in another order, at any depth.
             return _keys(then) != _keys(now) and _letters(then) != _letters(now)
         both_exact = shared[0].exact and shared[1].exact
         return _keys(then) != _keys(now) or (both_exact and shared[0].key != shared[1].key)
@@ -199,5 +200,5 @@ def _keys(marks: list[_Mark]) -> Counter[str]:
 
 
 def _letters(marks: list[_Mark]) -> Counter[str]:
-    """What the labels show, in whatever order each shows it."""
+    """Count the labels by their sorted characters, so that order within one does not matter."""
     return Counter("".join(sorted(mark.label)) for mark in marks)

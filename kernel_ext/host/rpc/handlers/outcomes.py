@@ -1,4 +1,4 @@
-"""Reading work, and the slot for the outcome that nobody has collected."""
+"""Reading tasks and their values, and the slot for the outcome that nobody has collected."""
 
 from kernel_ext.host.conversations.conversation import Conversation
 from kernel_ext.host.rpc.peer import Peer, serve

@@ -1,4 +1,4 @@
-"""Following, executing and cancelling open work."""
+"""Steering open tasks: new environments, following, claims, results, verdicts and cancelling."""
 
 from functools import partial
 
@@ -39,12 +39,12 @@ def _set_mode(peer: Peer, conversation: Conversation, mode: Mode) -> None:
 
 
 def _takes_mode(peer: Peer, conversation: Conversation, task: Task, mode: Mode) -> bool:
-    """A run keeps what it was granted, short of an outright `deny`."""
+    """Whether a task takes the peer's mode. A run in `allow` never drops back to `ask`."""
     if mode == task.mode:
         return False
     if task.kernel == peer.kernel:
         return task.started.kind == "turn" or (task.mode, mode) != ("allow", "ask")
-    # Work whose kernel has died is this one's to steer, though not by the default mode.
+    # This kernel may steer a task whose own has died, but not to `ask`, which is just the default.
     wanted = mode == "deny" or (mode == "allow" and task.started.kind == "run")
     return wanted and not conversation.is_alive(task.kernel)
 
@@ -57,7 +57,7 @@ def follow(request: p.Follow, peer: Peer) -> None:
 
 @serve.register
 def claim(request: p.Claim, peer: Peer) -> bool:
-    """Grant the one claim to a call. Its holder may ask again, in case it never heard."""
+    """Grant the one claim to a call. Its holder may ask again, in case the response was lost."""
     conversation = peer.host.conversations.holding(request.task)
     task = conversation.task(request.task)
     step = task.step(request.call)
