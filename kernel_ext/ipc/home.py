@@ -76,7 +76,7 @@ class Home:
     def notice(self, conversation: int) -> Summary | None:
         return _read(self.notices / f"{conversation}.json", Summary)
 
-    def post(self, conversation: int, summary: Summary | None) -> None:
+    def set_notice(self, conversation: int, summary: Summary | None) -> None:
         """Write the notice of what waits in a conversation, or with None remove it."""
         path = self.notices / f"{conversation}.json"
         with suppress(OSError):  # a notice is only a hint: the journal has the facts

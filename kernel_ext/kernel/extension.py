@@ -58,7 +58,9 @@ class Extension:
 
     def waiting(self) -> str:
         """What waits for this notebook by the host's notice files, in a few words, or nothing."""
-        ours = (each for each in Home.find().waiting() if each.belongs_to(self.info.look()))
+        ours = (
+            each for each in Home.find().waiting() if each.belongs_to(self.info.present_identity())
+        )
         return next((summary.waiting for summary in ours), "")
 
     def _preload(self) -> None:
@@ -78,7 +80,7 @@ class Extension:
 
     def _on_cell(self, *_: object) -> None:
         cell = Cell(self.shell)
-        self.early.begins(cell)
+        self.early.discard(cell)
         if self._unannounced:
             self.announce()
         if self.painter.displays and cell.id and cell.has_widgets:

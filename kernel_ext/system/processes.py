@@ -50,7 +50,7 @@ def is_alive(process: Process) -> bool:
     try:
         found = psutil.Process(process.pid)
         # A start time moves a little whenever the clock is corrected.
-        same = abs(found.create_time() - process.born) < 2
+        same = abs(found.create_time() - process.began_at) < 2
         return same and found.status() != psutil.STATUS_ZOMBIE
     except psutil.Error:
         return False

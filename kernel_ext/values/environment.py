@@ -8,11 +8,11 @@ from kernel_ext.values.messages import ToolSpec
 OWNER_VARIABLE = "KERNEL_EXT_OWNER"
 
 
-class Process(Value, frozen=True):
+class Process(Value, frozen=True, rename={"began_at": "born"}):
     """A process, told apart from a later one with the same pid by its start time."""
 
     pid: int
-    born: float  # the start time, in seconds since the epoch
+    began_at: float  # the start time, in seconds since the epoch
 
 
 class UserTool(Value, frozen=True):

@@ -55,7 +55,7 @@ class ConversationState:
         self.delegated: dict[int, Usage] = {}  # what the ended children of each open task used
         self.answerers: dict[int, Answerer] = {}  # who answered each child that has ended
         self.head: int | None = None  # the exchange that the next turn builds on
-        self.generation: int | None = None  # the latest turn or run; only its ending fills `slot`
+        self.last_asked: int | None = None  # the latest turn or run; only its ending fills `slot`
         self.slot: int | None = None  # the ended task that `%outcome peek` gives, until it is acked
         self.latest: int | None = None  # the last turn or run to end
         self.unfollowed: set[int] = set()  # those that ended with no kernel there to draw them
@@ -144,7 +144,7 @@ class ConversationState:
         prompt = headline(started.prompt, 200)
         entry = Entry(started.task, started.kind, prompt, started.origin, time, started.after)
         self.entries[entry.id] = entry
-        self.generation, self.slot = entry.id, None
+        self.last_asked, self.slot = entry.id, None
         if started.origin.cell:
             self.cells[started.origin.cell] = entry
         if started.kind == "turn" and not started.aside:
@@ -164,5 +164,5 @@ class ConversationState:
             entry.usage, entry.size = task.usage, sizes.of_messages(dialogue.messages(task))
             entry.kernel, self.latest = task.kernel, task.id
             self.unfollowed.add(task.id)
-            if task.id == self.generation:
+            if task.id == self.last_asked:
                 self.slot = task.id

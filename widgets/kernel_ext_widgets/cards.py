@@ -79,7 +79,7 @@ class _Group:
     def _draw_pager(self, card: Card) -> Box:
         if self._pager is None:
             turners = [
-                Button(label, partial(self._turn, by), "kx-quiet")
+                Button(label, partial(self._page, by), "kx-quiet")
                 for label, by in (("Previous", -1), ("Next", 1))
             ]
             self._pager = Box("kx-pager", [Html(), *turners])
@@ -91,7 +91,7 @@ class _Group:
         )
         return self._pager
 
-    def _turn(self, by: int) -> None:
+    def _page(self, by: int) -> None:
         with self._lock:
             if ids := list(self._cards):
                 self._current = ids[(ids.index(self._current) + by) % len(ids)]

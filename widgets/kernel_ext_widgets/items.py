@@ -30,13 +30,13 @@ class ReplyView:
 
     def show(self, text: Sequence[str], reasoning: Sequence[str]) -> None:
         if any(reasoning):
-            (self._reasoning or self._unfold()).show(reasoning)
+            (self._reasoning or self._add_fold()).show(reasoning)
         elif self._fold:
             self._column.remove(self._fold)
             self._fold = self._reasoning = None
         self._text.show(text)
 
-    def _unfold(self) -> Prose:
+    def _add_fold(self) -> Prose:
         # The toggle opens the fold through the style sheet, so it works while the kernel is busy.
         inside = Column("kx-reasoning")
         self._fold = Box("kx-fold", [Toggle("kx-quiet", description="Reasoning"), inside.widget])

@@ -49,7 +49,7 @@ class TaskView:
         self._footer = Html("kx-footer")
         self.stop = Press("Stop", lambda: self._cancel(self._task), "kx-quiet kx-stop")
         self._root = Box(
-            "kx kx-work", [style_sheet(), self._column.widget, self._footer, self.stop]
+            "kx kx-task", [style_sheet(), self._column.widget, self._footer, self.stop]
         )
         self.model_id: str = self._root.model_id
 

@@ -19,7 +19,7 @@ _URGENCY = {"failed": 0, "cancelled": 2, "not started": 2}
 
 
 def outputs(task: Task, children: Sequence[Task] = (), *, with_error: bool = False) -> list[Json]:
-    """Give notebook outputs. The first and last are displays, and the last has `_figures`."""
+    """Give notebook outputs. The first and last are displays, and the last has `_metadata`."""
     kept: list[Json] = []
     page = Document()
     for item in task.items:
@@ -40,7 +40,7 @@ def outputs(task: Task, children: Sequence[Task] = (), *, with_error: bool = Fal
     if with_error and task.ending and task.ending.error:
         page.quote(task.ending.error.message)
     page.aside(wording.footer(task))
-    return [*kept, _display(page.bundle(), {"kernel_ext": _figures(task)})]
+    return [*kept, _display(page.bundle(), {"kernel_ext": _metadata(task)})]
 
 
 def add_children(page: Document, children: Sequence[Task]) -> None:
@@ -91,7 +91,7 @@ def _display(data: Json, metadata: Json | None = None) -> Json:
     return {"output_type": "display_data", "data": data, "metadata": metadata or {}}
 
 
-def _figures(task: Task) -> Json:
+def _metadata(task: Task) -> Json:
     usage = task.usage
     return {
         "id": task.id,

@@ -104,20 +104,20 @@ class ReadFile(HostTool):
         return Review("read", title, str(place.path), True, place.fingerprint)
 
     async def run(self, use: Use) -> Result:
-        wish = parse(use.arguments, _Read)
+        asked = parse(use.arguments, _Read)
         size = max(Settings.of(use.environment).context.output_characters - _FOOTER, 1)
 
         def read() -> str:
-            place = _Place.find(wish.path, use.environment)
+            place = _Place.find(asked.path, use.environment)
             if (place.guarded or use.fingerprint) and use.fingerprint != place.fingerprint:
-                raise ToolError(f"{wish.path} now leads to another file. Call again.")
+                raise ToolError(f"{asked.path} now leads to another file. Call again.")
             if place.path.is_dir():
                 return _listing(place.path, size)
             place.require_regular()
             with place.path.open(encoding="utf-8-sig") as file:
-                return without_keys(_page(file, wish.path, max(wish.line, 1), size))
+                return without_keys(_page(file, asked.path, max(asked.line, 1), size))
 
-        return Result(await _off_loop(wish.path, read))
+        return Result(await _off_loop(asked.path, read))
 
 
 class _ChangeFile(HostTool, Generic[Change]):
@@ -127,24 +127,24 @@ class _ChangeFile(HostTool, Generic[Change]):
     shape: type[Change]
 
     @abstractmethod
-    def rewrite(self, wish: Change, file: TextFile) -> str: ...
+    def rewrite(self, asked: Change, file: TextFile) -> str: ...
 
     async def review(self, arguments: Json, environment: Environment) -> Review:
-        wish = parse(arguments, self.shape)
-        if wish.path.endswith(("/", os.sep)):
-            raise ToolError(f"{wish.path} names a folder. Add the file's name.")
-        return await _off_loop(wish.path, lambda: self._draw(wish, environment))
+        asked = parse(arguments, self.shape)
+        if asked.path.endswith(("/", os.sep)):
+            raise ToolError(f"{asked.path} names a folder. Add the file's name.")
+        return await _off_loop(asked.path, lambda: self._draw(asked, environment))
 
     async def run(self, use: Use) -> Result:
-        wish = parse(use.arguments, self.shape)
-        return Result(await _off_loop(wish.path, lambda: self._write(wish, use)))
+        asked = parse(use.arguments, self.shape)
+        return Result(await _off_loop(asked.path, lambda: self._write(asked, use)))
 
-    def _draw(self, wish: Change, environment: Environment) -> Review:
-        place = _Place.find(wish.path, environment)
+    def _draw(self, asked: Change, environment: Environment) -> Review:
+        place = _Place.find(asked.path, environment)
         try:
-            with _explained(wish.path):
+            with _explained(asked.path):
                 before = _load(place, environment)
-                after = self._changed(wish, before, environment)
+                after = self._changed(asked, before, environment)
         except ToolError as error:
             if not place.guarded:
                 raise
@@ -155,13 +155,13 @@ class _ChangeFile(HostTool, Generic[Change]):
         diff = before.diff(after, place.name)
         return Review("edit", title, diff, place.guarded, before.fingerprint)
 
-    def _write(self, wish: Change, use: Use) -> str:
-        place = _Place.find(wish.path, use.environment)
-        stale = ToolError(f"{wish.path} has changed, so nothing was written. Read it again.")
+    def _write(self, asked: Change, use: Use) -> str:
+        place = _Place.find(asked.path, use.environment)
+        stale = ToolError(f"{asked.path} has changed, so nothing was written. Read it again.")
         before = _load(place, use.environment)
         if use.fingerprint and use.fingerprint != before.fingerprint:
             raise stale
-        data = self._changed(wish, before, use.environment).data or b""
+        data = self._changed(asked, before, use.environment).data or b""
         with staged(place.path, data) as draft, _LOCKS[hash(place.path) % len(_LOCKS)]:
             if _load(place, use.environment).fingerprint != use.fingerprint:
                 raise stale
@@ -169,9 +169,9 @@ class _ChangeFile(HostTool, Generic[Change]):
             draft.replace(place.path)
         return f"Wrote {place.name} ({count(len(data), 'byte')})."
 
-    def _changed(self, wish: Change, before: TextFile, environment: Environment) -> TextFile:
-        data = before.encode(self.rewrite(wish, before))
-        _require_small(wish.path, len(data), environment)
+    def _changed(self, asked: Change, before: TextFile, environment: Environment) -> TextFile:
+        data = before.encode(self.rewrite(asked, before))
+        _require_small(asked.path, len(data), environment)
         return TextFile(before.path, data)
 
 
@@ -179,24 +179,24 @@ class WriteFile(_ChangeFile[_Write]):
     spec = describe(WRITE_FILE.name, "Create or overwrite a text file.", _Write)
     shape = _Write
 
-    def rewrite(self, wish: _Write, file: TextFile) -> str:
-        return wish.content
+    def rewrite(self, asked: _Write, file: TextFile) -> str:
+        return asked.content
 
 
 class EditFile(_ChangeFile[_Edit]):
     spec = describe(EDIT_FILE.name, "Replace the exact text `old` in a file with `new`.", _Edit)
     shape = _Edit
 
-    def rewrite(self, wish: _Edit, file: TextFile) -> str:
+    def rewrite(self, asked: _Edit, file: TextFile) -> str:
         if file.data is None:
-            raise ToolError(f"There is no file {wish.path}. Use write_file to create it.")
-        text, old = file.text, with_lf(wish.old)
+            raise ToolError(f"There is no file {asked.path}. Use write_file to create it.")
+        text, old = file.text, with_lf(asked.old)
         start = text.find(old)
         if start == -1:
-            raise ToolError(f"`old` is not in {wish.path}. Read the file and copy it exactly.")
+            raise ToolError(f"`old` is not in {asked.path}. Read the file and copy it exactly.")
         if text.find(old, start + 1) != -1:
-            raise ToolError(f"`old` is in {wish.path} more than once. Include more of its lines.")
-        return text[:start] + wish.new + text[start + len(old) :]
+            raise ToolError(f"`old` is in {asked.path} more than once. Include more of its lines.")
+        return text[:start] + asked.new + text[start + len(old) :]
 
 
 async def _off_loop(name: str, action: Callable[[], T]) -> T:

@@ -67,7 +67,7 @@ class Conversation:
         self._disk_full: DiskFull | None = None  # set while deferred acts wait; blocks `record`
         self._home = home
         self._change = anyio.Event()
-        self._posted: Summary | None = None
+        self._notice: Summary | None = None
         for record in journal.records(self.id):
             self.state.apply(record)
         self.reload_bindings()
@@ -90,7 +90,7 @@ class Conversation:
             news = p.CardsChanged(opened, tuple(before.keys() - cards.keys()))
             for peer in self.peers:
                 peer.push(news)
-        self._post()
+        self._update_notice()
         self.wake()
 
     def do_or_defer(self, act: Callable[[], T]) -> T:
@@ -197,7 +197,7 @@ class Conversation:
     def reload_bindings(self) -> None:
         """Read again which kernels and notebook paths are bound to this conversation."""
         self._bindings = self.journal.bindings(self.id)
-        self._post(force=True)
+        self._update_notice(force=True)
 
     def summary(self) -> Summary:
         state, roots = self.state, self.state.roots
@@ -220,11 +220,11 @@ class Conversation:
     def _is_attached(self, kernel: Process) -> bool:
         return any(peer.kernel == kernel for peer in self.peers)
 
-    def _post(self, *, force: bool = False) -> None:
+    def _update_notice(self, *, force: bool = False) -> None:
         """Write what waits for the user to a file, for a kernel that loads while no host runs."""
         if self.persistent:
             summary = self.summary()
             notice = summary if summary.waiting else None
-            if force or notice != self._posted:
-                self._home.post(self.id, notice)
-                self._posted = notice
+            if force or notice != self._notice:
+                self._home.set_notice(self.id, notice)
+                self._notice = notice

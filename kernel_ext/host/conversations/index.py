@@ -120,7 +120,7 @@ class Conversations:
         if conversation := self.live.get(row.id):
             self.close(conversation)
         self.journal.erase(row.id)
-        self._home.post(row.id, None)
+        self._home.set_notice(row.id, None)
 
 
 def match(

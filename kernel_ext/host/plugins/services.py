@@ -131,7 +131,7 @@ class _RunningService:
         async def hold() -> None:
             async with anyio.create_task_group() as tasks:
                 if not group.cancelled():
-                    group.set_result(cast(TaskGroup, _Tasks(tasks, self._guarded)))
+                    group.set_result(cast(TaskGroup, _GuardedGroup(tasks, self._guarded)))
                 await self._stopped.wait()
                 tasks.cancel_scope.cancel()
 
@@ -151,7 +151,7 @@ class _RunningService:
         self._registry.diagnose(self._entry.owner, self._subject, message)
 
 
-class _Tasks:
+class _GuardedGroup:
     """A task group in which a crash under `start_soon` ends that one task alone.
 
     Otherwise the group would be dead for the rest of the host's life, and a task that calls

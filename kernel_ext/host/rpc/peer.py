@@ -49,7 +49,7 @@ class Outbox:
 
     def __init__(self, limit: int, scope: anyio.CancelScope) -> None:
         self._limit = limit
-        self._serve_connection = scope
+        self._scope = scope
         self._frames: list[bytes] = []
         self._size = self._unasked = 0
         self._closed = False
@@ -58,14 +58,14 @@ class Outbox:
 
     def add(self, frame: bytes, *, asked: bool) -> None:
         if self._unasked > self._limit:
-            self._serve_connection.cancel()
+            self._scope.cancel()
             return
         self._frames.append(frame)
         self._size += len(frame)
         self._unasked += 0 if asked else len(frame)
         self._filled.set()
 
-    async def room(self) -> None:
+    async def has_space(self) -> None:
         while self._size > self._limit:
             self._taken = anyio.Event()
             await self._taken.wait()
@@ -84,7 +84,7 @@ class Outbox:
             await stream.send(batch)
             if not self._frames and not self._closed:
                 self._filled = anyio.Event()
-        self._serve_connection.cancel()
+        self._scope.cancel()
 
 
 class Peer:

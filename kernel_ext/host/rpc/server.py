@@ -87,7 +87,7 @@ class RpcServer:
                     try:
                         self._group.start_soon(self._serve_connection, await listener.accept())
                     except OSError as error:  # out of file descriptors, most likely
-                        log.warning("Cannot accept a window: %s", error)
+                        log.warning("Cannot accept a client: %s", error)
                         await anyio.sleep(1)
 
     async def _keep_lease(self) -> None:
@@ -110,7 +110,7 @@ class RpcServer:
                     await self._converse(hello, stream, incoming)
         except* _CONNECTION_FAULTS as faults:
             if not faults.subgroup(_HANG_UPS):
-                log.warning("Cut a link: %s", type(faults.exceptions[0]).__name__)
+                log.warning("Cut a connection: %s", type(faults.exceptions[0]).__name__)
 
     async def _read_hello(
         self, stream: SocketStream, incoming: BufferedByteReceiveStream
@@ -161,7 +161,7 @@ class RpcServer:
                 peer.greet()
                 group.start_soon(outbox.drain, stream)
                 while True:
-                    await outbox.room()
+                    await outbox.has_space()
                     envelope = _ENVELOPES.decode(await _read_frame(incoming, frames.FRAME_BYTES))
                     if not self._closed:
                         _answer(peer, envelope, group)

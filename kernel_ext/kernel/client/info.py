@@ -47,14 +47,14 @@ class KernelInfo:
     @property
     def identity(self) -> Identity:
         """Fixed at first use, so that every new connection leads to the same conversation."""
-        self._identity = self._identity or self.look()
+        self._identity = self._identity or self.present_identity()
         return self._identity
 
-    def look(self) -> Identity:
+    def present_identity(self) -> Identity:
         cell, process = Cell(self._shell), processes.process_of(os.getpid())
         path = self._shell.user_ns.get("__vsc_ipynb_file__") or os.environ.get("JPY_SESSION_NAME")
         if not path or not cell.has_widgets:
-            return Identity(process, f"{process.pid}@{process.born}")
+            return Identity(process, f"{process.pid}@{process.began_at}")
         from ipykernel.connect import get_connection_file
 
         key = Path(get_connection_file()).stem

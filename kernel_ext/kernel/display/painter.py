@@ -108,7 +108,7 @@ class Painter:
                 display.draw(lambda screen: screen.release())
                 self._client.changed.notify_all()
 
-    def keeping(self) -> AbstractContextManager[object]:
+    def finishing_paused(self) -> AbstractContextManager[object]:
         """Keep ended tasks in the client while a display for one is being set up."""
         return self._finishing
 

@@ -19,7 +19,7 @@ if TYPE_CHECKING:
 class Screen:
     """Owns a task's output under a cell. This base, for batch runs, draws only the final form."""
 
-    prompts = False  # whether the blocking cell answers cards through `attend`
+    prompts = False  # whether the blocking cell answers cards through `prompt_for`
 
     def __init__(self, cell: Cell, *, blocking: bool, quiet: bool = False) -> None:
         self.cell = cell
@@ -39,7 +39,7 @@ class Screen:
         """Draw the task. Give the seconds to wait before drawing more streamed output."""
         return 1.0
 
-    def attend(self, cards: Sequence[Card]) -> None:
+    def prompt_for(self, cards: Sequence[Card]) -> None:
         """Ask for the answer to a card, and wait for it."""
 
     def is_stopped_by(self, message: Json) -> bool:
@@ -57,7 +57,7 @@ class Screen:
     def finish(self, task: Task, children: Sequence[Task]) -> bool:
         """Write the outputs that the notebook saves. False means that nobody saw the ending."""
         if self.blocking:
-            self._leave(task, children)
+            self._save(task, children)
         return self.blocking
 
     def close(self) -> None:
@@ -70,13 +70,13 @@ class Screen:
         plain.reruns = self.reruns
         return plain
 
-    def _leave(self, task: Task, children: Sequence[Task]) -> None:
+    def _save(self, task: Task, children: Sequence[Task]) -> None:
         if not self.quiet or task.steps:
             for output in _saved(task, children, with_error=not self.blocking):
                 self.cell.put(output)
-            self._leave_in_reruns(task, children)
+            self._save_in_reruns(task, children)
 
-    def _leave_in_reruns(self, task: Task, children: Sequence[Task]) -> None:
+    def _save_in_reruns(self, task: Task, children: Sequence[Task]) -> None:
         """Write the outputs under queued reruns too, since after an error they are never run."""
         for cell in self.reruns:
             cell.clear()
@@ -118,7 +118,7 @@ class PlainScreen(Screen):
                 cell.say(f"{terminal.card(card)}\nIn another cell, run {ways}.")
         return 1.0
 
-    def attend(self, cards: Sequence[Card]) -> None:
+    def prompt_for(self, cards: Sequence[Card]) -> None:
         from kernel_ext.kernel.display.prompting import prompt
 
         assert self._actions
@@ -129,7 +129,7 @@ class PlainScreen(Screen):
         self._shown.clear()
 
     def finish(self, task: Task, children: Sequence[Task]) -> bool:
-        self._leave(task, children)
+        self._save(task, children)
         return True
 
 
@@ -189,7 +189,7 @@ class WidgetScreen(Screen):
             self.cell.update(self._display_id, first["data"], first["metadata"])
         for output in outputs:
             self.cell.put(output)
-        self._leave_in_reruns(task, children)
+        self._save_in_reruns(task, children)
         if self._other_pages:  # such a page gets no output of this cell, only widget state
             self._view.settle(task, children)
         else:

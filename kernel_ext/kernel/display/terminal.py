@@ -44,7 +44,7 @@ class TerminalScreen(Screen):
             self._stream("".join(task.draft.text))
         return 1.0 if self._status else 0.05
 
-    def attend(self, cards: Sequence[Card]) -> None:
+    def prompt_for(self, cards: Sequence[Card]) -> None:
         prompt(cards[0], self._actions)
 
     def finish(self, task: Task, children: Sequence[Task]) -> bool:

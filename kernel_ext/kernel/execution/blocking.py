@@ -67,7 +67,7 @@ class BlockingCell:
             self.run_offers(lambda task: cancels and task in ids)
             unfinished = {task.id for task in self._client.open_tasks()} & ids
             if not unfinished:
-                self._look()
+                self._serve_arrivals()
                 return
             for display in self.displays:
                 if display.task in unfinished and (cards := self._client.cards_of(display.task)):
@@ -75,17 +75,17 @@ class BlockingCell:
                         return
                     if display.screen.prompts:
                         self._painter.paint_now(display)
-                        display.screen.attend(cards)
+                        display.screen.prompt_for(cards)
             self._idle(_WAIT_SECONDS)
 
     def run_offers(self, cancels: Callable[[int], bool]) -> None:
-        self._executor.run_offers(cancels, self._look)
+        self._executor.run_offers(cancels, self._serve_arrivals)
 
     def wake(self) -> None:
         with suppress(OSError):  # the wake-up socket is full, or closed
             self._wake_writer.send(b"!")
 
-    def _look(self) -> None:
+    def _serve_arrivals(self) -> None:
         """Handle the clicks and queued commands that came while code was running."""
         if self._pump:
             self._pump.serve(self._wake_reader.fileno(), 0)

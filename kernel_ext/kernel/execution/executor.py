@@ -79,14 +79,16 @@ class Executor:
         transcript = self._running.get(task)
         return transcript.outputs if transcript else None
 
-    def run_offers(self, cancels: Callable[[int], bool], listen: Callable[[], None]) -> None:
+    def run_offers(
+        self, cancels: Callable[[int], bool], serve_arrivals: Callable[[], None]
+    ) -> None:
         """Run all that is on offer. `cancels` says whether an interrupt ends a given turn.
 
-        `listen` is called before each claim and result, so that a stop or a revoke is heard first.
+        `serve_arrivals` precedes each claim and result, so that a stop or revoke is heard first.
         """
         while offer := self._offer():
             interrupts.check()
-            listen()
+            serve_arrivals()
             task, step = offer
             with self._abandoning(task):
                 if step.call.id in _BEGUN:
@@ -94,7 +96,7 @@ class Executor:
                 elif self._claim(task.id, step.call.id):
                     with self._transcribing(task.id) as transcript:
                         self._run(task.id, step, transcript, cancels)
-                        listen()
+                        serve_arrivals()
                         self._hand_in(task.id, step.call.id)
         while unjudged := self._unjudged():
             with self._abandoning(unjudged):

@@ -171,7 +171,7 @@ class Follower:
         on_begun: OnBegun,
         blocked: BlockingCell | None = None,
     ) -> TaskDisplay:
-        with interrupts.held(), self._painter.keeping():
+        with interrupts.held(), self._painter.finishing_paused():
             begun = self._client.request(request)
             on_begun(begun)
             if begun.task in request.joins:
@@ -181,7 +181,7 @@ class Follower:
     def _follow(
         self, task: int, cell: Cell, options: FollowOptions, blocked: BlockingCell | None = None
     ) -> None:
-        with interrupts.held(), self._painter.keeping():
+        with interrupts.held(), self._painter.finishing_paused():
             self._client.request(p.Follow(task))
             self._show(p.Begun(task), cell, options, blocked)
 

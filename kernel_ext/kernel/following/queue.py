@@ -51,7 +51,7 @@ class EarlyActions:
                 if action := self._actions.pop(message, None):  # else its cell has just begun
                     action()
 
-    def begins(self, cell: Cell) -> None:
+    def discard(self, cell: Cell) -> None:
         """The kernel has begun this cell, so drop the early action that was planned for it."""
         self._actions.pop(cell.request_id, None)
 

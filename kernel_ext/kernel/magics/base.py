@@ -149,5 +149,5 @@ class Subcommands(Magic):
         found = self.flags(word, shown).read(self.expand(rest), "Quote a name that has spaces.")
         return next(iter(vars(found).values())) or ""
 
-    def nothing(self, word: str, rest: str) -> None:
+    def no_arguments(self, word: str, rest: str) -> None:
         self.flags(word).read(self.expand(rest))

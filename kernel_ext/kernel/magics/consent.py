@@ -94,7 +94,7 @@ class ConsentMagic(Subcommands):
             raise AgentError(f"The modes are ask, allow and deny.{suggestion(mode, _MODES)}")
 
     def do_rules(self, rest: str) -> None:
-        self.nothing("rules", rest)
+        self.no_arguments("rules", rest)
         tools = self.client.request(p.ListRules())
         self.do_mode("")
         self.say(f"Always allowed: {', '.join(tools) or 'nothing'}.")

@@ -40,7 +40,7 @@ class OutcomeMagic(Subcommands):
         return found
 
     def do_list(self, rest: str) -> None:
-        self.nothing("list", rest)
+        self.no_arguments("list", rest)
         rows = [
             (
                 entry.id,
@@ -59,7 +59,7 @@ class OutcomeMagic(Subcommands):
         )
 
     def do_peek(self, rest: str) -> Outcome | None:
-        self.nothing("peek", rest)
+        self.no_arguments("peek", rest)
         if not (found := api.peek()):
             self.say("No outcome is waiting to be collected.")
         return found

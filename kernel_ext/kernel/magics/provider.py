@@ -66,7 +66,7 @@ class ProviderMagic(Subcommands):
         self.client.request(p.Choose(definitions={name: definition}))
 
     def do_list(self, rest: str) -> None:
-        self.nothing("list", rest)
+        self.no_arguments("list", rest)
         self._report(self.client.request(p.ListProviders(every=True)))
 
     def do_models(self, rest: str) -> None:

@@ -53,7 +53,7 @@ class SessionMagic(Subcommands):
             self.say(f"Waiting: {summary.waiting}. `%session attach` follows.")
 
     def do_attach(self, rest: str) -> None:
-        self.nothing("attach", rest)
+        self.no_arguments("attach", rest)
         summary = self.client.request(p.Describe())
         if not (tasks := sorted({*summary.open, *summary.unfollowed})):
             self.extension.painter.finish_ended()
@@ -71,7 +71,7 @@ class SessionMagic(Subcommands):
         self.say("Cancelled." if ended else "Nothing is open.")
 
     def do_new(self, rest: str) -> None:
-        self.nothing("new", rest)
+        self.no_arguments("new", rest)
         self.client.request(p.Join())
         self.say("A new conversation has begun.")
 
@@ -83,7 +83,7 @@ class SessionMagic(Subcommands):
             self.say(f"Waiting: {waiting}. `%session attach` follows.")
 
     def do_list(self, rest: str) -> None:
-        self.nothing("list", rest)
+        self.no_arguments("list", rest)
         ours = self.client.request(p.Describe()).name
         rows = [
             ("→" if each.name == ours else "", each.name, each.state, each.waiting, *each.paths[:1])
@@ -92,7 +92,7 @@ class SessionMagic(Subcommands):
         self.table(("", "Name", "State", "Waiting", "Notebook"), [(*row, "")[:5] for row in rows])
 
     def do_close(self, rest: str) -> None:
-        self.nothing("close", rest)
+        self.no_arguments("close", rest)
         name = self.client.request(p.Close()).name
         self.say(f"Closed `{name}`. The next prompt begins a new conversation.")
 
@@ -116,7 +116,7 @@ class SessionMagic(Subcommands):
         self.say("\n".join(_spell_out(self.client.request(p.Preview(prompt, notebook)))))
 
     def do_services(self, rest: str) -> None:
-        self.nothing("services", rest)
+        self.no_arguments("services", rest)
         services, diagnostics = self.client.request(p.ListServices())
         self.table(("Service", "From", "State"), [(s.name, s.owner, s.state) for s in services])
         for each in diagnostics:

@@ -13,7 +13,7 @@ from kernel_ext.kernel.compat.patches import Patches
 from kernel_ext.kernel.compat.shell import drop_advice_to_exit, refuse_kernel_input
 from kernel_ext.kernel.steps.commands import Commands
 from kernel_ext.kernel.steps.streams import Streams
-from kernel_ext.kernel.steps.widgets import Widgets
+from kernel_ext.kernel.steps.widgets import WidgetOutputs
 from kernel_ext.outputs.bundles import Emit, Json, words
 
 
@@ -22,7 +22,7 @@ class Redirect:
 
     def __init__(self, shell: Any, emit: Emit) -> None:
         self._shell, self._emit = shell, emit
-        self._widgets = Widgets(emit)
+        self._widgets = WidgetOutputs(emit)
         self._streams = Streams(self._write, self.note)
         self._display_ids: set[str] = set()
 

@@ -18,7 +18,7 @@ from kernel_ext.kernel.steps import loop
 from kernel_ext.kernel.steps.authors import Authors
 from kernel_ext.kernel.steps.redirect import Redirect
 from kernel_ext.kernel.steps.tracebacks import error_content
-from kernel_ext.kernel.steps.values import Glance, Values, plain_glance
+from kernel_ext.kernel.steps.values import Glance, LastValue, plain_glance
 from kernel_ext.outputs.bundles import Emit
 
 _OTHER_LOOP = "This ran on an event loop of its own, so it cannot await what cells have made."
@@ -35,7 +35,7 @@ class StepRunner:
         self._authors = Authors()
         self._patches = Patches(self._authors.is_ours)
         self._redirect = Redirect(shell, emit)
-        self._values = Values(shell, self._redirect.show, glance)
+        self._values = LastValue(shell, self._redirect.show, glance)
         self._on_loop_of_cells = loop.is_loop_of_cells()
         self._completed: int | None = None  # how many statements have run to their end
         self._failed = self._interrupted = self._showed_interrupt = False

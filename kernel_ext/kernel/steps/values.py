@@ -23,7 +23,7 @@ def plain_glance(name: str, value: object) -> str:
     return Preview()(value, _GLANCE_CHARACTERS, name=name)
 
 
-class Values:
+class LastValue:
     """Owns the display hook during a step, and emits its last value without filling `Out`."""
 
     def __init__(self, shell: Any, emit: Emit, glance: Glance) -> None:

@@ -20,7 +20,7 @@ _BAR_CHARACTERS = 10
 _SYNC_SECONDS = 0.2
 
 
-class Widgets:
+class WidgetOutputs:
     """Owns a step's displayed widgets, and routes outputs to `Output` widgets as a page does."""
 
     def __init__(self, emit: Emit) -> None:

@@ -60,15 +60,15 @@ def _failure(error: Exception, subject: str) -> Failure:
     return Failure("setup", f"{subject} could not be fetched: {cause}.")
 
 
-def main(folder: str, job: str, name: str = "") -> int:
+def main(folder: str, what: str, name: str = "") -> int:
     store = Store(Path(folder))
     try:
-        if job == "model":
+        if what == "model":
             fetch_model(store, name)
         else:
             fetch_runtime(store)
     except Exception as error:
-        report(_failure(error, HubModel.named(name).repository if job == "model" else "llama.cpp"))
+        report(_failure(error, HubModel.named(name).repository if what == "model" else "llama.cpp"))
         return 1
     return 0
 

@@ -9,7 +9,7 @@ import anyio
 import msgspec
 from anyio.streams.buffered import BufferedByteReceiveStream
 
-from kernel_ext.providers.local.server import LlamaCommand, begin, complaint, end
+from kernel_ext.providers.local.server import LlamaCommand, error_line, kill_process, start_process
 from kernel_ext.providers.local.store import HubModel, Store, other_choices, own_file
 from kernel_ext.values.environment import Environment
 from kernel_ext.values.errors import AgentError, Failure
@@ -55,22 +55,24 @@ class ModelFiles:
         source = self._source
         return source if isinstance(source, Path) else self._store.weights(source)
 
-    async def _run_fetcher(self, status: Callable[[str], None], *job: str) -> None:
+    async def _run_fetcher(self, status: Callable[[str], None], *what: str) -> None:
         """Fetch in the asking kernel's Python, so that its extras and proxies count."""
         environment = self._environment
         command = [environment.python, "-P", "-m", f"{__package__}.fetch", str(self._store.folder)]
         with tempfile.TemporaryFile() as errors:
-            process = await begin([*command, *job], stderr=errors, env=environment.variables)
+            process = await start_process(
+                [*command, *what], stderr=errors, env=environment.variables
+            )
             try:
                 assert process.stdout
                 failure = await _relay(BufferedByteReceiveStream(process.stdout), status)
                 if await process.wait() == 0:
                     return
             finally:
-                await end(process)
+                await kill_process(process)
             errors.seek(0)
             cause = (
-                failure.message if failure else f"A download failed: {complaint(errors.read())}."
+                failure.message if failure else f"A download failed: {error_line(errors.read())}."
             )
         raise AgentError(
             f"{cause} {other_choices(self._model)}", failure.kind if failure else "setup"

@@ -92,7 +92,7 @@ class LlamaServer:
         )
         try:
             with log.open("wb") as output:
-                process = await begin(
+                process = await start_process(
                     [command.program, "--model", command.weights, *command.options, *listen],
                     stdout=output,
                     stderr=output,
@@ -118,7 +118,7 @@ class LlamaServer:
         return self._process.returncode is None and await self._get("/health") is not None
 
     async def stop(self) -> None:
-        await end(self._process)
+        await kill_process(self._process)
 
     async def _get(self, path: str) -> Json | None:
         """Give a page's JSON, or None if the server is loading or gone."""
@@ -138,14 +138,14 @@ class LlamaServer:
         return await anyio.connect_tcp(_LOOPBACK, self._address)
 
 
-async def begin(command: Sequence[str | Path], **options: Any) -> Process:
-    """Start a process, even when cancelled: a spawn that is cut short leaves nothing to `end`."""
+async def start_process(command: Sequence[str | Path], **options: Any) -> Process:
+    """Start a process, even when cancelled: a spawn that is cut short leaves nothing to kill."""
     with anyio.CancelScope(shield=True):
         process = await anyio.open_process(command, stdin=subprocess.DEVNULL, **options)
     return process  # noqa: RET504  (mypy takes any scope to swallow exceptions)
 
 
-async def end(process: Process) -> None:
+async def kill_process(process: Process) -> None:
     """Kill and reap a process, even when cancelled. Ours hold nothing that needs saving."""
     with anyio.CancelScope(shield=True):
         if process.returncode is None:
@@ -154,7 +154,7 @@ async def end(process: Process) -> None:
         await process.aclose()
 
 
-def complaint(output: bytes) -> str:
+def error_line(output: bytes) -> str:
     """Give the line of a failed program's output that most likely says why."""
     text = output.decode(errors="replace").strip() or "it printed nothing"
     error = re.search(r"\berror\b.*: .+", text)

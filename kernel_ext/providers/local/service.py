@@ -9,7 +9,7 @@ import anyio
 from anyio.abc import TaskGroup
 
 from kernel_ext.providers.local.files import ModelFiles
-from kernel_ext.providers.local.server import LlamaCommand, LlamaServer, Served, complaint
+from kernel_ext.providers.local.server import LlamaCommand, LlamaServer, Served, error_line
 from kernel_ext.settings import Settings
 from kernel_ext.system.paths import SocketFolder
 from kernel_ext.values.environment import Environment
@@ -87,7 +87,7 @@ async def _load(server: LlamaServer, command: LlamaCommand, seconds: float, log:
             return
         raise AgentError(
             f"{command.program} could not serve {command.weights.name}: "
-            f"{complaint(await anyio.Path(log).read_bytes())}. Check that the file is a whole "
+            f"{error_line(await anyio.Path(log).read_bytes())}. Check that the file is a whole "
             f"GGUF model and that llama.cpp is recent. The log is {log}.",
             "setup",
         )

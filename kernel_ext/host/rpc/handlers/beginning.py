@@ -20,7 +20,7 @@ _JOINED = (
 def repeated(peer: Peer, origin: e.Origin) -> p.Begun | None:
     """If this request is being sent again after a reconnect, follow the task that it began."""
     conversation = peer.conversation
-    latest = conversation.state.entries.get(conversation.state.generation or 0)
+    latest = conversation.state.entries.get(conversation.state.last_asked or 0)
     if not (latest and origin.ticket and latest.origin.ticket == origin.ticket):
         return None
     peer.follow(conversation, conversation.task(latest.id))
