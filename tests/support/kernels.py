@@ -139,14 +139,28 @@ class Kernel:
 
     def button(self, label):
         """Wait for a button, and give its model id."""
+        return self._control("description", label)
+
+    def _control(self, trait, value):
+        """Wait until a cell shows such a widget, and give the newest one's model id.
+
+        A widget opens before its handlers are attached, so one that is merely open may be deaf.
+        """
 
         def find():
-            states = list(self.widgets.items())
-            return [key for key, state in states if state.get("description") == label]
+            states, drawn = list(self.widgets.items()), self._drawn()
+            return [key for key, state in states if key in drawn and state.get(trait) == value]
 
-        return until(find, lambda: f"no button {label}: {[r.text for r in self._runs.values()]}")[
-            -1
-        ]
+        return until(find, lambda: f"no {value}: {[run.text for run in self._runs.values()]}")[-1]
+
+    def _drawn(self):
+        """The model ids of the widgets in the cells' outputs, and of all that those contain."""
+        data = [each.get("data", {}) for run in list(self._runs.values()) for each in run.outputs]
+        drawn = [each[WIDGET_VIEW]["model_id"] for each in data if WIDGET_VIEW in each]
+        for key in drawn:  # it grows meanwhile
+            children = self.widgets.get(key, {}).get("children", ())
+            drawn += [child.removeprefix("IPY_MODEL_") for child in children]
+        return set(drawn)
 
     def click(self, label):
         button = self.button(label)
@@ -156,13 +170,9 @@ class Kernel:
 
     def type_over(self, text):
         """Edit the code on the card, and wait until the kernel has taken that."""
-
-        def find():
-            states = list(self.widgets.items())
-            return [key for key, state in states if state.get("_model_name") == "TextareaModel"]
-
+        editor = self._control("_model_name", "TextareaModel")
         data = {"method": "update", "state": {"value": text}, "buffer_paths": []}
-        sent = self.send("comm_msg", {"comm_id": until(find, "no editor")[-1], "data": data})
+        sent = self.send("comm_msg", {"comm_id": editor, "data": data})
         until(lambda: sent.idles)
 
     def sees(self, text):
