@@ -10,7 +10,7 @@ from kernel_ext.ipc.home import Home
 from kernel_ext.kernel.cell import Cell
 from kernel_ext.kernel.client.host import HostClient, current_client
 from kernel_ext.kernel.client.info import KernelInfo
-from kernel_ext.kernel.compat.inbox import watch_pages
+from kernel_ext.kernel.compat.inbox import keep_listening, watch_pages
 from kernel_ext.kernel.context import Observer
 from kernel_ext.kernel.display.painter import CardList, Painter
 from kernel_ext.kernel.execution.executor import Executor
@@ -45,6 +45,7 @@ class Extension:
         self.observer.start()
         undo.callback(self.observer.stop)
         kernel = getattr(shell, "kernel", None)
+        undo.enter_context(keep_listening(kernel))
         undo.enter_context(watch_pages(kernel, self.follower.notice_page, self.client.lock))
         shell.events.register("pre_run_cell", self._on_cell)
         undo.callback(shell.events.unregister, "pre_run_cell", self._on_cell)

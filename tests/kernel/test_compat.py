@@ -12,6 +12,7 @@ from kernel_ext.kernel.compat.inbox import Pump
 
 ROOT = Path(kernel_ext.__file__).parent
 OF_PYTHON_AND_PANDAS = {"_current_frames", "_exit", "_fields", "_replace", "_metadata"}
+ONLY_WHERE_MENDED = {"_shell_socket"}  # a kernel without it lacks nothing
 OUR_OWN = {"_dispatch", "_ended", "_row"}
 
 
@@ -40,7 +41,7 @@ def test_the_probe_looks_for_each_of_them():
     by_pump = set(private_names(inspect.getsource(Pump.__init__).strip()))
     used = names_in((ROOT / "kernel" / "compat").glob("*.py"))
     assert len(used) > 10
-    assert used - listed - by_pump == set()
+    assert used - listed - by_pump == ONLY_WHERE_MENDED
 
 
 @pytest.mark.parametrize(

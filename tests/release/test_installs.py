@@ -19,6 +19,33 @@ from tests.support.steps import as_cells, as_steps, start_agent
 pytestmark = [pytest.mark.install, pytest.mark.timeout(900)]
 
 ROOT = Path(__file__).parents[2]
+# Makes a rare moment the rule on ipykernel 7: a reply leaves just after the next request has come.
+# `overlaps` lists the requests that came while an earlier one was unanswered.
+LINGERING_REPLIES = """
+def linger(kernel, overlaps):
+    import select, time
+
+    requests, unanswered = kernel.shell_stream, []
+    replies = kernel.shell_channel_thread.manager._main_to_shell_channel.to_stream
+    relay, send = kernel.shell_channel_thread_main, replies._recv_callback
+
+    def count(frames):
+        overlaps.extend(unanswered[:1])
+        unanswered.append(frames)
+        return relay(frames)
+
+    def send_late(frames):
+        select.select([requests.socket.FD], [], [], 0.1)
+        time.sleep(0.005)  # a send looks for arrivals at most once in a millisecond
+        unanswered.pop()
+        send(frames)
+
+    kernel.shell_channel_thread_main, replies._recv_callback = count, send_late
+
+overlaps = []
+if getattr(get_ipython().kernel, "shell_channel_thread", None):
+    linger(get_ipython().kernel, overlaps)
+"""
 
 
 def uv(*words):
@@ -105,9 +132,36 @@ def test_clicks_reach_a_blocking_cell_and_a_background_turn(world, model, python
     background = kernel.run("%%agent --bg\nAgain.")
     until(lambda: kernel.button("Allow") != first)
     kernel.click("Allow")
-    until(lambda: "Second." in background.text)
+    until(lambda: "Second." in background.text, lambda: f"the journal ends {world.events()[-2:]}")
     assert kernel.value("order") == ["agent", 1, 2, "agent"]
     assert kernel.complete("%session at") == ["attach"]
+
+
+def test_a_request_that_arrives_as_a_reply_leaves_is_heard(world, model, python, tmp_path):
+    startup = tmp_path / "ipython" / "profile_default" / "startup"
+    startup.mkdir(parents=True)
+    (startup / "linger.py").write_text(LINGERING_REPLIES)  # for the child's kernel too
+    model.add(run_python("result = len(overlaps)"), "Done.")
+    kernel = world.kernel(python=python)
+    for _ in range(5):
+        first = kernel.start("1")
+        until(lambda first=first: first.idles)
+        assert kernel.run("2").text == "2"
+    # A child's kernel does not load the extension, so the host must never cause that moment.
+    run = kernel.start("%%delegate --var child\nCount the overlaps.")
+    kernel.click("Allow")
+    assert run.wait().status == "ok"
+    assert kernel.value("child.value") == 0
+
+
+def test_a_background_turn_needs_no_connection_file(world, model, python):
+    model.add(run_python("x = 1"), "Done.")
+    kernel = world.kernel(python=python)
+    Path(kernel.manager.connection_file).unlink()  # as a cleaner of temporary files does
+    background = kernel.run("%%agent --bg\nGo.")
+    kernel.click("Allow")
+    until(lambda: "Done." in background.text)
+    assert kernel.value("x") == 1
 
 
 def test_an_interrupt_amid_widget_traffic_leaves_the_kernel_listening(world, model, python):

@@ -127,10 +127,15 @@ class LocalConnection:
             )
 
     async def _await_subscription(self) -> None:
-        """Ask for kernel info until iopub answers: what is sent before we subscribe is lost."""
-        await self._send("kernel_info_request", {})
-        while (await self.receive()).kind != "status":
+        """Ask for kernel info until iopub answers: what is sent before we subscribe is lost.
+
+        Each reply is waited for: ipykernel 7.0 to 7.3 can miss a request that crosses one.
+        """
+        subscribed = False
+        while not subscribed:
             await self._send("kernel_info_request", {})
+            while (kind := (await self.receive()).kind) != "kernel_info_reply":
+                subscribed |= kind == "status"
 
     async def _send(self, kind: str, content: Json) -> str:
         session = self._manager.session

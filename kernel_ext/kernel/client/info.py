@@ -55,9 +55,9 @@ class KernelInfo:
         path = self._shell.user_ns.get("__vsc_ipynb_file__") or os.environ.get("JPY_SESSION_NAME")
         if not path or not cell.has_widgets:
             return Identity(process, f"{process.pid}@{process.began_at}")
-        from ipykernel.connect import get_connection_file
+        from ipykernel.kernelapp import IPKernelApp
 
-        key = Path(get_connection_file()).stem
+        key = Path(IPKernelApp.instance().connection_file).stem
         if Path(path).is_dir():  # the classic notebook names only its folder, which others share
             path = Path(path, f"notebook-{key[-8:]}")
         return Identity(process, key, str(path), cell.id)

@@ -10,6 +10,7 @@ from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
 from typing import Any
 
+from kernel_ext.kernel.compat.patches import Patches
 from kernel_ext.values.base import Json
 
 _SERVED = {"comm_open", "comm_msg", "comm_close", "comm_info_request", "kernel_info_request"}
@@ -97,6 +98,21 @@ def receives_while_busy(kernel: Any) -> bool:
     """Whether `watch_arrivals` reports a message while the main thread is running code."""
     has_relay = getattr(kernel, "shell_channel_thread", None) is not None
     return has_relay and hasattr(kernel.shell_stream, "_recv_callback")
+
+
+@contextmanager
+def keep_listening(kernel: Any) -> Iterator[None]:
+    """Send shell replies through the socket's stream, as ipykernel does from 7.4 on.
+
+    7.0 to 7.3 send on the bare socket, which uses up the wake-up of a message that has just come.
+    That page's clicks and cells then go unread until another client connects. Our waker's requests
+    are answered at any moment, so we would make that more likely.
+    """
+    relay = getattr(kernel, "shell_channel_thread", None)
+    with Patches(lambda: True) as patches:
+        if relay and hasattr(relay.manager, "_shell_socket"):
+            patches.replace(relay.manager, "_shell_socket", kernel.shell_stream)
+        yield
 
 
 @contextmanager

@@ -37,12 +37,13 @@ class Waker:
 
     def _run(self) -> None:
         import zmq
-        from ipykernel.connect import get_connection_file
+        from ipykernel.kernelapp import IPKernelApp
         from jupyter_client.blocking.client import BlockingKernelClient
 
         with zmq.Context() as context:
             client = BlockingKernelClient(context=context)
-            client.load_connection_file(get_connection_file())
+            # Not from the connection file, which may have been cleaned away since the start.
+            client.load_connection_info(IPKernelApp.instance().get_connection_info())
             try:
                 # A request behind a cell that fails is aborted, and then simply sent again.
                 while self._still_needed():
