@@ -12,12 +12,13 @@ from msgspec.structs import replace
 
 from kernel_ext.agent.consent import Rules, new_card_id
 from kernel_ext.agent.job import Job, write_when_possible
-from kernel_ext.agent.tools.base import Executor, HostTool, Tool, ToolError, Use
+from kernel_ext.agent.tools.base import Executor, HostTool, Review, Tool, ToolError, Use
+from kernel_ext.agent.tools.cells import ReviewedInKernel
 from kernel_ext.redaction import find_marker
 from kernel_ext.values.base import encode
 from kernel_ext.values.cards import Answer, Card
 from kernel_ext.values.errors import AgentError, innermost, suggestion
-from kernel_ext.values.events import Claimed, Decided, Noted, Raised, Returned
+from kernel_ext.values.events import Claimed, Decided, Noted, Raised, Returned, ReviewWanted
 from kernel_ext.values.messages import Call, Result
 from kernel_ext.values.task import Step
 from kernel_ext.values.text import cut_middle, headline
@@ -79,6 +80,8 @@ class CallRunner:
         task, call = self.job.task, step.call
         with _contained(tool):
             review = await tool.review(step.arguments, self.job.environment)
+        if isinstance(tool, ReviewedInKernel):
+            review = await self._review_in_kernel(step, tool)
         if review is None:
             self.job.record(Decided(task.id, call.id, Answer("allow"), "policy"))
             return
@@ -94,6 +97,15 @@ class CallRunner:
         )
         if not self._apply_rules(card):
             self.job.record(Raised(task.id, card))
+
+    async def _review_in_kernel(self, step: Step, tool: ReviewedInKernel) -> Review:
+        if not (step.wants_review or step.review):
+            self.job.record(ReviewWanted(self.job.task.id, step.call.id))
+        while (given := step.review) is None:
+            await self.job.changed()
+        if given.problem:
+            raise ToolError(given.problem)
+        return Review(tool.card, given.title, given.detail, fingerprint=given.fingerprint)
 
     def _apply_rules(self, card: Card) -> bool:
         if ruling := self.rules().rule(card):

@@ -50,7 +50,7 @@ def _running() -> Connection | None:
 
 def status(json: bool = False) -> None:
     """Show the host and its conversations. This never starts a host."""
-    pid, conversations = None, Home.find().waiting()
+    pid, conversations = None, [each for each in Home.find().waiting() if each.waiting]
     if connection := _running():
         with listening(connection):
             pid, conversations = connection.welcome.pid, connection.request(p.ListConversations())

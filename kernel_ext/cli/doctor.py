@@ -4,7 +4,10 @@ import shutil
 from collections.abc import Iterator
 from importlib.metadata import version
 from importlib.util import find_spec
+from pathlib import Path
 from typing import Literal
+
+from jupyter_core.paths import jupyter_path
 
 from kernel_ext.cli import autoload
 from kernel_ext.cli.commands import host
@@ -20,7 +23,6 @@ Finding = tuple[Literal["ok", "note", "FAIL"], str]
 
 _LOW_DISK_BYTES = 50 * 2**20
 _EXTRAS = {
-    "anywidget": ("lab", "a card does not come back by itself on an unsaved page"),
     "rattler": ("local", "the local model cannot be set up"),
     "mcp": ("mcp", "MCP servers cannot be used"),
     "genai_prices": ("prices", 'costs are "unknown"'),
@@ -54,7 +56,10 @@ def _packages() -> Iterator[Finding]:
     else:
         yield "FAIL", f"ipykernel {kernel} is not supported. Install `ipykernel>=6.29,<8`."
     if not find_spec("jupyter_server"):
-        yield "note", "The Jupyter server is in another environment. It needs `jupyterlab_widgets`."
+        needs = "It needs `jupyterlab_widgets`, and kernel-ext too for the page extension."
+        yield "note", f"The Jupyter server is in another environment. {needs}"
+    elif not any(Path(folder, "kernel-ext").is_dir() for folder in jupyter_path("labextensions")):
+        yield "note", "The page extension is missing, so cells cannot be edited. Install again."
     for module, (extra, loss) in _EXTRAS.items():
         if not find_spec(module):
             yield "note", f"Without the `{extra}` extra, {loss}."

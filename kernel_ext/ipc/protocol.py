@@ -11,17 +11,18 @@ import msgspec
 from kernel_ext.values import messages
 from kernel_ext.values.base import STORED_NAMES, Json, Value
 from kernel_ext.values.cards import Answer, Card
+from kernel_ext.values.cells import Execution, Owed
 from kernel_ext.values.choice import ProviderReport
 from kernel_ext.values.conversations import Identity, Summary
 from kernel_ext.values.environment import Environment
 from kernel_ext.values.errors import Failure
-from kernel_ext.values.events import Origin, Record
+from kernel_ext.values.events import Origin, Record, Reviewed
 from kernel_ext.values.runs import Parcel
 from kernel_ext.values.services import Diagnostic, ServiceReport
 from kernel_ext.values.state import Entry
 from kernel_ext.values.task import Delta, Task
 
-PROTOCOL = 2
+PROTOCOL = 3
 
 R = TypeVar("R")
 
@@ -60,6 +61,7 @@ class Welcome(Push, frozen=True):
     conversation: str | None = None
     persistent: bool = False
     cards: tuple[Card, ...] = ()
+    owed: tuple[Owed, ...] = ()
 
 
 class Refused(Push, frozen=True):
@@ -85,6 +87,10 @@ class CardsChanged(Push, frozen=True):
     closed: tuple[str, ...] = ()
 
 
+class OwedChanged(Push, frozen=True):
+    owed: tuple[Owed, ...] = ()
+
+
 class Stuck(Push, frozen=True):
     """A task waits until the journal can be written again."""
 
@@ -98,7 +104,7 @@ class Response(Push, frozen=True):
     error: Failure | None = None
 
 
-News = Welcome | Leaving | Snapshot | CardsChanged | Stuck | Record | Delta
+News = Welcome | Leaving | Snapshot | CardsChanged | OwedChanged | Stuck | Record | Delta
 FromHost = News | Refused | Response
 
 
@@ -137,6 +143,8 @@ class Notebook(Value, frozen=True):
     mentions: str = ""
     images: tuple[messages.Image, ...] = ()
     problems: tuple[str, ...] = ()  # for the user: what could not be passed on, and why
+    outline: str = ""
+    outline_changes: str = ""  # since the turn `since`
 
 
 class Ask(Request[Begun], frozen=True):
@@ -186,6 +194,13 @@ class HandIn(Request[None], frozen=True):
     cancel: bool = False  # end the turn before the model is sent this result
 
 
+class Review(Request[None], frozen=True):
+    """The answer to a `ReviewWanted`."""
+
+    uses_environment = False
+    review: Reviewed
+
+
 class Judge(Request[None], frozen=True):
     """The verdict on a turn's answer: its pickled value, or what is wrong with it."""
 
@@ -200,7 +215,35 @@ class Judge(Request[None], frozen=True):
 class Saw(Request[None], frozen=True):
     task: int
     page: str
-    collect: bool = False  # also take the task out of the outcome slot, as `Ack` does
+    collect: bool = False  # it was shown from the journal, which also empties the outcome slot
+
+
+class Confirm(Request[None], frozen=True):
+    """Evidence of delivery: a page holds these, or the saved notebook does."""
+
+    uses_environment = False
+    tickets: tuple[str, ...]  # of answers
+    page: str = ""
+    saved: bool = False
+    late: tuple[str, ...] = ()  # those of `tickets` that were put there from the journal
+    executions: tuple[str, ...] = ()  # kept ones that are no longer needed, by their requests
+
+
+class KeepExecution(Request[None], frozen=True):
+    """Keep the outputs of a cell that no page saw, in place of any earlier ones of that cell."""
+
+    execution: Execution
+
+
+class ListExecutions(Request[list[Execution]], frozen=True):
+    uses_environment = False
+
+
+class Locate(Request[None], frozen=True):
+    """The kernel's notebook was renamed, or has other cells by now."""
+
+    uses_environment = False
+    identity: Identity
 
 
 class Edit(Request[None], frozen=True):

@@ -20,15 +20,18 @@ class Cell:
         """`request` is an `execute_request`. By default it is the one that is running now."""
         self.shell = shell
         self.kernel: Any = getattr(shell, "kernel", None)
-        self._request: Json = request or (self.kernel.get_parent("shell") if self.kernel else {})
-        header = self._request.get("header", {})
-        self.id: str = self._request.get("metadata", {}).get("cellId") or ""
+        self.request: Json = request or (self.kernel.get_parent("shell") if self.kernel else {})
+        header = self.request.get("header", {})
+        metadata = self.request.get("metadata", {})
+        self.id: str = metadata.get("cellId") or ""
+        self.tag: Json = metadata.get("kernel_ext_page") or {}  # added by the page extension
         self.page: str = header.get("session", "")
         self.request_id: str = header.get("msg_id", "")
         self.sent_at: datetime | None = header.get("date")  # by the page's clock
         # nbconvert, papermill and nbval allow no input. Nobody can click there either.
-        content = self._request.get("content", {})
+        content = self.request.get("content", {})
         self.is_batch = bool(self.kernel) and not content.get("allow_stdin", False)
+        self.is_silent = bool(content.get("silent"))
         self.source: str = content.get("code", "")
 
     @property
@@ -54,9 +57,11 @@ class Cell:
         else:
             self.say(output["text"].removesuffix("\n"), output["name"])
 
-    def show_widget(self, model_id: str, display_id: str = "") -> None:
+    def show_widget(self, model_id: str, display_id: str = "", task: int = 0) -> None:
+        """`task` marks the widget as that task's live view, which a page can find or replace."""
+        mark = {"kernel_ext": {"live": model_id, "task": task}} if task else None
         view = {"version_major": 2, "version_minor": 0, "model_id": model_id}
-        self._send("display_data", {_WIDGET_VIEW: view, "text/plain": _NO_WIDGET}, None, display_id)
+        self._send("display_data", {_WIDGET_VIEW: view, "text/plain": _NO_WIDGET}, mark, display_id)
 
     def update(self, display_id: str, data: Json, metadata: Json | None = None) -> None:
         self._send("update_display_data", data, metadata, display_id)
@@ -75,4 +80,4 @@ class Cell:
         self._publish(kind, {"data": data, "metadata": metadata or {}, "transient": transient})
 
     def _publish(self, kind: str, content: Json) -> None:
-        self.kernel.session.send(self.kernel.iopub_socket, kind, content, parent=self._request)
+        self.kernel.session.send(self.kernel.iopub_socket, kind, content, parent=self.request)

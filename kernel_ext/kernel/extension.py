@@ -1,22 +1,29 @@
 """All that `%load_ext` sets up, and `%unload_ext` takes away again."""
 
-import os
 from contextlib import ExitStack
-from pathlib import PurePath
+from typing import TYPE_CHECKING
 
 from IPython.core.interactiveshell import InteractiveShell
 
-from kernel_ext.ipc.home import Home
 from kernel_ext.kernel.cell import Cell
 from kernel_ext.kernel.client.host import HostClient, current_client
 from kernel_ext.kernel.client.info import KernelInfo
-from kernel_ext.kernel.compat.inbox import keep_listening, watch_pages
+from kernel_ext.kernel.compat.inbox import keep_listening, watch_arrivals, watch_pages
 from kernel_ext.kernel.context import Observer
 from kernel_ext.kernel.display.painter import CardList, Painter
+from kernel_ext.kernel.display.revival import ClosedViews
+from kernel_ext.kernel.display.screens import Audience
+from kernel_ext.kernel.document.courier import Courier
+from kernel_ext.kernel.document.evidence import Evidence
+from kernel_ext.kernel.document.notebook import Notebook
+from kernel_ext.kernel.document.pages import Pages
 from kernel_ext.kernel.execution.executor import Executor
 from kernel_ext.kernel.following.follower import Follower
 from kernel_ext.kernel.following.queue import EarlyActions
 from kernel_ext_widgets.actions import Actions
+
+if TYPE_CHECKING:
+    from kernel_ext.kernel.document.outline import Told
 
 _current: "Extension | None" = None
 
@@ -26,29 +33,47 @@ class Extension:
 
     def __init__(self, shell: InteractiveShell) -> None:
         self.shell = shell
-        self.info = info = KernelInfo(shell)
+        self.pages = pages = Pages(shell)
+        self.info = info = KernelInfo(shell, lambda: pages.path)
         self.client = client = HostClient(info, self._preload)
-        self.executor = Executor(shell, client, info)
-        self.painter = Painter(client, self.executor.outputs, self._banner)
+        self.notebook = Notebook(pages, info)
+        self.evidence = Evidence(client, info)
+        self.courier = Courier(
+            shell, pages, client, self.evidence, lambda: self.painter.live_views()
+        )
+        self.executor = Executor(shell, client, info, self.notebook, self.courier.deliver)
+        self.painter: Painter = Painter(client, self.executor.outputs, self._banner)
         self.early = EarlyActions()
-        self.follower = Follower(shell, client, self.executor, self.painter, self.early.catch_up)
+        self._closed_views = ClosedViews(client, info.notebook)
+        audience = Audience(pages.has_extension, self._closed_views)
+        self.follower = Follower(
+            shell, client, self.executor, self.painter, audience, self.early.catch_up
+        )
         self.observer = Observer(shell)
         self.briefed: int | None = None  # the last turn that was told about the notebook
+        self.outlined: Told | None = None  # what that turn was told about the cells
         self.replayed: set[int] = set()  # turns that a cell with no id has replayed
         self.undo = ExitStack()
+        self.has_magics = False
         self._unannounced = False
 
     def start(self) -> None:
         shell, undo = self.shell, self.undo
-        for part in (self.info, self.client, self.painter, self.follower, self.early):
+        if kernel := getattr(shell, "kernel", None):
+            undo.enter_context(self.pages.listening())
+        for part in (self.info, self.client, self.courier, self.painter, self.follower, self.early):
             undo.callback(part.close)
         self.observer.start()
         undo.callback(self.observer.stop)
-        kernel = getattr(shell, "kernel", None)
         undo.enter_context(keep_listening(kernel))
-        undo.enter_context(watch_pages(kernel, self.follower.notice_page, self.client.lock))
+        undo.enter_context(watch_pages(kernel, self._on_page, self.client.lock))
         shell.events.register("pre_run_cell", self._on_cell)
         undo.callback(shell.events.unregister, "pre_run_cell", self._on_cell)
+        if kernel:
+            undo.enter_context(watch_arrivals(kernel, self.pages.take))
+            self._tell_pages(Cell(shell))
+            if self.pages.known:
+                self.pages.call_roll()
 
     def announce(self) -> None:
         """Say what waits in this notebook's conversation, without contacting the host."""
@@ -59,10 +84,8 @@ class Extension:
 
     def waiting(self) -> str:
         """What waits for this notebook by the host's notice files, in a few words, or nothing."""
-        ours = (
-            each for each in Home.find().waiting() if each.belongs_to(self.info.present_identity())
-        )
-        return next((summary.waiting for summary in ours), "")
+        notice = self.evidence.notice()
+        return self.evidence.with_missing(notice).waiting if notice else ""
 
     def _preload(self) -> None:
         from kernel_ext_widgets import saved  # noqa: F401
@@ -73,26 +96,36 @@ class Extension:
             preload()
 
     def _banner(self, actions: Actions) -> CardList | None:
-        from kernel_ext_widgets import banner
+        from kernel_ext.kernel.display.banner import Banner
 
-        # Other front ends, such as VS Code, would offer to download anywidget.
-        wanted = "JPY_SESSION_NAME" in os.environ and banner.available()
-        return banner.Banner(actions, PurePath(self.info.identity.path).name) if wanted else None
+        return Banner(self.pages, actions) if self.pages.known else None
+
+    def _on_page(self, page: str) -> None:
+        self._closed_views.revive()
+        self.follower.notice_page(page)
 
     def _on_cell(self, *_: object) -> None:
         cell = Cell(self.shell)
         self.early.discard(cell)
+        self._tell_pages(cell)
         if self._unannounced:
             self.announce()
         if self.painter.displays and cell.id and cell.has_widgets:
             self.follower.notice_page(cell.page, cell)
 
+    def _tell_pages(self, cell: Cell) -> None:
+        if cell.tag or (cell.request_id and not cell.is_silent):
+            self.pages.notice_cell(cell)
+            self.courier.notice_cell(cell)
 
-def load(shell: InteractiveShell) -> Extension:
+
+def load(shell: InteractiveShell, *, for_page: bool = False) -> Extension:
+    """`for_page` is for a page that only wants the answers that it lacks, and no magics."""
     global _current
     if _current is None:
         _current = Extension(shell)
         _current.start()
+    _current.has_magics |= not for_page
     return _current
 
 
@@ -107,4 +140,6 @@ def current() -> Extension:
     """The loaded extension. The Python functions load it when they need it."""
     current_client()
     assert _current
+    if not _current.has_magics:
+        _current.shell.run_line_magic("load_ext", "kernel_ext")
     return _current

@@ -16,7 +16,7 @@ from kernel_ext.values.base import Json
 from kernel_ext.values.environment import UserTool
 from kernel_ext.values.errors import AgentError
 from kernel_ext.values.messages import ToolSpec
-from kernel_ext.values.tools import BUILT_IN
+from kernel_ext.values.tools import BUILT_IN, CELL_TOOLS
 
 F = TypeVar("F", bound=Callable[..., Any])
 
@@ -84,7 +84,7 @@ def _name(function: Callable[..., object]) -> str:
         raise AgentError(
             "@tool goes on a `def` whose name is up to 64 ASCII letters, digits and underscores."
         )
-    if name in BUILT_IN:
+    if name in BUILT_IN and BUILT_IN[name] not in CELL_TOOLS:
         raise AgentError(f"`{name}` is a built-in tool. Give your function another name.")
     if inspect.isgeneratorfunction(function) or inspect.isasyncgenfunction(function):
         raise AgentError(f"`{name}` yields. A tool has to return its result.")

@@ -19,8 +19,15 @@ class Transcript(Collector):
     def __init__(self, limit: int, mask: Mask, pixels: int = PIXELS) -> None:
         super().__init__(max(limit, TEXT_CHARACTERS), mask)
         self._limit, self._pixels = limit, pixels
+        self._conclusion: Result | None = None
+
+    def conclude(self, result: Result) -> None:
+        """For a tool that words its own result. What was collected only served the live view."""
+        self._conclusion = result
 
     def result(self) -> Result:
+        if self._conclusion:
+            return self._conclusion
         with self._lock:
             outputs, told = self.outputs, Ends(self._limit)
             for entry in self._entries:

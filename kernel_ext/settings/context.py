@@ -10,7 +10,17 @@ class Context(Section):
     """What the model learns about the notebook, and how much of it."""
 
     automatic = Bool(
-        True, help="Send the cells that ran, the variables and the last error with each prompt."
+        True,
+        help="Send the notebook's outline, the cells that ran, the variables and the last error "
+        "with each prompt.",
+    )
+    cell_outputs = Bool(
+        True,
+        help="Let the model read the outputs, tracebacks and images of your cells. "
+        "With False it gets their source, and the name of any exception.",
+    )
+    outline_characters = Int(
+        6000, min=0, help="How much of the notebook's outline comes with a prompt. 0 is none."
     )
     output_characters = Int(
         8000, min=100, help="How much of a tool's output the model gets. The middle is cut."

@@ -6,7 +6,7 @@ from typing import Literal
 from kernel_ext.values.base import Free, Json, Value
 from kernel_ext.values.errors import AgentError
 
-CardKind = Literal["code", "edit", "read", "tool", "question"]
+CardKind = Literal["code", "edit", "read", "run", "tool", "question"]
 Decision = Literal["allow", "always", "deny", "answer"]
 Mode = Literal["ask", "allow", "deny"]
 
@@ -15,8 +15,8 @@ class Card(Value, frozen=True):
     """A question that a turn waits on.
 
     A `code` card shows `arguments["code"]`, an `edit` card the diff in `detail`, a `read` card
-    the path in `detail`, a `tool` card its arguments, and a `question` card
-    `arguments["question"]` with any `arguments["options"]`.
+    the path in `detail`, a `run` card the source of cells in `detail`, a `tool` card its
+    arguments, and a `question` card `arguments["question"]` with any `arguments["options"]`.
     """
 
     id: str

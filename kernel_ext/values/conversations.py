@@ -2,9 +2,10 @@
 
 import re
 from pathlib import PurePath
-from typing import Literal
+from typing import Literal, NamedTuple
 
 from kernel_ext.values.base import Value
+from kernel_ext.values.cells import Owed
 from kernel_ext.values.environment import Process
 from kernel_ext.values.text import count
 
@@ -18,6 +19,21 @@ class Identity(Value, frozen=True):
     key: str  # Jupyter's kernel id, which outlasts restarts and renames
     path: str = ""
     cell: str = ""  # the id of some cell of the notebook
+    from_page: bool = False  # a page gave `path`; otherwise it may date from before a rename
+
+
+class Binding(NamedTuple):
+    """What leads from a kernel and its notebook to a conversation."""
+
+    key: str
+    path: str  # empty if there is no notebook, or it has moved and was not found
+    cell: str
+    conversation: int
+    cells: tuple[str, ...] = ()  # some of the ids in the saved notebook
+
+    @property
+    def ids(self) -> set[str]:
+        return {self.cell, *self.cells} - {""}
 
 
 def is_untitled(path: str) -> bool:
@@ -34,10 +50,15 @@ class Summary(Value, frozen=True):
     unfollowed: tuple[int, ...] = ()  # tasks that ended with no kernel there to draw them
     keys: tuple[str, ...] = ()
     paths: tuple[str, ...] = ()
+    cells: tuple[str, ...] = ()  # some of the ids in its notebooks
+    owed: tuple[Owed, ...] = ()
+    executions: int = 0  # how many are kept for a page that missed them
 
-    def belongs_to(self, identity: Identity) -> bool:
-        by_path = identity.path in self.paths and not is_untitled(identity.path)
-        return identity.key in self.keys or by_path
+    @property
+    def bindings(self) -> list[Binding]:
+        """As far as a notice file tells them."""
+        by_key = [Binding(key, "", "", 0) for key in self.keys]
+        return by_key + [Binding("", path, "", 0, self.cells) for path in self.paths or [""]]
 
     @property
     def waiting(self) -> str:

@@ -26,6 +26,8 @@ class Origin(Value, frozen=True):
     ticket: str = ""  # the request's id, the same when it is sent again after a reconnect
     variable: str = ""  # the variable that is to hold the task's outcome
     background: bool = False
+    place: str = ""  # the id of the cell that is to hold the ending, also for a `%agent` line
+    passing_id: bool = False  # the notebook does not save that id, so the next page has another
 
 
 class Event(Value, frozen=True, rename=STORED_NAMES):
@@ -64,6 +66,22 @@ class Attempted(Event, frozen=True, tag="Attempted"):
 
 class Replied(Event, frozen=True, tag="Replied"):
     reply: Reply
+
+
+class ReviewWanted(Event, frozen=True, tag="ReviewWanted"):
+    """A call's card depends on the notebook's cells, which only the task's kernel can see."""
+
+    call: str
+
+
+class Reviewed(Event, frozen=True, tag="Reviewed"):
+    """What that card is to show, or else what is wrong with the call."""
+
+    call: str
+    title: Free[str] = ""
+    detail: Free[str] = ""
+    fingerprint: str = ""
+    problem: Free[str] = ""
 
 
 class Raised(Event, frozen=True, tag="Raised"):
@@ -159,10 +177,21 @@ class Ended(Event, frozen=True, tag="Ended"):
 
 
 class Followed(Event, frozen=True, tag="Followed"):
-    """A kernel drew the task's ending on this front-end page."""
+    """A kernel sent the task's ending to this front-end page."""
 
     kernel: Process
     page: str
+    unconfirmed: bool = False  # it counts as delivered only after a `Delivered`
+    from_journal: bool = False  # the cell said that running it once more asks anew
+
+
+class Delivered(Event, frozen=True, tag="Delivered"):
+    """A page has confirmed that the task's cell holds its ending, or the saved file has."""
+
+    kernel: Process
+    page: str
+    saved: bool = False
+    late: bool = False  # it was put there from the journal, with no run of the cell
 
 
 class Acked(Event, frozen=True, tag="Acked"):
@@ -189,10 +218,11 @@ class ModeSet(Event, frozen=True, tag="ModeSet"):
 
 
 ModelEvent = Requested | Attempted | Replied | Told
-CallEvent = Raised | Edited | Decided | Lapsed | Offered | Claimed | Returned
+CardEvent = ReviewWanted | Reviewed | Raised | Edited | Decided | Lapsed
+CallEvent = CardEvent | Offered | Claimed | Returned
 TaskEvent = Started | Noted | Moved | Paused | Resumed | ChildAdded | Reordered | Ended
 ChoiceEvent = Chosen | Granted | Revoked | ModeSet
-AnyEvent = ModelEvent | CallEvent | TaskEvent | ChoiceEvent | Followed | Acked
+AnyEvent = ModelEvent | CallEvent | TaskEvent | ChoiceEvent | Followed | Delivered | Acked
 
 
 class Record(Value, frozen=True, tag="Record"):

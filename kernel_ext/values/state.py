@@ -3,10 +3,12 @@
 from collections import Counter
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from kernel_ext.values import dialogue, sizes
 from kernel_ext.values import events as e
 from kernel_ext.values.cards import Card
+from kernel_ext.values.cells import Owed
 from kernel_ext.values.choice import Choice
 from kernel_ext.values.environment import Process
 from kernel_ext.values.messages import Answerer, Usage, providers
@@ -32,13 +34,24 @@ class Entry(Struct, omit_defaults=True):
     size: int = 0  # the characters that it takes in the model's context
     follower: e.Followed | None = None
     acked: bool = False
+    delivered: e.Delivered | None = None
 
     def unseen_by(self, origin: e.Origin) -> bool:
-        """Whether the front-end page of `origin` cannot have seen this task's ending."""
-        if self.acked:
+        """Whether running this task's cell from `origin` is to show its ending, not ask anew."""
+        sent, proof, completed = self.follower, self.delivered, self.status == "completed"
+        sent_here = sent is not None and (sent.kernel, sent.page) == (origin.kernel, origin.page)
+        if sent and sent.from_journal:
+            if sent_here:
+                return False
+        elif self.acked:
             return False
-        seen = self.follower
-        return seen is None or (seen.kernel == origin.kernel and seen.page != origin.page)
+        elif proof and proof.late and proof.kernel == origin.kernel and completed:
+            return True  # whoever steps through the notebook next must not pay for it again
+        if proof:
+            return not proof.saved and proof.page != origin.page
+        if sent and sent.unconfirmed and completed:
+            return bool(self.origin.cell) or not sent_here  # a `%agent` line follows up
+        return sent is None or (sent.kernel == origin.kernel and not sent_here)
 
 
 class ConversationState:
@@ -51,6 +64,8 @@ class ConversationState:
         self.cards: dict[str, Card] = {}  # the unanswered ones
         self.entries: dict[int, Entry] = {}  # what the user asked for, in order
         self.cells: dict[str, Entry] = {}  # the latest task of each cell
+        self.places: dict[str, Entry] = {}  # the same, with those of `%agent` lines
+        self.owed: dict[int, Owed] = {}  # of those, the endings that are not known to be saved
         self.grants: dict[Process, set[str]] = {}
         self.delegated: dict[int, Usage] = {}  # what the ended children of each open task used
         self.answerers: dict[int, Answerer] = {}  # who answered each child that has ended
@@ -73,6 +88,18 @@ class ConversationState:
         while task.started.parent in self.open:
             task = self.open[task.started.parent]
         return task
+
+    def earlier(self, origin: e.Origin) -> Entry | None:
+        """The latest task of the cell that asks. With no lasting id, its text must tell."""
+        if not origin.source:
+            return None
+        entry = self.cells.get(origin.cell) if origin.cell else self.places.get(origin.place)
+        if origin.passing_id and not (entry and entry.origin.source == origin.source):
+            alike = (each for each in self.places.values() if each.origin.source == origin.source)
+            last = max(alike, key=lambda each: each.id, default=None)
+            if last and last.origin.page != origin.page:
+                return last
+        return entry
 
     def thread(self, last: int | None) -> list[Entry]:
         """The exchanges that lead up to `last` in the model's context, oldest first."""
@@ -116,6 +143,10 @@ class ConversationState:
             case e.Followed() if event.task in self.entries:
                 self.entries[event.task].follower = event
                 self.unfollowed.discard(event.task)
+                if not event.unconfirmed:
+                    self.owed.pop(event.task, None)
+            case e.Delivered() if event.task in self.entries:
+                self._deliver(self.entries[event.task], event)
             case e.Acked() if event.task in self.entries:
                 self.entries[event.task].acked = True
                 self.unfollowed.discard(event.task)
@@ -137,6 +168,16 @@ class ConversationState:
             del self.cards[gone]
         self.cards.update((card.id, card) for card in holds)
 
+    def _deliver(self, entry: Entry, proof: e.Delivered) -> None:
+        if (before := entry.delivered) and before.kernel == proof.kernel:
+            proof = replace(proof, late=proof.late or before.late)
+        entry.delivered = proof
+        self.unfollowed.discard(entry.id)
+        if proof.saved:
+            self.owed.pop(entry.id, None)
+        elif entry.id in self.owed:
+            self.owed[entry.id] = replace(self.owed[entry.id], unconfirmed=False)
+
     def _begin(self, started: e.Started, time: float) -> None:
         self.open[started.task] = Task.begin(started, time)
         if started.parent is not None:
@@ -147,6 +188,10 @@ class ConversationState:
         self.last_asked, self.slot = entry.id, None
         if started.origin.cell:
             self.cells[started.origin.cell] = entry
+        if place := started.origin.place:
+            if place in self.places:
+                self.owed.pop(self.places[place].id, None)
+            self.places[place] = entry
         if started.kind == "turn" and not started.aside:
             self.head = entry.id
 
@@ -164,5 +209,8 @@ class ConversationState:
             entry.usage, entry.size = task.usage, sizes.of_messages(dialogue.messages(task))
             entry.kernel, self.latest = task.kernel, task.id
             self.unfollowed.add(task.id)
+            if self.places.get(place := entry.origin.place) is entry:
+                ticket, is_answer = entry.origin.ticket, ended.status == "completed"
+                self.owed[entry.id] = Owed(entry.id, ticket, place, entry.prompt, is_answer)
             if task.id == self.last_asked:
                 self.slot = task.id

@@ -60,6 +60,8 @@ class Step(Struct, tag="Step"):
     decided_at: float | None = None
     claimed_at: float | None = None
     returned_at: float | None = None
+    wants_review: bool = False
+    review: e.Reviewed | None = None
 
     @property
     def arguments(self) -> Json:
@@ -86,7 +88,7 @@ class Step(Struct, tag="Step"):
         return approved and not self.claim and not self.result
 
     def lapse(self) -> None:
-        self.answer, self.decided_by, self.offered = None, None, False
+        self.answer, self.decided_by, self.offered, self.review = None, None, False, None
 
 
 class Task(Struct):
@@ -234,6 +236,11 @@ class Task(Struct):
             case e.Replied():
                 self.items += [event.reply, *(Step(call, time) for call in event.reply.calls)]
                 self.draft, self.crashes = Draft(), 0
+            case e.ReviewWanted():
+                self.step(event.call).wants_review = True
+            case e.Reviewed():
+                step = self.step(event.call)
+                step.wants_review, step.review = False, event
             case e.Raised():
                 step = self.step(event.card.call)
                 step.card, step.raised_at = event.card, time

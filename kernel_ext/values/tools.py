@@ -22,8 +22,13 @@ READ_FILE = BuiltIn("read_file", read_only=True, subject="path")
 WRITE_FILE = BuiltIn("write_file", subject="path")
 EDIT_FILE = BuiltIn("edit_file", subject="path")
 DELEGATE = BuiltIn("delegate")
+READ_CELLS = BuiltIn("read_cells", read_only=True, subject="cells")
+EDIT_CELLS = BuiltIn("edit_cells")
+RUN_CELLS = BuiltIn("run_cells", subject="cells")
 
-_ALL = RUN_PYTHON, INSPECT, ASK_USER, READ_FILE, WRITE_FILE, EDIT_FILE, DELEGATE
+# A user's tool may have one of these names, and then takes the place of ours.
+CELL_TOOLS = READ_CELLS, EDIT_CELLS, RUN_CELLS
+_ALL = RUN_PYTHON, INSPECT, ASK_USER, READ_FILE, WRITE_FILE, EDIT_FILE, DELEGATE, *CELL_TOOLS
 BUILT_IN = {tool.name: tool for tool in _ALL}
 READ_ONLY = {tool.name for tool in _ALL if tool.read_only}
 

@@ -15,3 +15,4 @@ class Actions:
     rebinds: Callable[[str], Sequence[str]]  # the existing names that some code would rebind
     edit: Callable[[str, str | None], None]  # takes the card's id, and what is typed over it
     stops_running_code: bool  # whether a click on Stop arrives while the kernel runs code
+    page_interrupts: bool = False  # if not, whether the page can interrupt the kernel for it

@@ -16,6 +16,8 @@ from kernel_ext_widgets.fields import Editor, Line
 from kernel_ext_widgets.markdown import html
 from kernel_ext_widgets.parts import Box, Html, Press
 
+_SHOWN_LINES = 20  # the style sheet lets a longer listing scroll, so the buttons stay in view
+
 
 class CardView:
     """Owns one card's widgets. An approval carries the text that they showed at the click."""
@@ -96,6 +98,8 @@ class CardView:
         remarks = [f"<strong>{warning}</strong>" for warning in warnings]
         if self._editor:
             remarks.append("Click the text to edit it." if self._edit is None else "Edited.")
+        if (lines := text.count("\n") + 1) > _SHOWN_LINES:
+            remarks.insert(0, f"<strong>{lines:,} lines: scroll to read them all.</strong>")
         self._remark.value = " ".join(remarks)
 
     def _button(

@@ -1,6 +1,7 @@
 """The live form of a turn's replies and steps."""
 
 from collections.abc import Sequence
+from html import escape
 
 import ipywidgets
 
@@ -58,7 +59,7 @@ class StepView:
 
     def show(self, step: Step, running: Sequence[Json], *, ended: bool) -> None:
         remarks = [wording.decision(step), wording.unfinished(step) if ended else ""]
-        said = (step.arguments, step.card is not None, remarks)
+        said = (step.arguments, step.card is not None, remarks, step.result is not None)
         if said != self._said:
             self._said = said
             # While its card is up, the card shows the call.
@@ -93,7 +94,13 @@ def _head(step: Step, remarks: Sequence[str]) -> str:
         call = html.code(code, "python")
     else:
         call = f'<div class="kx-call">{html.exact(wording.step_summary(step))}</div>'
-    return call + "".join(f'<div class="kx-note">{html.text(r)}</div>' for r in remarks if r)
+    if listing := wording.step_listing(step):
+        call += html.code(*listing)
+    # The page extension adds buttons to code, and folds a step that has a label.
+    marks = {"code": "" if code is None else "python", "fold": wording.fold_label(step)}
+    data = "".join(f' data-{name}="{escape(mark)}"' for name, mark in marks.items() if mark)
+    notes = "".join(f'<div class="kx-note">{html.text(r)}</div>' for r in remarks if r)
+    return f'<div class="kx-head"{data}>{call}{notes}</div>'
 
 
 def _shown(output: Json, *, running: bool = False) -> Json:

@@ -34,7 +34,7 @@ def preload() -> None:
 class TaskView:
     """Owns the widgets of one task. `show` draws what has changed, from any thread."""
 
-    def __init__(self, actions: Actions) -> None:
+    def __init__(self, actions: Actions, model_id: str | None = None) -> None:
         self._actions = actions
         self._lock = threading.Lock()
         self._over = False
@@ -48,9 +48,8 @@ class TaskView:
         self._problem = ""
         self._footer = Html("kx-footer")
         self.stop = Press("Stop", lambda: self._cancel(self._task), "kx-quiet kx-stop")
-        self._root = Box(
-            "kx kx-task", [style_sheet(), self._column.widget, self._footer, self.stop]
-        )
+        children = [style_sheet(), self._column.widget, self._footer, self.stop]
+        self._root = Box("kx kx-task", children, model_id)
         self.model_id: str = self._root.model_id
 
     def show(self, task: Task, cards: Sequence[Card], running: Sequence[Json] = ()) -> float:
@@ -68,7 +67,9 @@ class TaskView:
             if task.started.kind == "run":
                 self.stop.description = "Cancel all"
             activity = _activity(task, cards)
-            self.stop.disabled = _runs_in_kernel(task) and not self._actions.stops_running_code
+            is_deaf = _runs_in_kernel(task) and not self._actions.stops_running_code
+            self.stop.disabled = is_deaf and not self._actions.page_interrupts
+            (self.stop.add_class if is_deaf else self.stop.remove_class)("kx-interrupts")
             if self.stop.disabled:
                 activity = "Running: interrupt the kernel to stop it"
             self._footer.value = _footer(task, self._problem or activity)

@@ -101,8 +101,10 @@ class Box(_Bare, ipywidgets.Box):  # type: ignore[misc]
 
     children: tuple[ipywidgets.Widget, ...]
 
-    def __init__(self, classes: str, children: Iterable[ipywidgets.Widget] = ()) -> None:
-        super().__init__(classes, children=tuple(children))
+    def __init__(
+        self, classes: str, children: Iterable[ipywidgets.Widget] = (), model_id: str | None = None
+    ) -> None:
+        super().__init__(classes, children=tuple(children), model_id=model_id)
 
     def hold(self, children: Iterable[ipywidgets.Widget]) -> None:
         """Show these children, and close those that are no longer among them."""

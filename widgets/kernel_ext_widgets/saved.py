@@ -22,6 +22,7 @@ def outputs(task: Task, children: Sequence[Task] = (), *, with_error: bool = Fal
     """Give notebook outputs. The first and last are displays, and the last has `_metadata`."""
     kept: list[Json] = []
     page = Document()
+    steps: list[Json] = []  # those that `page` describes, for the page extension
     for item in task.items:
         if isinstance(item, Reply):
             page.prose(item.text)
@@ -31,16 +32,18 @@ def outputs(task: Task, children: Sequence[Task] = (), *, with_error: bool = Fal
             _describe(page, item, ended=task.ending is not None and not task.paused)
             if task.state == "cancelled" and _outlasted(item, task):
                 page.aside("The stop came too late: this step ran to its end.")
-            if shown := list(_displays(item)):
-                kept += [_display(page.bundle()), *shown]
-                page = Document()
+            shown = list(_displays(item))
+            steps.append(_mark(item, len(shown)))
+            if shown:
+                kept += [_display(page.bundle(), {"kernel_ext": {"steps": steps}}), *shown]
+                page, steps = Document(), []
     if task.ending:
         page.prose(task.ending.partial)
     add_children(page, children)
     if with_error and task.ending and task.ending.error:
         page.quote(task.ending.error.message)
     page.aside(wording.footer(task))
-    return [*kept, _display(page.bundle(), {"kernel_ext": _metadata(task)})]
+    return [*kept, _display(page.bundle(), {"kernel_ext": _metadata(task, steps)})]
 
 
 def add_children(page: Document, children: Sequence[Task]) -> None:
@@ -65,9 +68,19 @@ def _describe(page: Document, step: Step, *, ended: bool) -> None:
         page.code(code, "python")
     else:
         page.quote(wording.step_summary(step))
+    if listing := wording.step_listing(step):
+        page.code(*listing)
     page.aside(wording.decision(step))
     if ended:
         page.aside(wording.unfinished(step))
+
+
+def _mark(step: Step, outputs: int) -> Json:
+    """Say how to find a step in its display, and how many of the next outputs are its own."""
+    code = (step.code or "").strip("\n")
+    found_by = {"code": code} if code else {"summary": wording.step_summary(step)}
+    blocks = 2 if wording.step_listing(step) else 1
+    return found_by | {"blocks": blocks, "outputs": outputs, "fold": wording.fold_label(step)}
 
 
 def _outlasted(step: Step, task: Task) -> bool:
@@ -91,10 +104,12 @@ def _display(data: Json, metadata: Json | None = None) -> Json:
     return {"output_type": "display_data", "data": data, "metadata": metadata or {}}
 
 
-def _metadata(task: Task) -> Json:
+def _metadata(task: Task, steps: list[Json]) -> Json:
     usage = task.usage
     return {
         "id": task.id,
+        "ticket": task.started.origin.ticket if task.ending and not task.paused else "",
+        "steps": steps,
         "status": task.state,
         "seconds": round((task.ended_at or task.began_at) - task.began_at, 3),
         "input_tokens": usage.input_tokens,

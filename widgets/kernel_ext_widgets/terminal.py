@@ -23,6 +23,8 @@ def card(card: Card) -> str:
 def step(step: Step) -> str:
     code = step.code
     lines = [_line(wording.step_summary(step)) if code is None else _barred(code)]
+    if listing := wording.step_listing(step):
+        lines.append(_barred(listing.text))
     lines.append(_line(wording.decision(step)))
     lines += [printable(wording.output_text(output)) for output in wording.step_outputs(step)]
     return "\n".join(filter(None, lines))

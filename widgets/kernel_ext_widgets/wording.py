@@ -8,10 +8,10 @@ from typing import NamedTuple
 from kernel_ext.outputs.text import overwritten
 from kernel_ext.values.base import Json
 from kernel_ext.values.cards import Card
-from kernel_ext.values.messages import Answerer, Usage
+from kernel_ext.values.messages import Answerer, Usage, last_error
 from kernel_ext.values.task import Step, Task
 from kernel_ext.values.text import count, cut_middle, headline
-from kernel_ext.values.tools import ASK_USER, BUILT_IN
+from kernel_ext.values.tools import ASK_USER, BUILT_IN, EDIT_CELLS
 
 _LONGEST_ERROR = 2000
 _ANSI = re.compile(r"\x1b\[[0-?]*[ -/]*[@-~]")
@@ -20,6 +20,7 @@ _TITLES = {
     "code": "Run this code?",
     "edit": "Change this file?",
     "read": "Read this file?",
+    "run": "Run these cells?",
     "tool": "Use {tool}?",
     "question": "A question for you",
 }
@@ -45,6 +46,8 @@ def card_listing(card: Card) -> Listing:
             return Listing(card.detail, "diff")
         case "read":
             return Listing(card.detail)
+        case "run":
+            return Listing(card.detail, "python")
         case "tool":
             return Listing(json.dumps(card.arguments, indent=2, ensure_ascii=False), "json")
         case "question":
@@ -66,13 +69,36 @@ def step_summary(step: Step) -> str:
     arguments = step.arguments
     if step.call.name == ASK_USER.name and "question" in arguments:
         return f"Asked: {headline(str(arguments['question']), 400)}"
+    if step.review and step.review.title:
+        return step.review.title
     if step.call.arguments is None:
         subject = step.call.raw
     elif (tool := BUILT_IN.get(step.call.name)) and tool.subject:
-        subject = str(arguments.get(tool.subject) or "")
+        named = arguments.get(tool.subject) or ""
+        subject = ", ".join(map(str, named)) if isinstance(named, list) else str(named)
     else:
         subject = json.dumps(arguments, ensure_ascii=False) if arguments else ""
     return f"{step.call.name} {headline(subject, 200)}".strip()
+
+
+def step_listing(step: Step) -> Listing | None:
+    """Give the cells that a step was to change or run, as its card showed them."""
+    if not (step.review and step.review.detail):
+        return None
+    return Listing(step.review.detail, "diff" if step.call.name == EDIT_CELLS.name else "python")
+
+
+def fold_label(step: Step) -> str:
+    """Give the line that a step may be folded to: a failed attempt, or one that only looked."""
+    result = step.result
+    if result is None or (step.answer and step.answer.decision in ("deny", "answer")):
+        return ""
+    if result.is_error:
+        error = last_error(result)
+        said = f"{error['ename']}: {error['evalue']}" if error else result.text
+        return f"Failed attempt. {headline(said.removeprefix('Error: ').removesuffix(': '), 120)}"
+    tool = BUILT_IN.get(step.call.name)
+    return headline(step_summary(step), 60) if tool and tool.read_only else ""
 
 
 def decision(step: Step) -> str:

@@ -3,7 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import dataclass
-from typing import Literal, Protocol, TypeVar
+from typing import Any, Literal, Protocol, TypeVar
 
 import msgspec
 
@@ -81,10 +81,19 @@ Toolbox = Callable[[Environment, Callable[[str], None]], Awaitable[Sequence[Tool
 def describe(name: str, description: str, arguments: type[msgspec.Struct]) -> ToolSpec:
     """Make a tool's spec from the struct that types its arguments."""
     _, components = msgspec.json.schema_components([arguments])
-    schema = components[arguments.__name__]
-    return ToolSpec(
-        name, description, {key: schema[key] for key in ("type", "properties", "required")}
-    )
+
+    def inlined(part: Any) -> Any:
+        """Some vendors refuse a schema that has a `$ref`."""
+        if not isinstance(part, dict):
+            return part
+        if "$ref" in part:
+            return of(part["$ref"].rpartition("/")[2])
+        return {key: inlined(value) for key, value in part.items()}
+
+    def of(struct: str) -> Json:
+        return {key: inlined(components[struct][key]) for key in ("type", "properties", "required")}
+
+    return ToolSpec(name, description, of(arguments.__name__))
 
 
 def parse(arguments: Json, shape: type[Arguments]) -> Arguments:

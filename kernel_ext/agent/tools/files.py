@@ -81,6 +81,10 @@ class _Place:
         return bool(self.warning)
 
     @property
+    def is_notebook(self) -> bool:
+        return self.path.suffix.lower() == ".ipynb"
+
+    @property
     def fingerprint(self) -> str:
         return hashlib.sha256(os.fsencode(self.path)).hexdigest()
 
@@ -105,7 +109,8 @@ class ReadFile(HostTool):
 
     async def run(self, use: Use) -> Result:
         asked = parse(use.arguments, _Read)
-        size = max(Settings.of(use.environment).context.output_characters - _FOOTER, 1)
+        limits = Settings.of(use.environment).context
+        size = max(limits.output_characters - _FOOTER, 1)
 
         def read() -> str:
             place = _Place.find(asked.path, use.environment)
@@ -114,6 +119,8 @@ class ReadFile(HostTool):
             if place.path.is_dir():
                 return _listing(place.path, size)
             place.require_regular()
+            if place.is_notebook and not limits.cell_outputs:
+                raise ToolError("The user keeps notebooks' outputs private. Use read_cells.")
             with place.path.open(encoding="utf-8-sig") as file:
                 return without_keys(_page(file, asked.path, max(asked.line, 1), size))
 
@@ -236,6 +243,11 @@ def _load(place: _Place, environment: Environment) -> TextFile:
         status = place.path.stat()
     except FileNotFoundError:
         return TextFile(place.path, None)
+    if place.is_notebook:
+        raise ToolError(
+            f"{place.name} is a notebook, and a page that has it open would overwrite the change. "
+            "Use read_cells and edit_cells for this notebook. Leave any other to the user."
+        )
     _require_small(place.name, status.st_size, environment)
     # Check the mode too: a rename replaces even a read-only file, and `access` lets root write any.
     if not (status.st_mode & 0o222 and os.access(place.path, os.W_OK)):

@@ -17,6 +17,7 @@ from kernel_ext.system import processes
 from kernel_ext.values import dialogue
 from kernel_ext.values import events as e
 from kernel_ext.values.base import well_formed_value
+from kernel_ext.values.cells import Owed
 from kernel_ext.values.conversations import Activity, Summary
 from kernel_ext.values.environment import Environment, Process
 from kernel_ext.values.errors import DiskFull, Failure
@@ -36,6 +37,9 @@ class Subscriber(Protocol):
 
     kernel: Process | None
     following: set[int]
+
+    @property
+    def owed(self) -> tuple[Owed, ...]: ...
 
     def push(self, news: p.News) -> None: ...
 
@@ -64,13 +68,14 @@ class Conversation:
             lambda task: dialogue.messages(journal.task(task))
         )
         self.deferred: list[Callable[[], object]] = []  # see `do_or_defer`
+        self.remark = ""  # what its next task is to tell the user
         self._disk_full: DiskFull | None = None  # set while deferred acts wait; blocks `record`
         self._home = home
         self._change = anyio.Event()
         self._notice: Summary | None = None
         for record in journal.records(self.id):
             self.state.apply(record)
-        self.reload_bindings()
+        self.reload()
 
     def record(self, *events: e.AnyEvent, blobs: Mapping[str, bytes] = {}) -> None:
         """Commit events, all or none. Only then are they folded in and told to anyone."""
@@ -80,7 +85,7 @@ class Conversation:
         numbered = enumerate(map(well_formed_value, events), first)
         records = [e.Record(number, now, event) for number, event in numbered]
         self.journal.append(self.id, records, blobs)
-        before = dict(self.state.cards)
+        before, owed = dict(self.state.cards), list(self.state.owed)
         for record in records:
             self.state.apply(record)
             self.tell(record.event.task, record)
@@ -90,6 +95,9 @@ class Conversation:
             news = p.CardsChanged(opened, tuple(before.keys() - cards.keys()))
             for peer in self.peers:
                 peer.push(news)
+        if list(self.state.owed) != owed:
+            for peer in self.peers:
+                peer.push(p.OwedChanged(peer.owed))
         self._update_notice()
         self.wake()
 
@@ -194,9 +202,10 @@ class Conversation:
     def is_alive(self, kernel: Process) -> bool:
         return self._is_attached(kernel) or processes.is_alive(kernel)
 
-    def reload_bindings(self) -> None:
-        """Read again which kernels and notebook paths are bound to this conversation."""
+    def reload(self) -> None:
+        """Read again what is not in the events: the bindings, and the executions that are kept."""
         self._bindings = self.journal.bindings(self.id)
+        self._executions = self.journal.count_executions(self.id)
         self._update_notice(force=True)
 
     def summary(self) -> Summary:
@@ -215,6 +224,9 @@ class Conversation:
             tuple(sorted(state.unfollowed)),
             tuple(binding.key for binding in self._bindings),
             tuple(binding.path for binding in self._bindings if binding.path),
+            tuple(sorted({cell for binding in self._bindings for cell in binding.ids})),
+            tuple(state.owed.values()),
+            self._executions,
         )
 
     def _is_attached(self, kernel: Process) -> bool:
@@ -224,7 +236,7 @@ class Conversation:
         """Write what waits for the user to a file, for a kernel that loads while no host runs."""
         if self.persistent:
             summary = self.summary()
-            notice = summary if summary.waiting else None
+            notice = summary if summary.waiting or summary.owed or summary.executions else None
             if force or notice != self._notice:
                 self._home.set_notice(self.id, notice)
                 self._notice = notice

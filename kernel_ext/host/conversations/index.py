@@ -2,17 +2,16 @@
 
 import itertools
 import logging
-from collections.abc import Callable, Sequence, Set
-from functools import cache
+import shlex
+from collections.abc import Callable
 from pathlib import Path, PurePath
 
-import msgspec
-
 from kernel_ext.host.conversations.conversation import Conversation
-from kernel_ext.host.storage.journal import Binding, Journal, Row
+from kernel_ext.host.storage.journal import Journal, Row
 from kernel_ext.ipc.home import Home
 from kernel_ext.providers.selection import Selector
-from kernel_ext.values.conversations import Identity, Summary, is_untitled
+from kernel_ext.system import matching
+from kernel_ext.values.conversations import Binding, Identity, Summary
 from kernel_ext.values.errors import AgentError, suggestion
 
 log = logging.getLogger(__name__)
@@ -35,13 +34,51 @@ class Conversations:
         return self.live[row.id]
 
     def of_kernel(self, identity: Identity) -> Conversation:
-        def cells(conversation: int) -> set[str]:
-            return set(self.open(self.journal.numbered(conversation)).state.cells)
-
-        found = match(identity, self.journal.bindings(), cells)
-        conversation = self.open(self.journal.numbered(found)) if found else self.new(identity)
-        self.bind(identity, conversation)
+        bindings = self.journal.bindings()
+        found, doubted = matching.match(identity, bindings, self._asked_from)
+        if found and self._is_outdated(identity, found):
+            return self._numbered(found.conversation)
+        for binding in bindings:
+            if identity.path == binding.path != "" and binding is not found:
+                self._relocate(binding)
+        conversation = self._numbered(found.conversation) if found else self.new(identity)
+        self.bind(identity, conversation, found)
+        if doubted:
+            name = self.journal.numbered(doubted.conversation).name
+            conversation.remark = (
+                f"This notebook may or may not be that of the conversation `{name}`, so it has "
+                f"begun a new one. To join the old one, run `%session use {shlex.quote(name)}`."
+            )
         return conversation
+
+    def _numbered(self, conversation: int) -> Conversation:
+        return self.open(self.journal.numbered(conversation))
+
+    def _asked_from(self, conversation: int) -> set[str]:
+        state = self._numbered(conversation).state
+        return matching.telling([*state.cells, *state.places])
+
+    def _is_outdated(self, identity: Identity, binding: Binding) -> bool:
+        """Whether a kernel gives the path from before a rename, where another notebook is now."""
+        if identity.from_page or identity.key != binding.key or not identity.path:
+            return False
+        ids = binding.ids | self._asked_from(binding.conversation)
+        return binding.path != identity.path and matching.is_another(identity.path, binding, ids)
+
+    def _relocate(self, binding: Binding) -> None:
+        """Give a binding the path to which its notebook has moved, or none."""
+        ids = binding.ids | self._asked_from(binding.conversation)
+        path = str(matching.locate(Path(binding.path), ids) or "")
+        if any(each.path == path for each in self.journal.bindings()):
+            path = ""
+        self._store(binding._replace(path=path, cells=matching.sample(ids)))
+
+    def follow_renames(self) -> None:
+        """Look for each notebook that is no longer where it was."""
+        for binding in self.journal.bindings():
+            path = Path(binding.path)
+            if binding.path and not path.exists() and matching.locate(path, binding.ids):
+                self._relocate(binding)
 
     def new(self, identity: Identity) -> Conversation:
         stem = PurePath(identity.path).stem or "scratch"
@@ -78,16 +115,20 @@ class Conversations:
             f"There is no turn or run {task}. `%outcome list` shows them.", "not_found"
         )
 
-    def bind(self, identity: Identity, conversation: Conversation) -> None:
-        touched = {conversation.id} | {
-            binding.conversation
-            for binding in self.journal.bindings()
-            if binding.key == identity.key or (identity.path and binding.path == identity.path)
-        }
-        self.journal.bind(identity, conversation.id)
-        for each in touched:
+    def bind(
+        self, identity: Identity, conversation: Conversation, replaces: Binding | None = None
+    ) -> None:
+        saved = matching.sample(matching.saved_ids(identity.path))
+        cells = saved or (replaces.cells if replaces else ())
+        binding = Binding(identity.key, identity.path, identity.cell, conversation.id, cells)
+        self._store(binding, replaces.key if replaces else "")
+
+    def _store(self, binding: Binding, replaces: str = "") -> None:
+        before = set(self.journal.bindings())
+        self.journal.bind(binding, replaces)
+        for each in {changed.conversation for changed in before ^ set(self.journal.bindings())}:
             if each in self.live or self._home.notice(each):
-                self.open(self.journal.numbered(each)).reload_bindings()
+                self._numbered(each).reload()
 
     def summary(self, row: Row) -> Summary:
         if row.id in self.live:
@@ -113,7 +154,7 @@ class Conversations:
         conversation.cancel_all()
         self.journal.unbind(conversation.id)
         self.journal.flush()
-        conversation.reload_bindings()
+        conversation.reload()
         self.retire(conversation)
 
     def erase(self, row: Row) -> None:
@@ -121,46 +162,3 @@ class Conversations:
             self.close(conversation)
         self.journal.erase(row.id)
         self._home.set_notice(row.id, None)
-
-
-def match(
-    identity: Identity, bindings: Sequence[Binding], asked_from: Callable[[int], Set[str]]
-) -> int | None:
-    """Find a kernel's conversation by kernel id, then path, then a renamed notebook's cells.
-
-    `asked_from` gives the ids of the cells that have asked in a conversation.
-    """
-    for binding in bindings:
-        if binding.key == identity.key:
-            return binding.conversation
-    if not identity.path:
-        return None
-    cells = cache(lambda: ({identity.cell} | _saved_cells(Path(identity.path))) - {""})
-    for binding in bindings:
-        if binding.path == identity.path and (
-            not is_untitled(binding.path)
-            or cells() & {binding.cell, *asked_from(binding.conversation)}
-        ):
-            return binding.conversation
-    for binding in reversed(bindings):
-        # A copy has the same cells as its original, but the original still has them too.
-        if binding.cell in cells() and binding.cell not in _saved_cells(Path(binding.path)):
-            renamed = is_untitled(binding.path) or not Path(binding.path).exists()
-            if binding.path and renamed:
-                return binding.conversation
-    return None
-
-
-class _Cell(msgspec.Struct):
-    id: str = ""
-
-
-class _Notebook(msgspec.Struct):
-    cells: list[_Cell]
-
-
-def _saved_cells(path: Path) -> set[str]:
-    try:
-        return {cell.id for cell in msgspec.json.decode(path.read_bytes(), type=_Notebook).cells}
-    except (OSError, msgspec.DecodeError):
-        return set()

@@ -18,6 +18,7 @@ from kernel_ext.host.runner.job import mask_for
 from kernel_ext.host.runner.jobs import Jobs
 from kernel_ext.ipc import frames
 from kernel_ext.ipc import protocol as p
+from kernel_ext.values.cells import Owed
 from kernel_ext.values.choice import Choice
 from kernel_ext.values.conversations import Identity
 from kernel_ext.values.environment import Environment, Process
@@ -118,6 +119,10 @@ class Peer:
         """The peer's conversation, and those that it left while it still followed a task there."""
         return [conversation for conversation in self._attached if self in conversation.peers]
 
+    @property
+    def owed(self) -> tuple[Owed, ...]:
+        return tuple(owed for each in self.attached for owed in each.state.owed.values())
+
     def masked(self, value: T) -> T:
         choice = self._conversation.state.choice if self._conversation else Choice()
         return mask_for(choice, self.environment).value(value)
@@ -141,9 +146,8 @@ class Peer:
         self._conversation = conversation
         self._attach(conversation)
         cards = tuple(card for each in self.attached for card in each.state.cards.values())
-        self.push(
-            p.Welcome(os.getpid(), RELEASE, conversation.name, conversation.persistent, cards)
-        )
+        name, persistent = conversation.name, conversation.persistent
+        self.push(p.Welcome(os.getpid(), RELEASE, name, persistent, cards, self.owed))
         return conversation
 
     def follow(self, conversation: Conversation, task: Task) -> None:

@@ -118,7 +118,8 @@ class Jobs:
                 conversation.end(task, "failed", INTERRUPTED, at=until)
             elif not task.paused:
                 # A task that only waits for a person or a kernel cannot have caused the crash.
-                waits = (step := task.open_step) is not None and bool(step.card or step.offered)
+                step = task.open_step
+                waits = bool(step and (step.card or step.offered or step.wants_review))
                 paused = e.Paused(task.id, crashed and not waits)
                 conversation.record(*task.cut_off(_CUT, until), paused)
 

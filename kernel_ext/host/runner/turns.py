@@ -8,6 +8,7 @@ from kernel_ext.agent.loop import Stages, run_turn
 from kernel_ext.agent.model import ask_model
 from kernel_ext.agent.tools.base import Executor, Tool, Use
 from kernel_ext.agent.tools.builtin import FromKernel, GiveUp
+from kernel_ext.agent.tools.cells import EditCells, ReadCells, RunCells
 from kernel_ext.host.plugins.registry import Registry
 from kernel_ext.host.runner.job import HostJob
 from kernel_ext.values import events as e
@@ -84,7 +85,7 @@ class _Turn:
 async def gather_tools(
     registry: Registry, environment: Environment, note: Callable[[str], None], child: bool = False
 ) -> dict[str, Tool]:
-    """Give the tools by name. A child gets `give_up`, but no `delegate` and no user's function."""
+    """Give the tools by name. A child gets `give_up`, but none that needs the user's notebook."""
     offered = [tool for tool in registry.tools if not (child and tool.nature == "delegation")]
     if child:
         offered.append(GiveUp())
@@ -96,4 +97,6 @@ async def gather_tools(
     for tool in offered:
         if tools.setdefault(tool.spec.name, tool) is not tool:
             note(f"Two tools are named `{tool.spec.name}`. The later one is left out.")
+    for tool in () if child else (ReadCells(), EditCells(), RunCells()):
+        tools.setdefault(tool.spec.name, tool)
     return tools

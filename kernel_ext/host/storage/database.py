@@ -45,6 +45,16 @@ MIGRATIONS = (
     );
     """,
     "",  # The tables are the same. There are new kinds of event.
+    """
+    ALTER TABLE bindings ADD COLUMN cells TEXT NOT NULL DEFAULT '[]';
+    CREATE TABLE executions (
+        conversation INTEGER NOT NULL REFERENCES conversations ON DELETE CASCADE,
+        cell TEXT NOT NULL,
+        request TEXT NOT NULL,
+        execution TEXT NOT NULL,
+        PRIMARY KEY (conversation, cell)
+    );
+    """,
 )
 
 

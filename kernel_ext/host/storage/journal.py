@@ -11,7 +11,8 @@ from kernel_ext.host.storage.database import Database
 from kernel_ext.redaction import find_marker
 from kernel_ext.values import events as e
 from kernel_ext.values.base import encode
-from kernel_ext.values.conversations import Identity
+from kernel_ext.values.cells import Execution
+from kernel_ext.values.conversations import Binding
 from kernel_ext.values.errors import AgentError
 from kernel_ext.values.task import Task
 
@@ -26,15 +27,8 @@ class Row(NamedTuple):
     persistent: bool
 
 
-class Binding(NamedTuple):
-    key: str
-    path: str
-    cell: str
-    conversation: int
-
-
 class Journal:
-    """Owns the queries on the journal's tables: conversations, bindings, tasks, events, blobs."""
+    """Owns the queries on the journal's tables."""
 
     def __init__(self, database: Database) -> None:
         self._db = database
@@ -82,18 +76,42 @@ class Journal:
 
     def bindings(self, conversation: int | None = None) -> list[Binding]:
         sql = "SELECT * FROM bindings WHERE conversation = coalesce(?, conversation) ORDER BY rowid"
-        return [Binding(*row) for row in self._db.run(sql, conversation)]
+        return [
+            Binding(key, path, cell, number, tuple(msgspec.json.decode(cells)))
+            for key, path, cell, number, cells in self._db.run(sql, conversation)
+        ]
 
-    def bind(self, identity: Identity, conversation: int) -> None:
+    def bind(self, binding: Binding, replaces: str = "") -> None:
+        """It takes the place of any binding with its key, its path, or the key `replaces`."""
         with self._db.transaction():
-            self._db.run("DELETE FROM bindings WHERE path = ? AND path != ''", identity.path)
+            sql = "DELETE FROM bindings WHERE key = ? OR (path = ? AND path != '')"
+            self._db.run(sql, replaces, binding.path)
             self._db.run(
-                "INSERT OR REPLACE INTO bindings VALUES (?, ?, ?, ?)",
-                *Binding(identity.key, identity.path, identity.cell, conversation),
+                "INSERT OR REPLACE INTO bindings VALUES (?, ?, ?, ?, ?)",
+                *binding[:4],
+                encode(binding.cells).decode(),
             )
 
     def unbind(self, conversation: int) -> None:
         self._db.run("DELETE FROM bindings WHERE conversation = ?", conversation)
+
+    def keep_execution(self, conversation: int, execution: Execution) -> None:
+        row = conversation, execution.cell, execution.request, encode(execution).decode()
+        self._db.run("INSERT OR REPLACE INTO executions VALUES (?, ?, ?, ?)", *row)
+
+    def drop_executions(self, conversation: int, requests: Sequence[str]) -> None:
+        listed = "SELECT value FROM json_each(?)"
+        sql = f"DELETE FROM executions WHERE conversation = ? AND request IN ({listed})"
+        self._db.run(sql, conversation, encode(requests).decode())
+
+    def executions(self, conversation: int) -> list[Execution]:
+        sql = "SELECT execution FROM executions WHERE conversation = ? ORDER BY rowid"
+        rows = self._db.rows(sql, conversation)
+        return [msgspec.json.decode(text, type=Execution) for (text,) in rows]
+
+    def count_executions(self, conversation: int) -> int:
+        sql = "SELECT count(*) FROM executions WHERE conversation = ?"
+        return int(self._db.one(sql, conversation))
 
     def next_task(self) -> int:
         """The id that the next `Started` must carry. None is ever used twice."""

@@ -62,7 +62,7 @@ def replay(extension: Extension, task: Task) -> Outcome:
         notes.append("The steps from before the kernel was restarted were not repeated.")
     try:
         for step in lasting:
-            notes.append(_repeat(extension, step))
+            notes.append(_repeat(extension, task, step))
     except AgentError as error:
         failure = error.failure
     if skipped := {step.call.name for step in ran} - in_kernel - READ_ONLY:
@@ -81,28 +81,32 @@ def _kernel(step: Step) -> Process | None:
     return step.claim.kernel if step.claim else None
 
 
-def _repeat(extension: Extension, step: Step) -> str:
+def _repeat(extension: Extension, task: Task, step: Step) -> str:
     """Run a step again for the same effect. Give a note for the user, or nothing."""
     recorded = step.result
     assert recorded
     if not recorded.is_error:
-        step.result = _run_again(extension, step, None, "")
+        step.result = _run_again(extension, task, step, None, "")
         is_same = _gist(step.result) == _gist(recorded)
         return "" if is_same else _STALE
     if step.code is None:
         return f"A call of {step.call.name} that had failed was not repeated."
     reach = extent(recorded, top_level_statements(extension.shell, step.code))
     if reach.statements:
-        _run_again(extension, step, reach.statements, _error(recorded) if reach.raises else "")
+        _run_again(
+            extension, task, step, reach.statements, _error(recorded) if reach.raises else ""
+        )
     return "A step that had raised was repeated only as far as it got, and shows its old output."
 
 
-def _run_again(extension: Extension, step: Step, statements: int | None, error: str) -> Result:
+def _run_again(
+    extension: Extension, task: Task, step: Step, statements: int | None, error: str
+) -> Result:
     """Run a step, which must end in this very `error`, or in none."""
     executor = extension.executor
     transcript = executor.transcript()
     try:
-        executor.perform(step, transcript, statements)
+        executor.perform(task, step, transcript, statements)
     except KeyboardInterrupt:
         raise brief_interrupt() from None
     result = replace(transcript.result(), call=step.call.id)

@@ -13,10 +13,12 @@ from msgspec.structs import replace
 
 from kernel_ext.ipc import protocol as p
 from kernel_ext.kernel.cell import Cell
-from kernel_ext.kernel.context import Briefing, mentions
+from kernel_ext.kernel.context import mentions
+from kernel_ext.kernel.document import outline
 from kernel_ext.kernel.extension import Extension
 from kernel_ext.kernel.following.follower import FollowOptions
 from kernel_ext.kernel.outcome import Outcome
+from kernel_ext.redaction import Mask
 from kernel_ext.values.errors import AgentError, suggestion
 from kernel_ext.values.events import Origin
 from kernel_ext.values.task import Task
@@ -30,6 +32,7 @@ class NewTurn:
     prompt: str
     provider: str | None = None
     source: str = ""  # a digest of the cell, if it is one that can be run again
+    is_line: bool = False  # running a `%agent` line again follows up, and rewinds nothing
     aside: bool = False
     tries: int = 0
     judge: Callable[[Task], p.Judge] | None = None  # checks the answer of each try
@@ -55,13 +58,12 @@ def digest(*parts: str) -> str:
 def ask(extension: Extension, turn: NewTurn, options: FollowOptions) -> Outcome:
     _check_text(turn.prompt, "prompt")
     _check_names(provider=turn.provider)
-    notebook, briefing = describe_notebook(extension, turn.prompt, aside=turn.aside)
-    origin = _origin(extension, turn.source, options)
+    notebook, commit = describe_notebook(extension, turn.prompt, aside=turn.aside)
+    origin = _origin(extension, turn.source, options, is_line=turn.is_line)
 
     def on_begun(begun: p.Begun) -> None:
-        if briefing and begun.fresh:
-            extension.observer.commit(briefing)
-            extension.briefed = begun.task
+        if begun.fresh:
+            commit(begun.task)
 
     follower, cell = extension.follower, Cell(extension.shell)
     # A rerun of Python code starts from its top, so `kernel_ext.ask` never joins an earlier task.
@@ -85,8 +87,11 @@ def _warn_once(cell_request: str, problem: str) -> None:
 
 def describe_notebook(
     extension: Extension, prompt: str, *, aside: bool = False
-) -> tuple[p.Notebook, Briefing | None]:
-    """An aside gets only its mentions, and only files that need no card: its text may be data."""
+) -> tuple[p.Notebook, Callable[[int], None]]:
+    """Also give a function to call with the turn that is told this, so that it is not told again.
+
+    An aside gets only its mentions, and only files that need no card: its text may be data.
+    """
     info = extension.info
     settings = info.settings.context
     within = info.notebook_folder if aside else None
@@ -94,10 +99,41 @@ def describe_notebook(
     problems = (*info.instructions().problems, *added.problems)
     notebook = p.Notebook(mentions=added.text, images=added.images, problems=problems)
     if aside:
-        return notebook, None
+        return notebook, lambda turn: None
     briefing = extension.observer.brief(settings)
-    since = extension.briefed
-    return replace(notebook, changes=briefing.changes, since=since, whole=briefing.whole), briefing
+    outlined, unread = _outline(extension)
+
+    def commit(turn: int) -> None:
+        extension.observer.commit(briefing)
+        extension.briefed, extension.outlined = turn, outlined
+        extension.notebook.seen = dict(outlined.sources)
+        extension.pages.mismatch_was_told = bool(extension.pages.mismatch)
+
+    mismatch = "" if extension.pages.mismatch_was_told else extension.pages.mismatch
+    return replace(
+        notebook,
+        changes=briefing.changes,
+        since=extension.briefed,
+        whole=briefing.whole,
+        problems=(*problems, *filter(None, (mismatch, unread))),
+        outline=outlined.whole,
+        outline_changes=outlined.changes,
+    ), commit
+
+
+def _outline(extension: Extension) -> tuple[outline.Told, str]:
+    """Give what the model is to be told about the cells, and any word on why that is nothing."""
+    shell, settings, cell = extension.shell, extension.info.settings.context, Cell(extension.shell)
+    if not (settings.automatic and settings.outline_characters):
+        return outline.Told(), ""
+    try:
+        contents = extension.notebook.contents(cell.page)
+    except AgentError as error:
+        unread = f"The model was not told about the cells. {error}"
+        return outline.Told(), "" if error.kind == "not_found" else unread
+    cells = outline.Outline(contents, shell, Mask.of_kernel(shell.user_ns))
+    asking, before = contents.asking(cell.id, cell.source), extension.outlined or outline.Told()
+    return outline.for_prompt(cells, asking, settings.outline_characters, before), ""
 
 
 def delegate(extension: Extension, run: NewRun, options: FollowOptions) -> Outcome:
@@ -174,15 +210,25 @@ def _positive(what: str, number: object) -> float:
     return float(number)
 
 
-def _origin(extension: Extension, source: str, options: FollowOptions) -> Origin:
+def _origin(
+    extension: Extension, source: str, options: FollowOptions, *, is_line: bool = False
+) -> Origin:
+    """Say where a task is asked for, once the host knows what the notebook holds already."""
     cell = Cell(extension.shell)
+    place = cell.id if cell.has_widgets and not options.quiet else ""
+    if place:
+        if not extension.pages.has_extension(cell.page):
+            extension.evidence.read_file()
+        extension.evidence.report()
     return Origin(
         extension.info.identity.process,
         cell.page,
-        cell.id if source else "",
+        cell.id if source and not is_line else "",
         source,
         unattended=cell.is_batch and not options.background,
         ticket=secrets.token_hex(8),
         variable=options.variable or "",
         background=options.background,
+        place=place,
+        passing_id=bool(place) and not extension.notebook.saves_id(cell),
     )

@@ -16,6 +16,7 @@ from kernel_ext.ipc.frames import Cut
 from kernel_ext.ipc.home import Home
 from kernel_ext.kernel.client.info import KernelInfo
 from kernel_ext.values.cards import Card
+from kernel_ext.values.cells import Owed
 from kernel_ext.values.environment import Environment
 from kernel_ext.values.errors import AgentError, Failure
 from kernel_ext.values.events import Ended, Record
@@ -58,6 +59,7 @@ class HostClient:
         self.changed = threading.Condition(self.lock)
         self.tasks: dict[int, Task] = {}
         self.cards: dict[str, Card] = {}
+        self.owed: tuple[Owed, ...] = ()
         self.abandoned: set[int] = set()  # ended here only: the journal still has them open
         self.events = self.deltas = 0  # counts, by which the painter tells what is new
         self.listeners: list[Callable[[], None]] = []  # called on each change except streaming
@@ -145,7 +147,7 @@ class HostClient:
                 found.ending = Ended(task, "failed", why, "".join(found.draft.text))
                 found.paused = why.kind != "not_found"  # in the journal the task is still open
                 self.abandoned.add(task)
-                self._announce()
+                self.announce()
 
     def forget(self, task: int) -> None:
         """Drop the copy of an ended task, unless it has been followed again meanwhile."""
@@ -153,6 +155,7 @@ class HostClient:
             if self.tasks[task].ending:
                 del self.tasks[task]
                 self.abandoned.discard(task)
+                self.announce()
 
     def close(self) -> None:
         global _current
@@ -240,6 +243,9 @@ class HostClient:
                     self.abandoned.discard(news.task.id)
                 case p.Welcome():
                     self.cards = {card.id: card for card in news.cards}
+                    self.owed = news.owed
+                case p.OwedChanged():
+                    self.owed = news.owed
                 case p.CardsChanged():
                     self.cards.update((card.id, card) for card in news.opened)
                     for card in news.closed:
@@ -248,10 +254,12 @@ class HostClient:
                     self.abandon(news.task, news.error)
                 case p.Leaving():
                     self._farewell = news
-            self._announce()
+            self.announce()
 
-    def _announce(self) -> None:
-        self.events += 1
-        self.changed.notify_all()
-        for listener in self.listeners:
-            listener()
+    def announce(self) -> None:
+        """Let the painter and the listeners know that something has changed."""
+        with self.lock:
+            self.events += 1
+            self.changed.notify_all()
+            for listener in self.listeners:
+                listener()

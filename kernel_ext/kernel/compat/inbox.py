@@ -43,7 +43,7 @@ class Pump:
     def __exit__(self, *exception: object) -> None:
         self._inbox._recv_callback = self._enqueue
 
-    def serve(self, wake_up: int, seconds: float) -> None:
+    def serve(self, wake_up: int | None, seconds: float) -> None:
         """Wait for a message or for the descriptor `wake_up`, then handle what has come.
 
         The caller must hold SIGINT back. Polling uses up zmq's edge-triggered wake-up, so an
@@ -53,7 +53,8 @@ class Pump:
 
         poller = zmq.Poller()
         poller.register(self._inbox.socket, zmq.POLLIN)
-        poller.register(wake_up, zmq.POLLIN)
+        if wake_up is not None:
+            poller.register(wake_up, zmq.POLLIN)
         if self._inbox.socket in dict(poller.poll(int(seconds * 1000))):
             self._inbox.flush()
         if time.monotonic() - self._said_busy > _BUSY_SECONDS:
@@ -116,8 +117,11 @@ def keep_listening(kernel: Any) -> Iterator[None]:
 
 
 @contextmanager
-def watch_arrivals(kernel: Any, on_message: Callable[[Json], None]) -> Iterator[None]:
-    """Report each shell message as it is read from the socket, before it joins the queue."""
+def watch_arrivals(kernel: Any, on_message: Callable[[Json], bool | None]) -> Iterator[None]:
+    """Report each shell message as it is read from the socket, before it joins the queue.
+
+    If `on_message` gives True it has dealt with the message, and the kernel never sees it.
+    """
     socket: Any = getattr(kernel, "shell_stream", None)
     if not (receive := getattr(socket, "_recv_callback", None)):
         yield
@@ -125,8 +129,8 @@ def watch_arrivals(kernel: Any, on_message: Callable[[Json], None]) -> Iterator[
 
     def report(frames: list[Any]) -> Any:
         try:
-            if message := _peek(kernel.session, frames):
-                on_message(message)
+            if (message := _peek(kernel.session, frames)) and on_message(message):
+                return None
         except Exception:  # the kernel must get its message whatever happens here
             kernel.log.exception("kernel-ext could not look at a message")
         return receive(frames)

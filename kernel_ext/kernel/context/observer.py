@@ -16,13 +16,13 @@ from kernel_ext.kernel.steps.objects import attributes, fitted, kind_of, learn
 from kernel_ext.kernel.steps.tracebacks import failing_line, short_traceback
 from kernel_ext.redaction import Mask
 from kernel_ext.settings.context import Context
+from kernel_ext.values.cells import is_prompt
 from kernel_ext.values.errors import AgentError
 from kernel_ext.values.text import count, cut_middle
 
 _MOST_CELLS = 20
 _KEPT_CHARACTERS = 20_000  # of one cell or traceback
 
-_OUR_CELL = re.compile(r"(?:\s*+#.*+\n)*+\s*+%%(?:agent|delegate)\b")
 # Every `%config` line is left out, not only ours: it may hold the keys of an MCP server.
 _OUR_LINE = re.compile(
     r"^(?:[ \t]*+|\w++ *= *)"
@@ -38,6 +38,7 @@ class _Cell:
     number: int  # as the notebook shows it
     source: str
     error: str = ""
+    kind: str = ""  # the name of that error
 
 
 @dataclass(frozen=True)
@@ -106,14 +107,14 @@ class Observer:
             _names("Imported", [line for line in imports if line not in told.imports]),
             _variables("New or changed variables", changed, len(rebound - lines.keys())),
             _names("Deleted", gone),
-            _last_error(news, mask, room // 6),
+            _last_error(news, mask, room // 6, settings.cell_outputs),
         )
         cells = list(self._cells)
         whole = _join(
             _cells("Cells the user already ran", cells, self._count, mask, room // 3),
             _names("Imported", imports),
             _variables("Variables that exist", lines.values(), len(variables) - len(lines)),
-            _last_error(cells, mask, room // 6),
+            _last_error(cells, mask, room // 6, settings.cell_outputs),
         )
         heard = {name: line for name, line in told.lines.items() if name in variables} | lines
         now = _Told(self._count, identities, heard, frozenset(imports))
@@ -131,7 +132,7 @@ class Observer:
             self._record(result.execution_count or 0, result.info.raw_cell or "", error)
 
     def _record(self, number: int, source: str, error: BaseException | None) -> None:
-        source = "" if _OUR_CELL.match(source) else _OUR_LINE.sub("", source).strip()
+        source = "" if is_prompt(source) else _OUR_LINE.sub("", source).strip()
         if not source:
             return
         trace = ""
@@ -142,7 +143,7 @@ class Observer:
             self._cells.pop()  # run twice in a row, or seen by `start` while it was running
         else:
             self._count += 1
-        self._cells.append(_Cell(self._count, number, source, _kept(trace)))
+        self._cells.append(_Cell(self._count, number, source, _kept(trace), type(error).__name__))
 
 
 def _kept(text: str) -> str:
@@ -190,7 +191,7 @@ def _variables(title: str, lines: Iterable[str], left_out: int) -> str:
     return f"{title}:\n{listed}" if listed else ""
 
 
-def _last_error(cells: list[_Cell], mask: Mask, room: int) -> str:
+def _last_error(cells: list[_Cell], mask: Mask, room: int, in_full: bool) -> str:
     """Give the latest traceback, unless its cell has since run without one."""
     for place, cell in reversed(list(enumerate(cells))):
         if cell.error:
@@ -202,7 +203,9 @@ def _last_error(cells: list[_Cell], mask: Mask, room: int) -> str:
                 if later
                 else "The last cell failed"
             )
-            return f"{title}:\n{cut_middle(mask.source(cell.error), room)}"
+            return (
+                f"{title}:\n{cut_middle(mask.source(cell.error), room) if in_full else cell.kind}"
+            )
     return ""
 
 

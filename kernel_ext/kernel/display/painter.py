@@ -108,6 +108,12 @@ class Painter:
                 display.draw(lambda screen: screen.release())
                 self._client.changed.notify_all()
 
+    def live_views(self) -> list[str]:
+        """The model ids of the views that are being painted."""
+        with self._client.lock:
+            screens = [display.screen for display in self.displays]
+            return [screen.model_id for screen in screens if isinstance(screen, WidgetScreen)]
+
     def finishing_paused(self) -> AbstractContextManager[object]:
         """Keep ended tasks in the client while a display for one is being set up."""
         return self._finishing

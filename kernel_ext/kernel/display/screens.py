@@ -1,11 +1,12 @@
 """Where a task is drawn: in widgets, in a batch run's file, or in a terminal."""
 
 import secrets
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, NamedTuple
 
 from kernel_ext.kernel.cell import Cell
+from kernel_ext.kernel.display.revival import ClosedViews
 from kernel_ext.values.base import Json
 from kernel_ext.values.cards import Card
 from kernel_ext.values.task import Task
@@ -133,14 +134,30 @@ class PlainScreen(Screen):
         return True
 
 
+class Audience(NamedTuple):
+    """What a live view needs to know of the pages that it may be on."""
+
+    catches_up: Callable[[str], bool]  # whether a page has the extension, and so gets all outputs
+    closed: ClosedViews
+
+
 class WidgetScreen(Screen):
     """Owns a task's live `TaskView`, and replaces it with plain outputs when the task ends."""
 
     def __init__(
-        self, cell: Cell, actions: Actions, shares_cell: bool, *, blocking: bool, quiet: bool
+        self,
+        cell: Cell,
+        task: int,
+        actions: Actions,
+        audience: Audience,
+        shares_cell: bool,
+        *,
+        blocking: bool,
+        quiet: bool,
     ) -> None:
         super().__init__(cell, blocking=blocking, quiet=quiet)
         self.actions = actions
+        self._task, self._audience = task, audience
         self._view: TaskView | None = None
         self._display_id = secrets.token_hex(8)
         is_ours = cell.source.lstrip().startswith(("%%agent", "%%delegate"))
@@ -148,14 +165,18 @@ class WidgetScreen(Screen):
         self._other_pages: set[str] = set()
         self._shown_on = {cell.page}
 
+    @property
+    def model_id(self) -> str:
+        return self._view.model_id if self._view else ""
+
     def open(self) -> None:
         if self._view is None:
             from kernel_ext_widgets.live import TaskView
 
             self._view = TaskView(self.actions)
-            self.cell.show_widget(self._view.model_id, self._display_id)
+            self.cell.show_widget(self.model_id, self._display_id, self._task)
             for cell in self.reruns:
-                cell.show_widget(self._view.model_id)
+                cell.show_widget(self.model_id, task=self._task)
 
     def paint(self, task: Task, cards: Sequence[Card], running: Sequence[Json]) -> float:
         if not self.quiet or task.steps or task.draft.status:
@@ -169,12 +190,13 @@ class WidgetScreen(Screen):
         super().notice_rerun(cell)
         self._shown_on.add(cell.page)
         if self._view:
-            cell.show_widget(self._view.model_id)
+            cell.show_widget(self.model_id, task=self._task)
 
     def notice_page(self, page: str, cell: Cell | None = None) -> None:
         if page != self.cell.page:
             self._other_pages.add(page)
-        if cell and self._view and page not in self._shown_on:
+        is_lacking = page not in self._shown_on and not self._audience.catches_up(page)
+        if cell and self._view and is_lacking:
             self._shown_on.add(page)
             cell.show_widget(self._view.model_id)
 
@@ -190,9 +212,11 @@ class WidgetScreen(Screen):
         for output in outputs:
             self.cell.put(output)
         self._save_in_reruns(task, children)
-        if self._other_pages:  # such a page gets no output of this cell, only widget state
-            self._view.settle(task, children)
+        if not all(map(self._audience.catches_up, self._other_pages)):
+            self._view.settle(task, children)  # such a page gets only widget state
         else:
+            if not self._audience.catches_up(self.cell.page):
+                self._audience.closed.add(self.model_id, task.id, self.actions)
             self._view.close()
         return True
 

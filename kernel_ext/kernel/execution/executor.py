@@ -4,6 +4,7 @@ import secrets
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
+from typing import TYPE_CHECKING
 
 from IPython.core.interactiveshell import InteractiveShell
 from msgspec.structs import replace
@@ -12,14 +13,19 @@ from kernel_ext.ipc import protocol as p
 from kernel_ext.kernel import interrupts
 from kernel_ext.kernel.client.host import HostClient
 from kernel_ext.kernel.client.info import KernelInfo
-from kernel_ext.kernel.execution.tools import KernelCall, run_tool
+from kernel_ext.kernel.document.notebook import Notebook
+from kernel_ext.kernel.execution.tools import KernelCall, is_cell_tool, run_tool
 from kernel_ext.outputs.transcript import Transcript
 from kernel_ext.redaction import Mask
 from kernel_ext.system import processes
 from kernel_ext.values.base import Json
+from kernel_ext.values.cells import Execution
 from kernel_ext.values.errors import AgentError, Failure
 from kernel_ext.values.messages import Result
 from kernel_ext.values.task import Step, Task
+
+if TYPE_CHECKING:
+    from kernel_ext.kernel.execution.cells import CellCall
 
 # Both outlive `%reload_ext`. If a call is claimed with this ticket but is not in `_BEGUN`, the
 # host's answer to the claim was lost on the way, and the call has not run.
@@ -42,7 +48,15 @@ def is_restarting(shell: InteractiveShell) -> bool:
 class Executor:
     """Owns the transcripts of the calls that are running, and the judges of typed answers."""
 
-    def __init__(self, shell: InteractiveShell, client: HostClient, info: KernelInfo) -> None:
+    def __init__(
+        self,
+        shell: InteractiveShell,
+        client: HostClient,
+        info: KernelInfo,
+        notebook: Notebook,
+        deliver: Callable[[Execution], None],
+    ) -> None:
+        self._notebook, self._deliver = notebook, deliver
         self._shell = shell
         self._client = client
         self._info = info
@@ -53,7 +67,7 @@ class Executor:
 
     @property
     def is_needed(self) -> bool:
-        return bool(self._offer() or self._unjudged())
+        return bool(self._offer() or self._unreviewed() or self._unjudged())
 
     def _unjudged(self) -> Task | None:
         """A turn whose answer waits for this kernel to check its type."""
@@ -63,16 +77,31 @@ class Executor:
                     return task
         return None
 
+    def _unreviewed(self) -> tuple[Task, Step] | None:
+        """A call whose card waits for this kernel to look at the notebook."""
+        with self._client.lock:
+            return next((pair for pair in self._open_steps() if pair[1].wants_review), None)
+
+    def _open_steps(self) -> Iterator[tuple[Task, Step]]:
+        for task in self._client.open_tasks():
+            if (step := task.open_step) and task.kernel == self._info.identity.process:
+                yield task, step
+
     def _offer(self) -> tuple[Task, Step] | None:
         """A call that waits for this kernel to run it, or to hand in its result."""
         with self._client.lock:
-            for task in self._client.open_tasks():
-                step = task.open_step
-                if step and step.offered and task.kernel == self._info.identity.process:
-                    ours = step.claim is None or step.claim.ticket == _TICKET
-                    if ours and _BEGUN.get(step.call.id, True):
-                        return task, step
+            for task, step in self._open_steps():
+                ours = step.offered and (step.claim is None or step.claim.ticket == _TICKET)
+                must_wait = self._needs_page(step) and not self._notebook.pages.best(
+                    task.started.origin.page
+                )
+                if ours and _BEGUN.get(step.call.id, True) and not must_wait:
+                    return task, step
         return None
+
+    def _needs_page(self, step: Step) -> bool:
+        """An edit or a run of cells is not claimed until a page is open, if there can be one."""
+        return bool(step.review) and not step.claim and self._notebook.pages.known
 
     def outputs(self, task: int) -> tuple[Json, ...] | None:
         """What the running call of this task has put out so far. None if none is running."""
@@ -93,11 +122,14 @@ class Executor:
             with self._abandoning(task):
                 if step.call.id in _BEGUN:
                     self._hand_in(task.id, step.call.id)
-                elif self._claim(task.id, step.call.id):
+                elif self._claim(task, step):
                     with self._transcribing(task.id) as transcript:
-                        self._run(task.id, step, transcript, cancels)
+                        self._run(task, step, transcript, cancels)
                         serve_arrivals()
                         self._hand_in(task.id, step.call.id)
+        if unreviewed := self._unreviewed():
+            with self._abandoning(unreviewed[0]):
+                self._client.request(p.Review(self._cell_call(*unreviewed).review()))
         while unjudged := self._unjudged():
             with self._abandoning(unjudged):
                 self._judge(unjudged)
@@ -118,11 +150,23 @@ class Executor:
             del self._running[task]
             self._client.touch()
 
-    def perform(self, step: Step, transcript: Transcript, statements: int | None = None) -> None:
+    def _cell_call(self, task: Task, step: Step) -> "CellCall":
+        from kernel_ext.kernel.execution.cells import CellCall
+
+        return CellCall(self._shell, self._info, self._notebook, task, step)
+
+    def perform(
+        self, task: Task, step: Step, transcript: Transcript, statements: int | None = None
+    ) -> None:
         """Run a call, or so many statements of its code. Only an interrupt is raised."""
         tool, touch = step.call.name, self._client.touch
         try:
-            run_tool(KernelCall(self._shell, tool, step.arguments, transcript, touch, statements))
+            if is_cell_tool(tool):
+                self._cell_call(task, step).perform(transcript, self._deliver, touch)
+            else:
+                run_tool(
+                    KernelCall(self._shell, tool, step.arguments, transcript, touch, statements)
+                )
         except AgentError as error:
             transcript.add("error", {"ename": "Error", "evalue": str(error), "traceback": []})
 
@@ -136,9 +180,11 @@ class Executor:
         verdict = judge(task) if judge else p.Judge(task.id, len(task.replies), error=_NO_JUDGE)
         self._client.request(verdict)
 
-    def _claim(self, task: int, call: str) -> bool:
+    def _claim(self, task: Task, step: Step) -> bool:
+        if self._needs_page(step) and not self._notebook.pages.choose(task.started.origin.page):
+            return False
         self._tell_changes()
-        return self._client.request(p.Claim(task, call, _TICKET))
+        return self._client.request(p.Claim(task.id, step.call.id, _TICKET))
 
     def _tell_changes(self) -> None:
         """Code may have changed the folder or the consent mode, or have defined a tool."""
@@ -146,26 +192,26 @@ class Executor:
             self._client.refresh()
 
     def _run(
-        self, task: int, step: Step, transcript: Transcript, cancels: Callable[[int], bool]
+        self, task: Task, step: Step, transcript: Transcript, cancels: Callable[[int], bool]
     ) -> None:
         call, interrupt = step.call.id, None
         try:
             _BEGUN[call] = None
             try:
-                self._allow_interrupt(task)
-                self.perform(step, transcript)
+                self._allow_interrupt(task.id)
+                self.perform(task, step, transcript)
             finally:
                 self._allow_interrupt(None)
             interrupts.check()
         except KeyboardInterrupt as error:
-            interrupt = None if self._is_cancelled(task) else error
+            interrupt = None if self._is_cancelled(task.id) else error
         finally:
             _BEGUN[call] = replace(transcript.result(), call=call)
         if interrupt is None:
             return
         # On a restart, hand nothing in: the host sees the process die, and tells the model so.
         if not is_restarting(self._shell):
-            self._hand_in(task, call, cancel=cancels(task))
+            self._hand_in(task.id, call, cancel=cancels(task.id))
         raise interrupt
 
     def _hand_in(self, task: int, call: str, *, cancel: bool = False) -> None:

@@ -11,7 +11,7 @@ from kernel_ext.kernel.context import inspect_name
 from kernel_ext.kernel.context.describe import glance
 from kernel_ext.outputs.transcript import Transcript
 from kernel_ext.values.base import Json
-from kernel_ext.values.tools import INSPECT, RUN_PYTHON
+from kernel_ext.values.tools import CELL_TOOLS, INSPECT, RUN_PYTHON
 
 if TYPE_CHECKING:
     from kernel_ext.kernel.steps.runner import StepRunner
@@ -41,6 +41,12 @@ def _user_tool(call: KernelCall) -> None:
 
 
 RUNNERS = {RUN_PYTHON.name: _run_python, INSPECT.name: _inspect}
+
+
+def is_cell_tool(name: str) -> bool:
+    """Whether this is one of the tools in `execution.cells`, and not the user's of that name."""
+    own = (tool.spec.name for tool in user_tools.declared())
+    return any(name == tool.name for tool in CELL_TOOLS) and name not in own
 
 
 def run_tool(call: KernelCall) -> None:

@@ -14,7 +14,7 @@ from kernel_ext.kernel.client.host import HostClient
 from kernel_ext.kernel.compat.inbox import receives_while_busy
 from kernel_ext.kernel.display.painter import Painter, TaskDisplay
 from kernel_ext.kernel.display.rebinds import rebinds
-from kernel_ext.kernel.display.screens import PlainScreen, Screen, WidgetScreen
+from kernel_ext.kernel.display.screens import Audience, PlainScreen, Screen, WidgetScreen
 from kernel_ext.kernel.execution.blocking import BlockingCell
 from kernel_ext.kernel.execution.executor import Executor, is_restarting
 from kernel_ext.kernel.execution.waker import Waker
@@ -51,8 +51,10 @@ class Follower:
         client: HostClient,
         executor: Executor,
         painter: Painter,
+        audience: Audience,
         catch_up: Callable[[], None],
     ) -> None:
+        self._audience = audience
         self.shell, self._client, self._executor = shell, client, executor
         self._painter, self._catch_up = painter, catch_up
         self._blocked: list[BlockingCell] = []
@@ -134,7 +136,10 @@ class Follower:
             self._client.request(p.Cancel(task))
 
         names = partial(rebinds, self.shell)
-        return Actions(answer, cancel, names, edit, receives_while_busy(cell.kernel))
+        hears_stop = receives_while_busy(cell.kernel)
+        return Actions(
+            answer, cancel, names, edit, hears_stop, self._audience.catches_up(cell.page)
+        )
 
     def stopped_by(self, message: Json) -> int | None:
         """The task whose Stop button this comm message presses, if any."""
@@ -190,7 +195,7 @@ class Follower:
     ) -> TaskDisplay:
         task = self._client.tasks[begun.task]
         bind = partial(self._bind, options.variable, task.started.origin.variable)
-        screen = self._screen(cell, options, blocked.why_no_clicks if blocked else "")
+        screen = self._screen(cell, task.id, options, blocked.why_no_clicks if blocked else "")
         display = TaskDisplay(begun.task, screen, bind, from_journal=begun.from_journal)
         if options.variable:
             self._variables[options.variable] = begun.task
@@ -215,7 +220,7 @@ class Follower:
             if isinstance(held, Outcome) and held.id == outcome.id:
                 self.shell.user_ns[asked_for] = outcome
 
-    def _screen(self, cell: Cell, options: FollowOptions, why_no_clicks: str) -> Screen:
+    def _screen(self, cell: Cell, task: int, options: FollowOptions, why_no_clicks: str) -> Screen:
         blocking, quiet = not options.background, options.quiet
         if cell.has_widgets and why_no_clicks:
             why = (
@@ -226,7 +231,15 @@ class Follower:
         if cell.has_widgets:
             # A cell that was edited while it blocked also shows the task that it began before.
             shared = self._joins.get(cell.request_id) == ()
-            return WidgetScreen(cell, self.actions(cell), shared, blocking=blocking, quiet=quiet)
+            return WidgetScreen(
+                cell,
+                task,
+                self.actions(cell),
+                self._audience,
+                shared,
+                blocking=blocking,
+                quiet=quiet,
+            )
         if blocking and not cell.kernel:
             from kernel_ext.kernel.display.terminal import TerminalScreen
 

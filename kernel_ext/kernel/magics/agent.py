@@ -81,9 +81,8 @@ class AgentMagic(_Starter):
 
     def run(self, line: str, cell: str | None) -> None:
         if cell is None:
-            self.conclude(
-                start.ask(self.extension, start.NewTurn(line), FollowOptions()), FollowOptions()
-            )
+            turn = start.NewTurn(line, source=start.digest("%agent", line), is_line=True)
+            self.conclude(start.ask(self.extension, turn, FollowOptions()), FollowOptions())
             return
         flags, prompt = self.read(line), cell.removesuffix("\n")
         source = start.digest(self.name, prompt, flags.provider or "")

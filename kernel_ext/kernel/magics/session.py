@@ -9,6 +9,7 @@ from kernel_ext.kernel.asking import start
 from kernel_ext.kernel.cell import Cell
 from kernel_ext.kernel.magics.base import Subcommands
 from kernel_ext.values.base import encode
+from kernel_ext.values.conversations import Summary
 from kernel_ext.values.errors import AgentError
 from kernel_ext.values.messages import Reply, Request, Result, Usage
 from kernel_ext.values.text import count
@@ -55,7 +56,7 @@ class SessionMagic(Subcommands):
     def do_attach(self, rest: str) -> None:
         self.no_arguments("attach", rest)
         summary = self.client.request(p.Describe())
-        if not (tasks := sorted({*summary.open, *summary.unfollowed})):
+        if not (tasks := sorted({*summary.open, *summary.unfollowed, *self._missing(summary)})):
             self.extension.painter.finish_ended()
             self.say("Nothing is open.")
             return
@@ -63,6 +64,14 @@ class SessionMagic(Subcommands):
             start.raise_unless_completed(outcome)
         if Cell(self.shell).is_batch and (cards := list(self.client.cards.values())):
             self.say(f"It waits on a card for `{cards[0].tool}`. `%consent` shows it.")
+
+    def _missing(self, summary: Summary) -> set[int]:
+        """The answers that were sent to another page, and that the notebook lacks."""
+        missing = set(self.extension.evidence.with_missing(summary).unfollowed)
+        here = self.extension.info.identity.process, self.cell.page
+        entries = self.client.request(p.ListTasks()) if missing else []
+        sent = [entry.follower for entry in entries if entry.follower]
+        return missing - {each.task for each in sent if (each.kernel, each.page) == here}
 
     def do_cancel(self, rest: str) -> None:
         typed = self.argument("cancel", "[ID]", rest)

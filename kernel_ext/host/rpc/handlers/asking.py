@@ -5,10 +5,12 @@ from functools import partial
 from msgspec.structs import replace
 
 from kernel_ext.agent.model import compose
+from kernel_ext.agent.tools.cells import ReadCells
 from kernel_ext.host.rpc.handlers.beginning import launch, rejoin, repeated, started_by
 from kernel_ext.host.rpc.peer import Peer, serve
 from kernel_ext.host.runner.turns import gather_tools
 from kernel_ext.ipc import protocol as p
+from kernel_ext.providers.local import usable_tools
 from kernel_ext.values import events as e
 from kernel_ext.values.errors import AgentError
 from kernel_ext.values.messages import Request
@@ -17,6 +19,10 @@ from kernel_ext.values.task import Task
 from kernel_ext.values.text import count
 
 _VARIABLES_GONE = "[This is a new kernel. The variables and imports of earlier turns are gone.]"
+_ANOTHER_IS_OPEN = (
+    "Another turn is still open, so this answer is shown from the journal, and its code did not "
+    "run again. To ask anew, run the cell when that turn has ended."
+)
 
 
 @serve.register
@@ -30,6 +36,8 @@ def ask(request: p.Ask, peer: Peer) -> p.Begun:
     for task in state.entries.keys() & request.joins:
         if peer.conversation.task(task).started.prompt == peer.masked(request.prompt):
             return rejoin(peer, task, request.joins)
+    if state.turn and earlier and earlier.status == "completed":
+        return rejoin(peer, earlier.id, request.joins, ended_note=_ANOTHER_IS_OPEN)
     if state.turn:
         raise AgentError(
             "A turn is still open in this conversation. "
@@ -58,13 +66,13 @@ async def preview(request: p.Preview, peer: Peer) -> Request:
 
 def _earlier(state: ConversationState, origin: e.Origin) -> Entry | None:
     """The latest task of this very cell, unless the cell has changed since."""
-    entry = state.cells.get(origin.cell)
+    entry = state.earlier(origin)
     return entry if entry and entry.origin.source == origin.source else None
 
 
 def _rewind(state: ConversationState, origin: e.Origin) -> tuple[int | None, int]:
     """Give the exchange that a turn builds on, and how many later ones it sets aside."""
-    if earlier := _earlier(state, origin):
+    if origin.cell and (earlier := _earlier(state, origin)):
         for later, entry in enumerate(reversed(state.thread(state.head))):
             if entry is earlier:
                 return entry.after, later
@@ -74,13 +82,17 @@ def _rewind(state: ConversationState, origin: e.Origin) -> tuple[int | None, int
 def _turn(peer: Peer, request: p.Ask, after: int | None) -> e.Started:
     notebook, entries = request.notebook, peer.conversation.state.entries
     new_kernel = after is not None and entries[after].kernel != request.origin.kernel
+    started = started_by(peer, "turn", request.prompt, request.origin, request.provider)
+    follows_on = after is not None and after == notebook.since
+    outline = notebook.outline_changes if follows_on else notebook.outline
     parts = (
         _VARIABLES_GONE if new_kernel else "",
-        notebook.changes if after is not None and after == notebook.since else notebook.whole,
+        outline if usable_tools(started.model, [ReadCells.spec]) else "",
+        notebook.changes if follows_on else notebook.whole,
         notebook.mentions,
     )
     return replace(
-        started_by(peer, "turn", request.prompt, request.origin, request.provider),
+        started,
         briefing="\n\n".join(part for part in parts if part),
         images=notebook.images,
         after=after,

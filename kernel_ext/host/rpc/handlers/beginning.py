@@ -8,7 +8,7 @@ from kernel_ext.settings import Settings
 from kernel_ext.values import events as e
 
 _FROM_JOURNAL = (
-    "This ended while you were away, and is shown from the journal. "
+    "This may not have reached your notebook, so it is shown from the journal, with no request. "
     "Run the cell once more to ask anew."
 )
 _JOINED = (
@@ -27,14 +27,16 @@ def repeated(peer: Peer, origin: e.Origin) -> p.Begun | None:
     return p.Begun(latest.id)
 
 
-def rejoin(peer: Peer, earlier: int, joins: Sequence[int], note: str = "") -> p.Begun:
+def rejoin(
+    peer: Peer, earlier: int, joins: Sequence[int], note: str = "", ended_note: str = _FROM_JOURNAL
+) -> p.Begun:
     """Follow a cell's earlier task, in place of beginning a new one."""
     task = peer.conversation.task(earlier)
     peer.follow(peer.conversation, task)
     if earlier in joins:
         return p.Begun(earlier, fresh=False, note=_JOINED)
     if task.ending:
-        return p.Begun(earlier, fresh=False, from_journal=True, note=_FROM_JOURNAL)
+        return p.Begun(earlier, fresh=False, from_journal=True, note=ended_note)
     return p.Begun(earlier, fresh=False, note=note)
 
 
@@ -59,7 +61,10 @@ def launch(
     conversation = peer.conversation
     unread = [e.Noted(started.task, problem, "input") for problem in problems]
     events: list[e.AnyEvent] = [started, *notes, *unread]
+    if conversation.remark:
+        events.append(e.Noted(started.task, conversation.remark))
     conversation.record(*peer.masked(events), blobs=blobs)
+    conversation.remark = ""
     task = conversation.state.open[started.task]
     peer.host.jobs.launch(conversation, task, peer.environment)
     peer.follow(conversation, task)

@@ -16,8 +16,16 @@ def describe(request: p.Describe, peer: Peer) -> Summary:
 @serve.register
 def list_conversations(request: p.ListConversations, peer: Peer) -> list[Summary]:
     conversations = peer.host.conversations
+    conversations.follow_renames()
     rows = conversations.journal.conversations()
     return [conversations.summary(row) for row in rows]
+
+
+@serve.register
+def locate(request: p.Locate, peer: Peer) -> None:
+    peer.identity = request.identity
+    if peer.attached:  # a closed conversation stays unbound
+        peer.host.conversations.of_kernel(request.identity)
 
 
 @serve.register

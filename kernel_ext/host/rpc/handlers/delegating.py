@@ -55,7 +55,7 @@ def delegate(request: p.Delegate, peer: Peer) -> p.Begun:
 def _runs_of_cell(peer: Peer, request: p.Delegate) -> list[Task]:
     """The runs that this very cell has made of this prompt: the open ones, and the latest."""
     conversation, cell = peer.conversation, request.origin.cell
-    latest = conversation.state.cells.get(cell)
+    latest = conversation.state.earlier(request.origin)
     ids = sorted(conversation.state.entries.keys() & request.joins)
     if latest:
         ids += [task.id for task in conversation.state.roots if task.started.origin.cell == cell]
@@ -89,7 +89,7 @@ def _again(peer: Peer, request: p.Delegate, run: Task, order: tuple[int, ...]) -
 def _is_uncollected(run: Entry, origin: e.Origin) -> bool:
     """Whether the ending went unseen, or a background run's values went to another kernel."""
     in_background = run.origin.background or origin.background
-    lost = run.follower is not None and run.follower.kernel != origin.kernel
+    lost = run.follower is None or run.follower.kernel != origin.kernel
     return run.unseen_by(origin) or (in_background and lost and run.status == "completed")
 
 

@@ -36,15 +36,6 @@ def list_tasks(request: p.ListTasks, peer: Peer) -> list[Entry]:
 
 
 @serve.register
-def saw(request: p.Saw, peer: Peer) -> None:
-    conversation = peer.host.conversations.holding(request.task)
-    acked = [e.Acked(request.task)] if request.collect else []
-    conversation.record(
-        e.Followed(request.task, peer.kernel_identity.process, request.page), *acked
-    )
-
-
-@serve.register
 def peek(request: p.Peek, peer: Peer) -> int | None:
     return _addressed(peer, request.conversation).state.slot
 

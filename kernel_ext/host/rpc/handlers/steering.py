@@ -56,6 +56,15 @@ def follow(request: p.Follow, peer: Peer) -> None:
 
 
 @serve.register
+def review(request: p.Review, peer: Peer) -> None:
+    given = request.review
+    conversation = peer.host.conversations.holding(given.task)
+    task = conversation.task(given.task)
+    if task.step(given.call).wants_review and task.kernel == peer.kernel and not task.ending:
+        conversation.record(peer.masked(given))
+
+
+@serve.register
 def claim(request: p.Claim, peer: Peer) -> bool:
     """Grant the one claim to a call. Its holder may ask again, in case the response was lost."""
     conversation = peer.host.conversations.holding(request.task)

@@ -1,0 +1,217 @@
+"""Bringing each page the outputs and answers that it lacks.
+
+The kernel says what there is, a page asks for what it lacks, and then says what it holds and has
+saved. So a lost message costs nothing: the same happens again when the page connects.
+"""
+
+import logging
+import threading
+import time
+from collections import deque
+from collections.abc import Callable, Sequence
+from contextlib import ExitStack
+from functools import partial
+
+import msgspec
+from IPython.core.interactiveshell import InteractiveShell
+from msgspec.structs import replace
+
+from kernel_ext.ipc import protocol as p
+from kernel_ext.ipc.reading import gather, read
+from kernel_ext.kernel.cell import Cell
+from kernel_ext.kernel.client.host import HostClient
+from kernel_ext.kernel.document.evidence import Evidence
+from kernel_ext.kernel.document.pages import Pages
+from kernel_ext.kernel.document.recorder import Recorder, Recording
+from kernel_ext.redaction import Mask
+from kernel_ext.values.base import Json
+from kernel_ext.values.cells import Execution, asks, is_prompt
+from kernel_ext.values.errors import AgentError
+
+log = logging.getLogger(__name__)
+
+# Outputs that no page has confirmed this long after their cell ended go to the host.
+_UNCONFIRMED_SECONDS = 1
+
+
+class Courier:
+    """Owns the recorder, and a thread that lives while there is something to do for a page."""
+
+    def __init__(
+        self,
+        shell: InteractiveShell,
+        pages: Pages,
+        client: HostClient,
+        evidence: Evidence,
+        live_views: Callable[[], Sequence[str]],
+    ) -> None:
+        self._shell, self._pages, self._client = shell, pages, client
+        self._evidence, self._live_views = evidence, live_views
+        self._recorder = Recorder(getattr(shell, "kernel", None), self.wake)
+        self._tap: ExitStack | None = None
+        self._changed = threading.Condition()
+        self._jobs: deque[Callable[[], None]] = deque()
+        self._thread: threading.Thread | None = None
+        self._is_due = self._closed = self._has_fetched = False
+        pages.listeners.append(self._take)
+        client.listeners.append(self.wake)
+
+    def close(self) -> None:
+        with self._changed:
+            self._closed = True
+            self._changed.notify()
+        if thread := self._thread:
+            thread.join(5)
+        if self._tap:
+            self._tap.close()
+
+    def notice_cell(self, cell: Cell) -> None:
+        """Record a cell that has just begun, and tell the pages which cell that is."""
+        if not (self._pages.known and cell.id and cell.has_widgets):
+            return
+        if self._tap is None:
+            self._tap = ExitStack()
+            self._tap.enter_context(self._recorder.tapping())
+        # A page that was reloaded before it had saved a question puts that cell back.
+        facts = {"asked_in": cell.tag} if asks(cell.source) else {}
+        if recording := self._recorder.begin(
+            Execution(cell.request_id, cell.id, cell.source), facts
+        ):
+            self._pages.send("began", **_described(recording, recording.head))
+            self.wake()
+
+    def deliver(self, execution: Execution) -> None:
+        """Give a cell the outputs of code that ran under another request."""
+        recording = self._recorder.add(execution, {})
+        self._pages.send("execution", **_described(recording, execution))
+        self.wake()
+
+    def wake(self, job: Callable[[], None] | None = None) -> None:
+        with self._changed:
+            if self._closed or not self._pages.known:
+                return
+            self._jobs += [job] if job else []
+            self._is_due = True
+            self._changed.notify()
+            if self._thread is None:
+                name = "kernel-ext courier"
+                self._thread = threading.Thread(target=self._run, name=name, daemon=True)
+                self._thread.start()
+
+    def _take(self, page: str, data: Json) -> None:
+        if data.get("is_new"):
+            self.wake(partial(self._greet, page))
+        match data["verb"]:
+            case "want":
+                self.wake(partial(self._supply, page, data["executions"], data["answers"]))
+            case "holds":
+                self._evidence.add(page, data["answers"], saved=data["saved"])
+                self.wake(partial(self._settle, data["executions"], saved=data["saved"]))
+            case _:
+                self.wake()
+
+    def _run(self) -> None:
+        while self._wait_for_work():
+            while self._jobs:
+                _attempt(self._jobs.popleft())
+            _attempt(self._state_what_is_owed)
+            _attempt(self._tell_host)
+
+    def _wait_for_work(self) -> bool:
+        with self._changed:
+            times = [self._pages.roll_call_ends, *self._unconfirmed().values()]
+            due = min((each for each in times if each is not None), default=None)
+            if self._closed or (due is None and not self._is_due):
+                self._thread = None
+                return False
+            if due and not self._is_due:
+                self._changed.wait(due - time.monotonic())
+            self._is_due = False
+            return True
+
+    def _greet(self, page: str) -> None:
+        self._pages.call_roll()  # this page may have taken the place of one that is gone
+        self._list_executions(page)
+        self._client.announce()  # an edit may have waited for a page
+        if not self._has_fetched and (self._client.was_connected or self._evidence.notice()):
+            self._has_fetched = True
+            recorded = {each.head.cell for each in self._recorder.recordings()}
+            for execution in self._client.request(p.ListExecutions()):
+                if execution.cell not in recorded:
+                    self._recorder.add(execution, {"earlier": True}).is_kept = True
+            self._list_executions(page)
+
+    def _list_executions(self, page: str) -> None:
+        requests = [each.head.request for each in self._recorder.recordings()]
+        self._pages.send("listing", to=page, executions=requests, views=self._live_views())
+
+    def _supply(self, page: str, requests: Sequence[str], answers: Sequence[int]) -> None:
+        from kernel_ext_widgets import saved
+
+        for recording in self._recorder.recordings(requests):
+            # Its state is read first, so that it never counts as ended with outputs missing.
+            described = _described(recording, recording.head)
+            outputs = self._recorder.whole(recording).outputs
+            self._pages.send("execution", to=page, **described | {"outputs": outputs})
+        for task in (read(self._client, answer) for answer in answers):
+            outputs = tuple(saved.outputs(task, gather(task, self._client), with_error=True))
+            self._evidence.late.add(task.started.origin.ticket)
+            self._pages.send("answer", to=page, task=task.id, outputs=outputs)
+
+    def _settle(self, requests: Sequence[str], *, saved: bool) -> None:
+        recordings = self._recorder.recordings(requests)
+        kept = tuple(each.head.request for each in recordings if each.is_kept)
+        for recording in recordings:
+            recording.is_held, recording.is_kept = True, False
+        if saved:
+            self._recorder.drop(requests)
+        if kept:
+            self._client.request(p.Confirm((), executions=kept))
+
+    def _state_what_is_owed(self) -> None:
+        with self._client.lock:  # a task that is followed here is about to be drawn
+            owed = [each for each in self._client.owed if each.task not in self._client.tasks]
+        listed = [msgspec.structs.asdict(each) for each in owed]
+        self._pages.state("owed", lead=self._pages.lead, owed=listed)
+
+    def _tell_host(self) -> None:
+        if self._client.is_connected:
+            self._evidence.report()
+        for recording, due in self._unconfirmed().items():
+            if due <= time.monotonic():
+                self._keep(recording)
+
+    def _unconfirmed(self) -> dict[Recording, float]:
+        """The recordings that would die with this kernel, and when each is to go to the host."""
+        if not self._client.is_connected:
+            return {}
+        patience = _UNCONFIRMED_SECONDS if self._pages.present else 0
+        return {
+            each: each.ended_at + patience
+            for each in self._recorder.recordings()
+            if each.ended_at and each.outputs and not (each.is_held or each.is_kept)
+            if not is_prompt(each.head.source)  # its answer is in the journal
+        }
+
+    def _keep(self, recording: Recording) -> None:
+        recording.is_kept = True
+        execution, mask = self._recorder.whole(recording), Mask.of_kernel(self._shell.user_ns)
+        if "%config" not in execution.source:  # it may show the keys of an MCP server
+            source = mask.source(execution.source)
+            self._client.request(p.KeepExecution(replace(execution, source=source)))
+        self._pages.call_roll()
+
+
+def _described(recording: Recording, execution: Execution) -> Json:
+    state = {"ended": recording.ended_at is not None, "clears_next": recording.clears_next}
+    return msgspec.structs.asdict(execution) | recording.facts | state
+
+
+def _attempt(job: Callable[[], None]) -> None:
+    """The answer stays owed if a job fails, and running its cell then reports the cause."""
+    try:
+        job()
+    except AgentError as error:
+        log.info("kernel-ext could not serve a page: %s", error)
+    except Exception:
+        log.exception("kernel-ext could not serve a page")

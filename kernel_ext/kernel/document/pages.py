@@ -1,0 +1,234 @@
+"""The comm between this kernel and the page extension. docs/protocol.md lists its messages."""
+
+import json
+import secrets
+import threading
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from IPython.core.interactiveshell import InteractiveShell
+
+from kernel_ext.kernel import interrupts
+from kernel_ext.kernel.cell import Cell
+from kernel_ext.kernel.compat.inbox import Pump, receives_while_busy
+from kernel_ext.values.base import Json
+from kernel_ext.values.errors import AgentError
+from kernel_ext.values.release import RELEASE
+
+VERSION = 1
+COMM = "kernel-ext.page"  # both its target and its id, so that every page shares it
+
+_ABSENT_SECONDS = 5  # a page that leaves a roll call unanswered for this long counts as closed
+_REPLY_SECONDS = 60
+_LOOK_SECONDS = 0.05
+
+
+@dataclass
+class _Page:
+    path: str
+    called_at: float | None = None  # since when it owes an answer to a roll call
+
+
+@dataclass
+class _Reply:
+    parts: list[str] = field(default_factory=list)
+    is_whole: bool = False
+
+
+class Pages:
+    """Owns the comm, and the list of the pages that have the extension and are open.
+
+    The comm is never opened towards a front end, since one that lacks the extension would close it
+    for all. A page finds it through `comm_info_request`, or hears its roll call.
+    """
+
+    def __init__(self, shell: InteractiveShell) -> None:
+        self.known = False  # whether any page has had the extension, even if none is open now
+        self.path = ""  # of the notebook, as its page last gave it
+        self.mismatch = ""  # for the user, if a page has a release that we cannot talk to
+        self.mismatch_was_told = False
+        self.listeners: list[Callable[[str, Json], None]] = []  # get a page's id and its message
+        self._shell = shell
+        self._kernel: Any = getattr(shell, "kernel", None)
+        self._changed = threading.Condition()
+        self._pages: dict[str, _Page] = {}  # the one that last ran a cell comes first
+        self._left: set[str] = set()
+        self._replies: dict[str, _Reply] = {}
+        self._standing: dict[str, Json] = {}
+        self._last_cell: Json = {}
+
+    @contextmanager
+    def listening(self) -> Iterator[None]:
+        from comm import create_comm, get_comm_manager
+
+        comm: Any = create_comm(comm_id=COMM, target_name=COMM, primary=False)
+        comm.handle_msg = self._take_on_main_thread
+        get_comm_manager().register_comm(comm)
+        try:
+            yield
+        finally:
+            if self.known:
+                self.send("unloaded")
+            comm.close = lambda *_, **__: None  # or it would tell front ends that never knew it
+            with suppress(KeyError):
+                get_comm_manager().unregister_comm(comm)
+
+    @property
+    def present(self) -> list[str]:
+        """The open pages, the one that last ran a cell first."""
+        overdue = time.monotonic() - _ABSENT_SECONDS
+        with self._changed:
+            pages = self._pages.items()
+            return [id for id, page in pages if page.called_at is None or page.called_at > overdue]
+
+    @property
+    def lead(self) -> str:
+        """The one page that may save the notebook by itself, if any is open."""
+        with self._changed:
+            return next((id for id in self.present if self._pages[id].path == self.path), "")
+
+    @property
+    def roll_call_ends(self) -> float | None:
+        """When the next page will count as closed, unless it answers."""
+        with self._changed:
+            called = [self._pages[id].called_at for id in self.present]
+        return min((at + _ABSENT_SECONDS for at in called if at is not None), default=None)
+
+    def has_extension(self, page: str) -> bool:
+        return page in self._pages or page in self._left
+
+    def path_of(self, page: str) -> str:
+        return self._pages[page].path
+
+    def notice_cell(self, cell: Cell) -> None:
+        """A cell has begun. Its page may have sent it long ago, and may have left since."""
+        self._last_cell = cell.request
+        if not cell.tag or not self._understands(cell.tag) or cell.page in self._left:
+            return
+        with self._changed:
+            page = self._pages.get(cell.page) or self._enter(cell.page, cell.tag)
+            self._pages = {cell.page: page} | self._pages
+
+    def take(self, message: Json) -> bool:
+        """Handle a shell message if it is for this comm, and say so. Any thread may call this."""
+        if message["msg_type"] != "comm_msg" or message["content"].get("comm_id") != COMM:
+            return False
+        page, data = message["header"]["session"], message["content"]["data"]
+        if not self._understands(data):
+            return True
+        with self._changed:
+            is_back = False
+            if data["verb"] == "bye":
+                self._pages.pop(page, None)
+                self._left.add(page)
+            else:
+                is_back = page not in self.present
+                self._enter(page, data)
+            if data["verb"] == "reply" and (reply := self._replies.get(data["id"])):
+                reply.parts.append(data["part"])
+                reply.is_whole = data["last"]
+            self._changed.notify_all()
+        if data["verb"] == "hello" or is_back:
+            data = data | {"is_new": True}
+            for verb, fields in self._standing.copy().items():
+                self.send(verb, to=page, **fields)
+        for listener in self.listeners:
+            listener(page, data)
+        return True
+
+    def send(self, verb: str, **fields: object) -> None:
+        """Send to the page `to`, or to all."""
+        content = {"comm_id": COMM, "data": {"version": VERSION, "verb": verb, **fields}}
+        self._kernel.session.send(self._kernel.iopub_socket, "comm_msg", content)
+
+    def state(self, verb: str, **fields: object) -> None:
+        """Send what is to hold until it is stated anew. A page that opens later gets it too."""
+        if self._standing.get(verb) != fields:
+            self._standing[verb] = fields
+            self.send(verb, **fields)
+
+    def call_roll(self) -> None:
+        with self._changed:
+            for page in self._pages.values():
+                page.called_at = page.called_at or time.monotonic()
+        self.send("roll")
+
+    def best(self, preferred: str) -> str:
+        """The page `preferred` if it is open, and else the lead. Nothing if there is neither."""
+        return preferred if preferred in self.present else self.lead
+
+    def choose(self, preferred: str) -> str:
+        """Give a page that answers now, `preferred` if it does. Give nothing if none does."""
+
+        def is_settled() -> bool:
+            return not (page := self.best(preferred)) or self._pages[page].called_at is None
+
+        if self.best(preferred):
+            self.call_roll()
+            self._wait(is_settled)
+        return self.best(preferred)
+
+    def ask(self, page: str, verb: str, **fields: object) -> Any:
+        """Give a page's reply. Raise `AgentError` if the page refuses, or does not answer."""
+        key, deadline = secrets.token_hex(8), time.monotonic() + _REPLY_SECONDS
+        reply = self._replies[key] = _Reply()
+        try:
+            self.send(verb, to=page, id=key, **fields)
+            self._wait(lambda: reply.is_whole or page in self._left or time.monotonic() > deadline)
+        finally:
+            del self._replies[key]
+        if not reply.is_whole:
+            raise AgentError("The page was closed, or did not answer.", "no_page")
+        answer = json.loads("".join(reply.parts))
+        if "problem" in answer:
+            raise AgentError(answer["problem"])
+        return answer["value"]
+
+    def _wait(self, is_over: Callable[[], bool]) -> None:
+        pump = self._pump()
+        with interrupts.held():
+            while True:
+                with self._changed:
+                    if is_over():
+                        return
+                    if pump is None:
+                        self._changed.wait(_LOOK_SECONDS)
+                if pump:
+                    with pump:
+                        pump.serve(None, _LOOK_SECONDS)
+                interrupts.check()
+
+    def _pump(self) -> Pump | None:
+        """On ipykernel 6 nothing is received unless the main thread reads it."""
+        if interrupts.on_main_thread() and not receives_while_busy(self._kernel):
+            with suppress(AttributeError, LookupError, TypeError):
+                return Pump(self._kernel)
+        return None
+
+    def _take_on_main_thread(self, message: Json) -> None:
+        if self._last_cell:  # or what a thread prints next would go to this message, and be lost
+            self._shell.set_parent(self._last_cell)  # type: ignore[attr-defined]
+        self.take(message)
+
+    def _understands(self, data: Json) -> bool:
+        if data.get("version") != VERSION:
+            self.mismatch = (
+                f"The page extension is not of the same release as this kernel's ({RELEASE}), so "
+                "it is not used. Install the same kernel-ext where Jupyter runs, and reload."
+            )
+        return data.get("version") == VERSION
+
+    def _enter(self, id: str, data: Json) -> _Page:
+        path = str(Path(data["path"]).expanduser())
+        renamed = id in self._pages and self._pages[id].path == self.path
+        # A second notebook may share this kernel, and does not take the first one's place.
+        if path != self.path and (renamed or not self.path or not Path(self.path).exists()):
+            self.path = path
+        self.known = True
+        self._left.discard(id)
+        self._pages[id] = _Page(path)
+        return self._pages[id]

@@ -1,0 +1,256 @@
+"""The kernel's side of `read_cells`, `edit_cells` and `run_cells`."""
+
+import secrets
+from collections.abc import Callable, Sequence
+
+from IPython.core.interactiveshell import InteractiveShell
+from msgspec.structs import replace
+
+from kernel_ext.kernel.cell import Cell
+from kernel_ext.kernel.client.info import KernelInfo
+from kernel_ext.kernel.document import reading
+from kernel_ext.kernel.document.changes import Plan, fingerprint
+from kernel_ext.kernel.document.notebook import Contents, Notebook
+from kernel_ext.kernel.document.outline import Outline, masked
+from kernel_ext.kernel.execution.tools import run_code
+from kernel_ext.outputs.transcript import Transcript
+from kernel_ext.redaction import Mask
+from kernel_ext.values import cells as c
+from kernel_ext.values.base import Json
+from kernel_ext.values.errors import AgentError
+from kernel_ext.values.events import Reviewed
+from kernel_ext.values.messages import Image, Result, last_error
+from kernel_ext.values.task import Step, Task
+from kernel_ext.values.text import count
+from kernel_ext.values.tools import EDIT_CELLS, READ_CELLS
+
+_DIFFERS = "a cell differs from what the card showed. Read it again."
+_NO_EXTENSION = (
+    "The notebook was NOT changed, since its page lacks the kernel-ext page extension. "
+    "The changes are shown to the user, and any new code is offered in a new cell. Tell them so."
+)
+
+
+class CellCall:
+    """One call of a cell tool, on the notebook as it is at this moment."""
+
+    def __init__(
+        self, shell: InteractiveShell, info: KernelInfo, notebook: Notebook, task: Task, step: Step
+    ) -> None:
+        self._shell, self._notebook, self._task, self._step = shell, notebook, task, step
+        self._limits = info.settings.context
+        self._mask = Mask.of_kernel(shell.user_ns)
+
+    def review(self) -> Reviewed:
+        """Write the card of an edit or a run."""
+        reviewed = Reviewed(self._task.id, self._step.call.id)
+        try:
+            contents = self._contents()
+            if self._step.call.name == EDIT_CELLS.name:
+                plan = self._plan(contents)
+                plan.check_seen(self._notebook.seen)
+                title, detail, digest = plan.title, "\n".join(plan.diffs), plan.fingerprint
+            else:
+                cells = self._runnable(contents)
+                title, digest = (
+                    f"Run {count(len(cells), 'cell')} of {contents.name}",
+                    _digest(cells),
+                )
+                detail = "\n\n".join(
+                    f"# Cell {contents.numbers[cell.id]}\n{masked(cell.source, self._mask)}"
+                    for cell in cells
+                )
+        except AgentError as error:
+            return replace(reviewed, problem=f"Nothing was done. {error}")
+        return replace(reviewed, title=title, detail=detail, fingerprint=digest)
+
+    def perform(
+        self,
+        transcript: Transcript,
+        deliver: Callable[[c.Execution], None],
+        touch: Callable[[], None],
+    ) -> None:
+        contents = self._contents()
+        if self._step.call.name == READ_CELLS.name:
+            transcript.conclude(self._read(contents))
+        elif self._step.call.name == EDIT_CELLS.name:
+            transcript.conclude(self._edit(contents))
+        else:
+            self._run(contents, transcript, deliver, touch)
+
+    def _contents(self) -> Contents:
+        return self._notebook.contents(self._task.started.origin.page)
+
+    def _read(self, contents: Contents) -> Result:
+        asked = c.parse(self._step.arguments, c.ReadArguments)
+        outline, start = Outline(contents, self._shell, self._mask), max(asked.start, 1)
+        if not asked.cells:
+            return reading.listing(outline, start, self._limits.output_characters)
+        ids = [contents.cell(id).id for id in dict.fromkeys(asked.cells)]
+        cells = self._notebook.with_outputs(contents, ids)
+        result, read = reading.in_full(outline, cells, start, self._limits, self._mask)
+        self._notebook.seen.update((cell.id, cell.source) for cell in read)
+        return result
+
+    def _plan(self, contents: Contents) -> Plan:
+        changes = c.parse(self._step.arguments, c.EditArguments).changes
+        asking = contents.asking(self._task.started.origin.place)
+        return Plan(contents, changes, asking, self._step.call.id, self._mask)
+
+    def _edit(self, contents: Contents) -> Result:
+        try:
+            plan = self._plan(contents)
+            if plan.fingerprint != self._step.fingerprint:
+                raise AgentError(f"Since the card was made, {_DIFFERS}")
+            if not self._notebook.pages.known:
+                return self._offer(plan)
+            if not contents.page:
+                raise AgentError("The page was closed just now. Call again.")
+            self._notebook.pages.ask(
+                contents.page, "edit", steps=plan.steps, expected=plan.expected
+            )
+        except AgentError as error:
+            if error.kind == "no_page":
+                raise AgentError(f"{error} Read the cells to learn whether they changed.") from None
+            raise AgentError(f"Nothing was changed. {error}") from None
+        self._notebook.seen.update((step["cell"], step["source"]) for step in plan.steps)
+        return Result("\n".join(["These changes were made. Nothing has run.", *plan.done]))
+
+    def _offer(self, plan: Plan) -> Result:
+        """With no page to apply an edit, hand over its code as `%outcome code` does."""
+        from kernel_ext_widgets.markdown.document import Document
+
+        written = [step for step in plan.steps if step["action"] in ("replace", "insert")]
+        page = Document()
+        page.line("The notebook was not changed: that needs the page extension.")
+        for step in written:
+            page.code(step["source"], "python" if step["kind"] == "code" else "markdown")
+        code = [step["source"] for step in written if step["kind"] == "code"]
+        offers = bool(code) and Cell(self._shell).has_widgets  # a background turn has no cell
+        if offers:
+            earlier = (
+                self._shell.payload_manager.read_payload() if self._shell.payload_manager else []
+            )
+            offered = [each["text"] for each in earlier if each["source"] == "set_next_input"]
+            self._shell.set_next_input("\n\n".join([*offered, *code]))
+        shown = {"output_type": "display_data", "data": page.bundle(), "metadata": {}}
+        return Result(_NO_EXTENSION, outputs=(shown,))
+
+    def _runnable(self, contents: Contents) -> list[c.NotebookCell]:
+        ids = dict.fromkeys(c.parse(self._step.arguments, c.RunArguments).cells)
+        cells = [contents.cell(id) for id in ids]
+        for cell in cells:
+            if cell.kind != "code":
+                raise AgentError(f"Cell {cell.id} is {cell.kind}, and cannot be run.")
+            if c.asks(cell.source) or "%session attach" in cell.source:
+                raise AgentError(f"Cell {cell.id} asks the agent, so only the user can run it.")
+            if cell.busy:
+                raise AgentError(f"Cell {cell.id} is queued, and will run when you have answered.")
+        return cells
+
+    def _run(
+        self,
+        contents: Contents,
+        transcript: Transcript,
+        deliver: Callable[[c.Execution], None],
+        touch: Callable[[], None],
+    ) -> None:
+        if _digest(cells := self._runnable(contents)) != self._step.fingerprint:
+            raise AgentError(f"Nothing ran: {_DIFFERS}")
+        if self._notebook.pages.known and not contents.page:
+            raise AgentError("Nothing ran: the page was closed just now. Call again.")
+        report = _Report(contents, cells, shows_outputs=not contents.page)
+        limits, counter = self._limits, _Counter(self._shell)
+        try:
+            for cell in cells:
+                number, own = counter.next(cell.source), _CellTranscript(transcript, self._mask)
+                try:
+                    run_code(self._shell, cell.source, own, touch)
+                finally:
+                    result = own.result()
+                    outputs = tuple(_counted(output, number) for output in result.outputs)
+                    if contents.page:
+                        request = secrets.token_hex(8)
+                        deliver(c.Execution(request, cell.id, cell.source, number, outputs))
+                    room = limits.output_characters // len(cells)
+                    told = reading.outputs_for_model(cell.source, outputs, room, limits, self._mask)
+                    report.add(cell, number, result, told)
+                if result.is_error:
+                    break
+        finally:
+            counter.close()
+            transcript.conclude(report.result())
+
+
+class _CellTranscript(Transcript):
+    """One cell's outputs, which also show in the live view while the cell runs."""
+
+    def __init__(self, live: Transcript, mask: Mask) -> None:
+        super().__init__(0, mask)
+        self._live = live
+
+    def add(self, msg_type: str, content: Json) -> None:
+        if not (content.get("transient") or {}).get("is_assignment"):  # only a step shows those
+            super().add(msg_type, content)
+            self._live.add(msg_type, content)
+
+
+class _Report:
+    """What `run_cells` tells the model."""
+
+    def __init__(
+        self, contents: Contents, cells: Sequence[c.NotebookCell], *, shows_outputs: bool
+    ) -> None:
+        self._numbers, self._waiting = contents.numbers, [cell.id for cell in cells]
+        self._lines = [
+            "With no page extension, the outputs are not in their cells."
+        ] * shows_outputs
+        self._shows_outputs = shows_outputs
+        self._outputs: list[Json] = []
+        self._images: list[Image] = []
+        self._failed = False
+
+    def add(self, cell: c.NotebookCell, number: int, result: Result, told: Result) -> None:
+        self._waiting.remove(cell.id)
+        error, self._failed = last_error(result), result.is_error
+        how = f"failed with {error['ename'] if error else 'an error'}" if self._failed else "ran"
+        name = f"Cell {self._numbers[cell.id]}, id {cell.id},"
+        self._lines += [f"=== {name} {how} as In [{number}].", told.text]
+        self._images += told.images
+        if self._shows_outputs:
+            self._outputs += result.outputs
+
+    def result(self) -> Result:
+        skipped = f"Not run: {', '.join(self._waiting)}" if self._waiting else ""
+        text = "\n".join(filter(None, [*self._lines, skipped]))
+        return Result(text, self._failed, tuple(self._images[-3:]), tuple(self._outputs))
+
+
+class _Counter:
+    """Gives cells their execution counts and their entries in `In`, from inside another cell."""
+
+    def __init__(self, shell: InteractiveShell) -> None:
+        self._shell, self._has_counted = shell, False
+
+    def next(self, source: str) -> int:
+        shell, history = self._shell, self._shell.history_manager
+        assert history
+        # Older IPythons move the count on only when the running cell ends.
+        number = shell.execution_count + (len(history.input_hist_raw) > shell.execution_count)
+        history.store_inputs(number, shell.transform_cell(source), source)
+        shell.execution_count += 1
+        self._has_counted = True
+        return number
+
+    def close(self) -> None:
+        """The kernel gives the asking cell the latest count when it ends, so it needs a new one."""
+        if self._has_counted and not (asking := Cell(self._shell)).is_silent:
+            self.next(asking.source)
+
+
+def _counted(output: Json, number: int) -> Json:
+    return output | {"execution_count": number} if "execution_count" in output else output
+
+
+def _digest(cells: Sequence[c.NotebookCell]) -> str:
+    return fingerprint([(cell.id, cell.source) for cell in cells])

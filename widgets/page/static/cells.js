@@ -1,0 +1,169 @@
+// Reading and editing cells for the kernel. Their text is only ever data here.
+
+import { cellById, indexOf, insertCell, outputsOf, sourceOf } from "./notebook.js";
+
+const TOP = "start";
+const TYPING_MS = 10_000;
+// A model gets far less than this of a cell's outputs, so the rest need not travel.
+const LONGEST_TEXT = 100_000;
+const LONGEST_IMAGE = 4 * 2 ** 20;
+const MOST_OUTPUTS = 100;
+const MOST_IMAGES = 3;
+
+/** Owns the record of the user's last keystroke. `views` gives the panels of the notebook. */
+export class CellTools {
+  #model;
+  #executions;
+  #views;
+  #typed = { cell: "", at: 0 };
+
+  constructor(link, saver, executions, views) {
+    this.#model = link.model;
+    this.#executions = executions;
+    this.#views = views;
+    link.serve("outline", () => {
+      const { busy } = executions;
+      return [...link.model.cells].map((cell) => outline(cell, busy));
+    });
+    link.serve("read", ({ cells }) => {
+      const wanted = new Set(cells);
+      return [...link.model.cells].filter((cell) => wanted.has(cell.id)).map(shortened);
+    });
+    link.serve("whole", () => link.model.sharedModel.toJSON());
+    link.serve("edit", (plan) => {
+      this.#check(plan);
+      this.#apply(plan.steps);
+      saver.soon();
+    });
+    link.model.contentChanged.connect(() => this.#noteTyping());
+  }
+
+  get #focused() {
+    const cells = this.#views().map((view) => view.content.activeCell);
+    return cells.find((cell) => cell?.editor?.hasFocus())?.model;
+  }
+
+  /** The focus alone proves nothing: Shift+Enter leaves it in the next cell. */
+  #noteTyping() {
+    const cell = this.#focused;
+    if (cell && ["keydown", "input", "beforeinput", "paste"].includes(globalThis.event?.type)) {
+      this.#typed = { cell: cell.id, at: Date.now() };
+    }
+  }
+
+  #check({ steps, expected }) {
+    const { busy } = this.#executions;
+    for (const [id, source] of Object.entries(expected)) {
+      const cell = cellById(this.#model, id);
+      if (!cell || sourceOf(cell) !== source || busy.has(id)) {
+        throw new Error(`The user has just changed or run cell ${id}. Read it again.`);
+      }
+      const isRecent = this.#typed.cell === id && Date.now() - this.#typed.at < TYPING_MS;
+      if (isRecent && this.#focused === cell) {
+        throw new Error(`The user is typing in cell ${id}. Leave it to them.`);
+      }
+    }
+    const ids = new Set([TOP, ...[...this.#model.cells].map((cell) => cell.id)]);
+    for (const { action, cell, after } of steps) {
+      if (after && !ids.has(after)) throw new Error(`The user has just deleted cell ${after}.`);
+      if (action === "insert" && ids.has(cell)) throw new Error(`Cell ${cell} is there already.`);
+      ids.add(cell);
+    }
+  }
+
+  #apply(steps) {
+    const model = this.#model;
+    const shared = model.sharedModel;
+    // One call is one step of the notebook's undo, apart from what the user did before and after.
+    shared.undoManager.stopCapturing();
+    for (const { action, cell: id, kind, source, after } of steps) {
+      const index = indexOf(model, id);
+      const below = after === TOP ? 0 : indexOf(model, after) + 1;
+      if (action === "insert") {
+        insertCell(model, below, source, { id, kind });
+      } else if (action === "delete") {
+        shared.deleteCell(index);
+      } else if (action === "move") {
+        this.#views()[0].content.moveCell(index, below > index ? below - 1 : below);
+      } else if (kind === model.cells.get(index).type) {
+        setSource(model.cells.get(index).sharedModel, source);
+      } else {
+        shared.transact(() => {
+          shared.deleteCell(index);
+          shared.insertCell(index, { id, cell_type: kind, source });
+        });
+      }
+    }
+    shared.undoManager.stopCapturing();
+  }
+}
+
+function setSource(cell, source) {
+  cell.undoManager?.stopCapturing();
+  cell.setSource(source);
+  cell.undoManager?.stopCapturing();
+}
+
+function outline(cell, busy) {
+  const outputs = outputsOf(cell);
+  const attachments = cell.attachments?.keys.map((name) => cell.attachments.get(name)) ?? [];
+  const kinds = [...outputs, ...attachments].flatMap((each) =>
+    each.type === "stream" ? ["stream"] : Object.keys(each.data)
+  );
+  return {
+    id: cell.id,
+    kind: cell.type,
+    source: sourceOf(cell),
+    count: cell.executionCount ?? null,
+    shows: [...new Set(kinds)],
+    error: outputs.find((output) => output.type === "error")?.toJSON().ename ?? "",
+    edited: Boolean(cell.isDirty),
+    busy: busy.has(cell.id),
+    locked: ["editable", "deletable"].some((key) => cell.getMetadata(key) === false),
+  };
+}
+
+function shortened(cell) {
+  const { attachments, cell_type, source } = cell.type === "code"
+    ? { cell_type: "code", source: sourceOf(cell) }
+    : cell.toJSON();
+  const all = outputsOf(cell);
+  const half = MOST_OUTPUTS / 2;
+  const kept = all.length > MOST_OUTPUTS
+    ? [...all.slice(0, half - 1), null, ...all.slice(-half)]
+    : all;
+  const figures = kept.filter((output) => Object.keys(output?.data ?? {}).some(isImage));
+  const sent = new Set(figures.slice(-MOST_IMAGES));
+  const text = `[… ${all.length - kept.length + 1} outputs left out …]\n`;
+  const gap = { output_type: "stream", name: "stdout", text };
+  const outputs = kept.map((output) =>
+    output ? shortOutput(output.toJSON(), sent.has(output)) : gap
+  );
+  return {
+    id: cell.id,
+    cell_type,
+    source,
+    execution_count: cell.executionCount,
+    outputs,
+    attachments,
+  };
+}
+
+const isImage = (type) => type.startsWith("image/");
+
+function shortOutput(output, withImage) {
+  if (output.text) return { ...output, text: shortText([output.text].flat().join("")) };
+  if (!output.data) return output;
+  const entries = Object.entries(output.data).map(([type, value]) => {
+    const text = typeof value === "string" ? value : JSON.stringify(value);
+    if (!isImage(type)) return [type, shortText(text)];
+    return [type, withImage && text.length <= LONGEST_IMAGE ? text : ""];
+  });
+  return { ...output, data: Object.fromEntries(entries), metadata: {} };
+}
+
+function shortText(text) {
+  if (text.length <= LONGEST_TEXT) return text;
+  const half = LONGEST_TEXT / 2;
+  return `${text.slice(0, half)}\n[… left out …]\n${text.slice(-half)}`;
+}
