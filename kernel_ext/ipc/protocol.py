@@ -132,6 +132,7 @@ class Begun(Value, frozen=True, rename=STORED_NAMES):
     fresh: bool = True  # False when a cell that ran again found its earlier task
     from_journal: bool = False
     note: str = ""  # what that cell should say about it
+    repeated: bool = False  # the note says that running the cell once more asks anew
 
 
 class Notebook(Value, frozen=True):
@@ -215,7 +216,8 @@ class Judge(Request[None], frozen=True):
 class Saw(Request[None], frozen=True):
     task: int
     page: str
-    collect: bool = False  # it was shown from the journal, which also empties the outcome slot
+    collect: bool = False  # also take the task out of the outcome slot, as `Ack` does
+    repeated: bool = False  # see `Followed`
 
 
 class Confirm(Request[None], frozen=True):

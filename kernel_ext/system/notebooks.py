@@ -1,6 +1,7 @@
 """Reading saved notebooks. Nothing here writes one, since a page may hold it."""
 
 import json
+import time
 from collections.abc import Iterable
 from contextlib import suppress
 from functools import lru_cache
@@ -15,6 +16,7 @@ from kernel_ext.values.cells import NotebookCell
 from kernel_ext.values.errors import AgentError
 
 _LARGEST = 500 * 2**20
+_SAVING_SECONDS = 0.5
 
 
 class Saved(NamedTuple):
@@ -30,7 +32,7 @@ def read(path: Path) -> Saved:
             raise AgentError(f"There is no file {path.name}.", "not_found")
         if path.stat().st_size > _LARGEST:
             raise AgentError(f"{path.name} is over the limit of {_LARGEST >> 20} MB.")
-        notebook = json.loads(path.read_bytes())
+        notebook = _load(path)
         cells = tuple(cell_of(cell, place) for place, cell in enumerate(notebook["cells"], 1))
         has_ids = all("id" in cell for cell in notebook["cells"])
         return Saved(cells, has_ids, dict(notebook.get("metadata", {})))
@@ -38,6 +40,14 @@ def read(path: Path) -> Saved:
         raise AgentError(f"{path.name} cannot be read: {error.strerror}.") from None
     except (ValueError, LookupError, TypeError, AttributeError, RecursionError) as error:
         raise AgentError(f"{path.name} is not a notebook of format 4: {error!r}.") from None
+
+
+def _load(path: Path) -> Any:
+    """Jupyter saves in place, and keeps a hidden backup beside the file until it has finished."""
+    backup, deadline = path.with_name(f".~{path.name}"), time.monotonic() + _SAVING_SECONDS
+    while backup.exists() and time.monotonic() < deadline:
+        time.sleep(0.01)
+    return json.loads(path.read_bytes())
 
 
 def outline(path: Path) -> Saved:

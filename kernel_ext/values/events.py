@@ -182,7 +182,7 @@ class Followed(Event, frozen=True, tag="Followed"):
     kernel: Process
     page: str
     unconfirmed: bool = False  # it counts as delivered only after a `Delivered`
-    from_journal: bool = False  # the cell said that running it once more asks anew
+    repeated: bool = False  # the cell said that running it once more asks anew
 
 
 class Delivered(Event, frozen=True, tag="Delivered"):

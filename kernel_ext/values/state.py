@@ -40,7 +40,7 @@ class Entry(Struct, omit_defaults=True):
         """Whether running this task's cell from `origin` is to show its ending, not ask anew."""
         sent, proof, completed = self.follower, self.delivered, self.status == "completed"
         sent_here = sent is not None and (sent.kernel, sent.page) == (origin.kernel, origin.page)
-        if sent and sent.from_journal:
+        if sent and sent.repeated:
             if sent_here:
                 return False
         elif self.acked:

@@ -1,6 +1,9 @@
+import json
+
 import pytest
 
 from tests.support.browser import Page, Server, chromium
+from tests.support.kernels import Gate
 from tests.support.world import World
 
 
@@ -52,8 +55,25 @@ def notebook(lab, setup):
 
 
 @pytest.fixture
-def open_page(context, server):
-    """Opens a page of the test's own."""
+def no_extension(lab, server):
+    """Pages that are opened from now on lack the page extension."""
+    config = server.world.config / "labconfig" / "page_config.json"
+    config.parent.mkdir(exist_ok=True)
+    config.write_text(json.dumps({"disabledExtensions": {"kernel-ext": True}}))
+    yield
+    config.unlink()
+
+
+@pytest.fixture
+def gate(server):
+    gate = Gate(server.root)
+    yield gate
+    gate.open()
+
+
+@pytest.fixture
+def open_page(context, server, lab):
+    """Opens a page of the test's own. Its kernel ends with the test."""
     pages = []
 
     def open_page(name, kind=Page, **options):
@@ -63,3 +83,5 @@ def open_page(context, server):
     yield open_page
     for page in pages:
         page.close()
+        if page.name != lab.name:
+            server.shut_down(page.name)

@@ -5,16 +5,8 @@ from playwright.sync_api import expect
 
 from kernel_ext.testing import call, run_python
 from tests.support.browser import ClassicPage, Notebook7Page
-from tests.support.kernels import Gate
 
 pytestmark = [pytest.mark.browser, pytest.mark.xdist_group("browser")]
-
-
-@pytest.fixture
-def gate(server):
-    gate = Gate(server.root)
-    yield gate
-    gate.open()
 
 
 def type_over(page, field, text):

@@ -98,13 +98,29 @@ class Server:
         (folder / f"{name}.jupyterlab-settings").write_text(json.dumps(settings))
 
     def write(self, *cells, name=None):
-        """Make a notebook of these code cells, and give its name."""
+        """Make a notebook of these cells, of which a string is code, and give its name."""
         name = name or f"{secrets.token_hex(4)}.ipynb"
         kernelspec = {"name": "python3", "display_name": "Python 3", "language": "python"}
         notebook = nbformat.v4.new_notebook(metadata={"kernelspec": kernelspec})
-        notebook.cells = [nbformat.v4.new_code_cell(source) for source in cells]
+        code = nbformat.v4.new_code_cell
+        notebook.cells = [code(cell) if isinstance(cell, str) else cell for cell in cells]
         nbformat.write(notebook, self.root / name)
         return name
+
+    def read(self, name):
+        """Give the saved notebook. Jupyter writes in place, so it may be half there for a moment."""
+
+        def whole():
+            with suppress(nbformat.reader.NotJSONError):
+                return nbformat.read(self.root / name, as_version=4)
+
+        return until(whole, f"{name} is not JSON")
+
+    def shut_down(self, name):
+        """Shut down the kernel of this notebook."""
+        for session in self.api.get("sessions").json():
+            if session["path"] == name:
+                self.api.delete(f"sessions/{session['id']}").raise_for_status()
 
     def kernels(self):
         return {kernel["id"] for kernel in self.api.get("kernels").json()}
@@ -178,10 +194,28 @@ class Page:
     def save(self):
         """Save the notebook, and give the file as it then is."""
         self.tab.evaluate(f"{_PANEL}.context.save()")
-        return nbformat.read(self.server.root / self.name, as_version=4)
+        return self.server.read(self.name)
+
+    def rename(self, name):
+        self.tab.evaluate(f"name => {_PANEL}.context.rename(name)", name)
+        self._address, self.name = self._address.replace(self.name, name), name
+
+    def cells(self):
+        """The cells as the page holds them, saved or not."""
+        return nbformat.from_dict(self.tab.evaluate(f"{_PANEL}.model.sharedModel.toJSON().cells"))
+
+    def sources(self):
+        return [cell.source for cell in self.cells()]
+
+    def wait_until(self, condition, what="the condition"):
+        """Unlike `until`, this lets Playwright take the page's events meanwhile."""
+        return until(lambda: self.tab.evaluate("0") or condition(), what)
+
+    def cell(self, index):
+        return self.tab.locator(self.cell_selector).nth(index)
 
     def output(self, index):
-        return self.tab.locator(self.cell_selector).nth(index).locator(self.output_selector)
+        return self.cell(index).locator(self.output_selector)
 
     def button(self, label):
         return self.tab.locator(".kx").get_by_role("button", name=label, exact=True)

@@ -11,6 +11,7 @@ class Relay:
         self._target = ("127.0.0.1", target_port)
         self._listener = socket.create_server(("127.0.0.1", 0))
         self._sockets = [self._listener]
+        self.is_losing = False  # while set, whatever is sent either way vanishes
         self.port = self._listener.getsockname()[1]
         threading.Thread(target=self._accept, daemon=True).start()
 
@@ -26,6 +27,11 @@ class Relay:
         for ends in self.websockets.copy():
             _cut(ends)
 
+    def reset(self):
+        """End an outage as a real one ends: every connection is reset, and new ones work."""
+        _cut(self._sockets[1:])
+        self.is_losing = False
+
     def _accept(self):
         with suppress(OSError):
             while True:
@@ -39,7 +45,8 @@ class Relay:
             while data := source.recv(65536):
                 if data.startswith(b"GET /api/kernels/") and b"/channels" in data:
                     self.websockets.append((source, sink))
-                sink.sendall(data)
+                if not self.is_losing:
+                    sink.sendall(data)
         _cut((source, sink))
 
 

@@ -48,7 +48,8 @@ class TaskDisplay:
     painted_at: float | None = None
     events: int = -1  # the client's counts when this display was last painted
     deltas: int = -1
-    from_journal: bool = False
+    from_journal: bool = False  # this and the next are as in `Begun`
+    repeated: bool = False
 
     def draw(self, action: Callable[[Screen], R]) -> R:
         """Run `action` on the screen. If that fails, a simpler screen takes over the task."""
@@ -250,7 +251,8 @@ class Painter:
         display.on_end(display.outcome)
         with _contained("the ending"):
             if display.draw(lambda screen: screen.finish(task, children)) and not abandoned:
-                client.notify(p.Saw(task.id, display.screen.cell.page, display.from_journal))
+                page = display.screen.cell.page
+                client.notify(p.Saw(task.id, page, display.from_journal, display.repeated))
 
 
 @contextmanager

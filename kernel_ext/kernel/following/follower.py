@@ -196,7 +196,9 @@ class Follower:
         task = self._client.tasks[begun.task]
         bind = partial(self._bind, options.variable, task.started.origin.variable)
         screen = self._screen(cell, task.id, options, blocked.why_no_clicks if blocked else "")
-        display = TaskDisplay(begun.task, screen, bind, from_journal=begun.from_journal)
+        display = TaskDisplay(
+            begun.task, screen, bind, from_journal=begun.from_journal, repeated=begun.repeated
+        )
         if options.variable:
             self._variables[options.variable] = begun.task
             if isinstance(self.shell.user_ns.get(options.variable), Outcome):  # an earlier task's

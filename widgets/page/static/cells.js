@@ -10,12 +10,26 @@ const LONGEST_IMAGE = 4 * 2 ** 20;
 const MOST_OUTPUTS = 100;
 const MOST_IMAGES = 3;
 
-/** Owns the record of the user's last keystroke. `views` gives the panels of the notebook. */
+const typedAt = new WeakMap(); // by cell
+
+export function noteTyping({ content: notebook }) {
+  const note = ({ target, type, key }) => {
+    const isTyping = type !== "keydown" || key.length === 1 ||
+      ["Backspace", "Delete"].includes(key);
+    if (isTyping && target.closest(".cm-content")) {
+      typedAt.set(notebook.activeCell.model, Date.now());
+    }
+  };
+  for (const type of ["keydown", "input", "paste"]) {
+    notebook.node.addEventListener(type, note, true);
+  }
+}
+
+/** Serves the kernel's requests for one notebook. `views` gives the panels that show it. */
 export class CellTools {
   #model;
   #executions;
   #views;
-  #typed = { cell: "", at: 0 };
 
   constructor(link, saver, executions, views) {
     this.#model = link.model;
@@ -35,20 +49,13 @@ export class CellTools {
       this.#apply(plan.steps);
       saver.soon();
     });
-    link.model.contentChanged.connect(() => this.#noteTyping());
   }
 
-  get #focused() {
-    const cells = this.#views().map((view) => view.content.activeCell);
-    return cells.find((cell) => cell?.editor?.hasFocus())?.model;
-  }
-
-  /** The focus alone proves nothing: Shift+Enter leaves it in the next cell. */
-  #noteTyping() {
-    const cell = this.#focused;
-    if (cell && ["keydown", "input", "beforeinput", "paste"].includes(globalThis.event?.type)) {
-      this.#typed = { cell: cell.id, at: Date.now() };
-    }
+  #isBeingTypedIn(cell) {
+    const isFocused = ({ content: { activeCell } }) =>
+      activeCell?.model === cell && activeCell.editor?.hasFocus();
+    // The focus alone proves nothing: Shift+Enter leaves it in the next cell.
+    return Date.now() - (typedAt.get(cell) ?? 0) < TYPING_MS && this.#views().some(isFocused);
   }
 
   #check({ steps, expected }) {
@@ -58,8 +65,7 @@ export class CellTools {
       if (!cell || sourceOf(cell) !== source || busy.has(id)) {
         throw new Error(`The user has just changed or run cell ${id}. Read it again.`);
       }
-      const isRecent = this.#typed.cell === id && Date.now() - this.#typed.at < TYPING_MS;
-      if (isRecent && this.#focused === cell) {
+      if (this.#isBeingTypedIn(cell)) {
         throw new Error(`The user is typing in cell ${id}. Leave it to them.`);
       }
     }

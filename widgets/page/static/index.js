@@ -2,7 +2,7 @@
 
 import { Answers } from "./answers.js";
 import { Banner, SHOW_CARD } from "./banner.js";
-import { CellTools } from "./cells.js";
+import { CellTools, noteTyping } from "./cells.js";
 import { Executions } from "./executions.js";
 import { interruptOnStop, offerFixes, plainPrompts } from "./helpers.js";
 import { Link } from "./link.js";
@@ -62,6 +62,7 @@ function activate(lab, app, tracker, documents, palette) {
     const link = links.get(panel.context) ?? connect(panel);
     banners.set(panel, new Banner(lab, app, panel, link, waiting));
     panel.disposed.connect(() => banners.delete(panel));
+    noteTyping(panel);
     plainPrompts(panel);
     interruptOnStop(panel);
     offerFixes(lab, panel, link);

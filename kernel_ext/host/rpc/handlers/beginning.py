@@ -34,9 +34,9 @@ def rejoin(
     task = peer.conversation.task(earlier)
     peer.follow(peer.conversation, task)
     if earlier in joins:
-        return p.Begun(earlier, fresh=False, note=_JOINED)
+        return p.Begun(earlier, fresh=False, note=_JOINED, repeated=True)
     if task.ending:
-        return p.Begun(earlier, fresh=False, from_journal=True, note=ended_note)
+        return p.Begun(earlier, fresh=False, from_journal=True, note=ended_note, repeated=True)
     return p.Begun(earlier, fresh=False, note=note)
 
 

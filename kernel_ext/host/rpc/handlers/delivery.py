@@ -10,7 +10,7 @@ from kernel_ext.values.cells import Execution
 def saw(request: p.Saw, peer: Peer) -> None:
     conversation = peer.host.conversations.holding(request.task)
     kernel, unconfirmed = peer.kernel_identity.process, request.task in conversation.state.owed
-    sent = e.Followed(request.task, kernel, request.page, unconfirmed, request.collect)
+    sent = e.Followed(request.task, kernel, request.page, unconfirmed, request.repeated)
     conversation.record(sent, *([e.Acked(request.task)] if request.collect else []))
 
 
