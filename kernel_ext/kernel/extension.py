@@ -71,7 +71,7 @@ class Extension:
         undo.callback(shell.events.unregister, "pre_run_cell", self._on_cell)
         if kernel:
             undo.enter_context(watch_arrivals(kernel, self.pages.take))
-            self._tell_pages(Cell(shell))
+            self._tell_pages(Cell(shell), has_begun=True)
             if self.pages.known:
                 self.pages.call_roll()
 
@@ -113,10 +113,10 @@ class Extension:
         if self.painter.displays and cell.id and cell.has_widgets:
             self.follower.notice_page(cell.page, cell)
 
-    def _tell_pages(self, cell: Cell) -> None:
+    def _tell_pages(self, cell: Cell, *, has_begun: bool = False) -> None:
         if cell.tag or (cell.request_id and not cell.is_silent):
             self.pages.notice_cell(cell)
-            self.courier.notice_cell(cell)
+            self.courier.notice_cell(cell, has_begun=has_begun)
 
 
 def load(shell: InteractiveShell, *, for_page: bool = False) -> Extension:

@@ -97,7 +97,7 @@ class ConversationState:
         if origin.passing_id and not (entry and entry.origin.source == origin.source):
             alike = (each for each in self.places.values() if each.origin.source == origin.source)
             last = max(alike, key=lambda each: each.id, default=None)
-            if last and last.origin.page != origin.page:
+            if last and (last.origin.kernel, last.origin.page) != (origin.kernel, origin.page):
                 return last
         return entry
 

@@ -99,7 +99,8 @@ def test_what_ended_with_the_tab_closed_is_there_on_return(
 
     page.run_all()
     expect(page.output(1)).to_contain_text("shown from the journal")
-    assert (len(model.requests), page.output(0).inner_text()) == (1, "")
+    assert len(model.requests) == 1
+    assert ("already loaded" in page.output(0).inner_text()) == (kernel == "lives")
 
 
 def test_a_restart_leaves_a_word_on_what_to_do_and_then_the_answer(under_way, finish, model):

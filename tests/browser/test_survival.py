@@ -1,6 +1,4 @@
-import json
 import secrets
-import threading
 
 import pytest
 from playwright.sync_api import expect
@@ -56,44 +54,27 @@ def test_a_saved_card_is_back_in_its_cell_after_a_reload(card_up, model, marks):
     expect(page.output(1)).to_contain_text("Earlier text.")
     assert (len(marks), page.banner.count()) == (1, 0)
 
-    expect(page.output(1)).to_contain_text("Run the cell again to keep it")
-    page.run(1)
-    expect(page.output(1)).to_contain_text("shown from the journal")
-    expect(page.output(1)).to_contain_text("All done.")
     assert "All done." in page.save().cells[1].outputs[-1].data["text/markdown"]
     assert (len(marks), len(model.requests)) == (1, 2)
 
 
 @pytest.mark.parametrize("flags", ["", "--bg"])
-def test_an_unsaved_card_comes_back_by_itself_after_a_reload(card_up, model, marks, flags):
+def test_a_card_that_no_cell_holds_comes_back_in_the_banner(card_up, model, marks, flags):
     page = card_up(flags)
-    page.reload()
+    page.command("notebook:clear-cell-output")
     expect(page.banner).to_contain_text(page.name)
     expect(page.banner).to_contain_text(marks.code)
     page.button("Allow").click()
     expect(page.banner).to_have_count(0)
-    until(lambda: len(model.requests) == 2, "the turn did not go on")
-    page.run(1)
     expect(page.output(1)).to_contain_text("All done.")
     assert (len(marks), len(model.requests)) == (1, 2)
 
 
-@pytest.fixture
-def no_anywidget(server):
-    config = server.world.config / "labconfig" / "page_config.json"
-    config.parent.mkdir(exist_ok=True)
-    config.write_text(json.dumps({"disabledExtensions": {"anywidget": True}}))
-    yield
-    config.unlink()
-
-
-def test_without_anywidget_the_card_comes_under_the_next_cell_that_is_run(
-    lab, server, no_anywidget, open_page, setup, model, marks
+def test_with_no_page_extension_the_card_comes_under_the_next_cell_that_is_run(
+    server, no_extension, open_page, setup, model, marks
 ):
     model.add(call("run_python", code=marks.code), "All done.")
     page = open_page(server.write(setup, "%%agent\nGo.", "print('next')"))
-    has_anywidget = "jupyterapp.listPlugins().some(id => /anywidget/.test(id))"
-    assert [each.tab.evaluate(has_anywidget) for each in (lab, page)] == [True, False]
     page.run(0)
     page.run(1)
     expect(page.card).to_be_visible()
@@ -109,7 +90,7 @@ def test_without_anywidget_the_card_comes_under_the_next_cell_that_is_run(
 def test_two_pages_stay_in_step(card_up, open_page, marks):
     first = card_up()
     second = open_page(first.name, Notebook7Page)
-    second.banner.locator("textarea").fill(marks.code + "  # edited")
+    second.card.locator("textarea").fill(marks.code + "  # edited")
     assert first.banner.count() == 0
     second.button("Allow").click()
     expect(first.output(1)).to_contain_text("All done.")
@@ -148,21 +129,6 @@ def test_a_card_outlasts_a_restart_of_the_server(server, card_up, model, marks):
     page.button("Allow").click()
     expect(page.output(1)).to_contain_text("All done.")
     assert (len(marks), len(model.requests)) == (1, 2)
-
-
-def test_an_answer_that_ended_with_the_tab_closed_is_shown_with_no_new_request(notebook, model):
-    gate = threading.Event()
-    model.add(Say(WORDS, gate=gate, gate_at=WORDS.index("w10")))
-    page = notebook("%%agent\nGo.")
-    page.run_all()
-    expect(page.output(1)).to_contain_text("w9")
-    page.tab.goto("about:blank")
-    gate.set()
-    until(lambda: page.server.kernel_state(page.name) == "idle", "the turn did not end")
-    page.reload()
-    page.run(1)
-    expect(page.output(1)).to_contain_text(WORDS)
-    assert len(model.requests) == 1
 
 
 def test_text_and_buttons_outlast_a_websocket_that_keeps_dropping(

@@ -1,16 +1,11 @@
-"""Which conversation a kernel gets, and what running a cell again means."""
+"""What running a cell again means, in a front end that has no page extension."""
 
 import threading
 
-import nbformat
 import pytest
 
-from kernel_ext.host.conversations.index import match
-from kernel_ext.host.storage.journal import Binding
 from kernel_ext.ipc import protocol as p
-from kernel_ext.testing import Say
-from kernel_ext.values.conversations import Identity
-from kernel_ext.values.environment import Process
+from kernel_ext.testing import Fail, Say, run_python
 from tests.support.kernels import until
 
 
@@ -32,6 +27,7 @@ def test_run_all_twice_does_not_double_the_context(kernel, model):
         first, second = (kernel.run(f"%%agent\n{name}", name).text for name in ("a", "b"))
         assert ("Seen a." in first, "Seen a+b." in second) == (True, True)
         assert ("1 later exchange set aside" in first) == again
+        kernel.save()
     assert len(model.requests) == 4
 
 
@@ -67,6 +63,7 @@ def test_an_end_that_another_page_saw_is_shown_from_the_journal(kernel, model):
 def test_after_a_restart_an_end_that_was_seen_is_asked_anew(kernel, model):
     kernel.run("%%agent\na", "1")
     kernel.run("%%agent\nb", "2")
+    kernel.save()
     kernel.restart()
     assert kernel.run("%load_ext kernel_ext").text == ""
     assert "Seen a+b." in kernel.run("%%agent\nb", "2").text
@@ -80,30 +77,73 @@ def test_batch_runs_and_kernels_with_no_notebook_start_afresh(world, kernel, mod
     assert "Seen a+d." in world.kernel().run("%agent d").text
 
 
-def test_a_rename_is_followed_by_the_kernels_id(world):
-    assert world.client("old.ipynb", key="kernel-1").welcome.conversation == "old"
-    assert world.client("new.ipynb", key="kernel-1").welcome.conversation == "old"
-    assert world.client("new.ipynb", key="kernel-2").welcome.conversation == "old"
-    assert world.client("old.ipynb", key="kernel-3").welcome.conversation == "old-2"
+@pytest.mark.parametrize("asking", ["%%agent\na", "%%delegate\na"])
+def test_an_answer_counts_as_delivered_only_once_the_saved_file_holds_it(kernel, model, asking):
+    kernel.run(asking, "c")
+    assert "from the journal" in kernel.run(asking, "c").text
+    kernel.restart()
+    assert "1 finished answer" in kernel.run("%load_ext kernel_ext").text
+    assert ("from the journal" in kernel.run(asking, "c").text, len(model.requests)) == (True, 1)
+    kernel.save()
+    kernel.restart()
+    assert kernel.run("%load_ext kernel_ext").text == ""
+    assert ("from the journal" in kernel.run(asking, "c").text, len(model.requests)) == (False, 2)
 
 
-@pytest.mark.parametrize(
-    ("was", "now", "cell", "on_disk", "found"),
-    [
-        ("a", "a", "new", {}, 7),
-        ("a", "b", "new", {}, None),
-        ("Untitled", "Untitled", "new", {}, None),
-        ("Untitled", "Untitled", "asked", {}, 7),
-        ("Untitled", "Untitled", "new", {"Untitled": "first"}, 7),
-        ("Untitled", "renamed", "new", {"renamed": "first"}, 7),
-        ("a", "renamed", "new", {"renamed": "first"}, 7),
-        ("a", "copy", "first", {"a": "first", "copy": "first"}, None),
-    ],
-)
-def test_a_new_kernel_finds_its_notebooks_conversation(tmp_path, was, now, cell, on_disk, found):
-    for name, saved in on_disk.items():
-        notebook = nbformat.v4.new_notebook(cells=[nbformat.v4.new_code_cell(id=saved)])
-        nbformat.write(notebook, tmp_path / f"{name}.ipynb")
-    binding = Binding("kernel-1", str(tmp_path / f"{was}.ipynb"), "first", 7)
-    kernel = Identity(Process(1, 0), "kernel-2", str(tmp_path / f"{now}.ipynb"), cell)
-    assert match(kernel, [binding], lambda conversation: {"asked"}) == found
+def test_a_failure_is_tried_again_at_once(world, kernel):
+    world.model.add(Fail(400), "Now.")
+    kernel.fail("%%agent\na", "c")
+    assert "Now." in kernel.run("%%agent\na", "c").text
+
+
+def test_an_answer_that_attach_has_shown_is_free_in_its_own_cell(world, kernel, model):
+    kernel.start("%%agent\nslow", "c")
+    until(lambda: model.requests)
+    kernel.restart()
+    model.gate.set()
+    assert "Seen slow." in kernel.run("%load_ext kernel_ext\n%session attach", "attach").text
+    kernel.save()
+    assert "Seen slow." in kernel.run("%%agent\nslow", "c").text
+    assert len(model.requests) == 1
+
+
+def test_attach_shows_an_answer_that_the_notebook_lacks_once(kernel, model):
+    kernel.run("%agent a", "c")
+    assert kernel.run("%session attach").text == "Nothing is open.\n"
+    kernel.new_page()
+    assert "Seen a." in kernel.run("%session attach").text
+    assert kernel.run("%session attach").text == "Nothing is open.\n"
+
+
+def test_a_line_magic_whose_answer_was_lost_is_not_paid_for_again(kernel, model):
+    kernel.run("%agent a", "c")
+    kernel.new_page()
+    assert "from the journal" in kernel.run("%agent a", "c").text
+    assert "Seen a+a." in kernel.run("%agent a", "c").text
+
+
+def test_restart_and_run_all_gets_past_a_finished_cell_to_the_one_whose_card_is_up(world, kernel):
+    world.model.add("First.", run_python("x = 1"), "Second.")
+    kernel.run("%%agent\na", "1")
+    kernel.start("%%agent\nb", "2")
+    kernel.button("Allow")
+    kernel.save()
+    kernel.restart()
+    sources = {"0": "%load_ext kernel_ext", "1": "%%agent\na", "2": "%%agent\nb", "3": "x"}
+    _, first, second, last = (kernel.start(code, cell, pause=0) for cell, code in sources.items())
+    kernel.click("Allow")
+    assert (last.wait().text, len(world.model.requests)) == ("1", 3)
+    assert all(text in first.text for text in ("First.", "its code did not run again"))
+    assert "Second." in second.text
+
+
+def test_vs_code_finds_an_answer_though_the_cells_id_is_another_by_then(kernel, model):
+    uri = "vscode-notebook-cell:/analysis.ipynb#{}".format
+    kernel.run("%%agent\na", uri("X12"))
+    assert "Seen a+a." in kernel.run("%%agent\na", uri("X13")).text
+    kernel.restart()
+    kernel.run("%load_ext kernel_ext")
+    assert ("Seen a+a." in kernel.run("%%agent\na", uri("W2")).text, len(model.requests)) == (
+        True,
+        2,
+    )

@@ -88,7 +88,7 @@ def test_unloading_leaves_nothing_behind_and_ends_no_task(world, model):
         ip.kernel.shell_handlers['comm_open'].__qualname__,
     )"""
     kernel = world.kernel(load=False)
-    kernel.run("import threading, psutil, ipywidgets, anywidget; ip = get_ipython()")
+    kernel.run("import threading, psutil, ipywidgets; ip = get_ipython()")
     before = kernel.value(footprint)
     model.add(run_python("x = 1"), "Done.")
     kernel.run("%load_ext kernel_ext")

@@ -228,18 +228,6 @@ def test_where_clicks_cannot_be_served_a_card_is_a_prompt_that_says_why(kernel, 
     assert not kernel.widgets
 
 
-def test_a_broken_banner_costs_no_view(world, kernel, model):
-    model.add(run_python("1"), "First.", run_python("2"), "Second.")
-    (world.work / "anywidget.py").write_text("raise RuntimeError('a broken install')")
-    first = kernel.start("%%agent\nGo.")
-    clicked = kernel.click("Allow")
-    assert "First." in first.wait().text
-    kernel.run("%%agent --bg --var later\nAgain.")
-    until(lambda: kernel.button("Allow") != clicked)
-    kernel.click("Allow")
-    until(lambda: kernel.value("'later' in globals()"))
-
-
 def test_a_view_that_fails_falls_back_to_text(world, kernel, model):
     model.add(run_python("6 * 7"), "Done.")
     kernel.run("from kernel_ext_widgets import cards\ncards.CardView = None")

@@ -3,6 +3,7 @@
 The pump leans on private parts of ipykernel, so every environment gets the same workout.
 """
 
+import json
 import os
 import shutil
 import subprocess
@@ -10,8 +11,12 @@ import sys
 from pathlib import Path
 
 import pytest
+from nbformat.v4 import new_code_cell
+from playwright.sync_api import expect
 
-from kernel_ext.testing import run_python
+from kernel_ext.testing import call, run_python
+from kernel_ext.values.release import RELEASE
+from tests.support.browser import Page, Server, chromium
 from tests.support.corpus import CORPUS
 from tests.support.kernels import until
 from tests.support.steps import as_cells, as_steps, start_agent
@@ -109,6 +114,9 @@ def test_the_install_is_whole_and_loads_itself_once_enabled(world, python):
     assert (package / "jupyter-config" / "jupyter_agent_config.py").exists()
     assert (package.with_name("kernel_ext_widgets") / "py.typed").exists()
     assert not package.with_name("widgets").exists()
+    page = python.parents[1] / "share" / "jupyter" / "labextensions" / "kernel-ext"
+    assert json.loads((page / "package.json").read_text())["version"] == RELEASE
+    assert all((page / "static" / each.name).exists() for each in ROOT.glob("widgets/page/*/*"))
 
 
 def test_the_kernel_has_every_private_name_that_we_use(world, python):
@@ -223,3 +231,35 @@ def test_a_restart_is_no_interrupt(world, model, python):
     kernel.button("Allow")
     kernel.restart()
     assert len(world.cards()) == 1
+
+
+@pytest.mark.browser
+def test_a_page_edits_runs_catches_up_and_stops(world, model, python, gate, tmp_path):
+    spec = tmp_path / "data" / "kernels" / "python3"
+    spec.mkdir(parents=True)
+    command = [str(python), "-m", "ipykernel_launcher", "-f", "{connection_file}"]
+    (spec / "kernel.json").write_text(
+        json.dumps({"argv": command, "display_name": "Installed", "language": "python"})
+    )
+    world.variables["JUPYTER_PATH"] = str(tmp_path / "data")
+    change = {"action": "replace", "cell": "a", "source": "import sys\nprint(sys.executable)"}
+    model.add(call("edit_cells", changes=[change]), call("run_cells", cells=["a"]), "Done.")
+    model.add(run_python(gate.code))
+    with Server(world) as server, chromium() as browser:
+        cells = "%load_ext kernel_ext", new_code_cell("1", id="a"), "%%agent\nGo.", "'queued'"
+        page = Page(browser.new_context(), server, server.write(*cells, "%agent Wait."))
+        page.run_all()
+        page.button("Allow").click()
+        expect(page.card).to_contain_text("Run 1 cell")
+        page.wait_until(lambda: "sys" in server.read(page.name).cells[1].source)
+        page.reload()
+        page.button("Allow").click()
+        expect(page.card).to_contain_text("Run this code?")
+        page.button("Allow").click()
+        gate.wait()
+        page.button("Stop").click()
+        expect(page.output(4)).to_contain_text("Stopped")
+        expect(page.output(1)).to_contain_text(str(python))
+        expect(page.output(3)).to_contain_text("queued")
+        counts = [cell.execution_count for cell in page.cells()[1:4]]
+    assert (len(set(counts) - {None}), len(model.requests)) == (3, 4)

@@ -108,7 +108,7 @@ class Server:
         return name
 
     def read(self, name):
-        """Give the saved notebook. Jupyter writes in place, so it may be half there for a moment."""
+        """Give the saved notebook. Jupyter writes in place, so it may be half there."""
 
         def whole():
             with suppress(nbformat.reader.NotJSONError):

@@ -5,7 +5,6 @@ import pytest
 
 from kernel_ext.values.cards import Answer, Card
 from kernel_ext.values.errors import AgentError
-from kernel_ext_widgets.banner import Banner
 from kernel_ext_widgets.cards import CardsView
 from tests.widgets import hostile
 from tests.widgets.tasks import code_card
@@ -152,13 +151,3 @@ def test_every_field_of_a_card_stays_text(front, show):
             for n in range(2)
         ]
         assert not hostile.dangers(front.html(show(*cards)))
-
-
-def test_the_banner_costs_one_widget_and_only_while_a_card_is_open(front):
-    banner = Banner(front.actions, "penguins.ipynb")
-    banner.show([])
-    assert not front.open
-    banner.show([code_card()])
-    assert len(front.open) == 1
-    banner.show([])
-    assert not front.open

@@ -56,8 +56,7 @@ def replay(extension: Extension, task: Task) -> Outcome:
         message = f"The recorded code holds {mask} in place of a value. {_ASK_ANEW}"
         raise AgentError(message, "replay")
     notes, failure = ["Replayed from the journal, with no model request."], None
-    # After a restart the model was told that its variables had gone, and remade those it needed.
-    lasting = [step for step in steps if _kernel(step) == _kernel(steps[-1])]
+    lasting = since_restart(steps)
     if lasting != steps:
         notes.append("The steps from before the kernel was restarted were not repeated.")
     try:
@@ -75,6 +74,15 @@ def replay(extension: Extension, task: Task) -> Outcome:
     if failure:
         outcome.status, outcome.error = "failed", failure
     return outcome
+
+
+def since_restart(steps: Sequence[Step]) -> list[Step]:
+    """After a restart the model was told that its variables had gone, and remade what it needed."""
+    return [step for step in steps if _kernel(step) == _kernel(steps[-1])]
+
+
+def without_incidentals(text: str) -> str:
+    return _INCIDENTAL.sub("", text)
 
 
 def _kernel(step: Step) -> Process | None:
@@ -122,11 +130,11 @@ def _run_again(
 def _error(result: Result) -> str:
     error = last_error(result)
     said = f"{error['ename']}: {error['evalue']}" if error else "an error"
-    return _INCIDENTAL.sub("", said) if result.is_error else ""
+    return without_incidentals(said) if result.is_error else ""
 
 
 def _gist(result: Result) -> tuple[str, tuple[Image, ...]]:
-    return _INCIDENTAL.sub("", result.text), result.images
+    return without_incidentals(result.text), result.images
 
 
 class Extent(NamedTuple):

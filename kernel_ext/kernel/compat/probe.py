@@ -3,6 +3,8 @@
 import asyncio
 import sys
 from ast import literal_eval
+from collections.abc import Iterator
+from contextlib import contextmanager
 from operator import attrgetter
 from subprocess import DEVNULL
 from types import SimpleNamespace
@@ -40,22 +42,29 @@ def missing(shell: Any) -> dict[str, str]:
     return lacking
 
 
-def probe() -> dict[str, str]:
-    """Start a kernel on this Python, and give what is `missing` there."""
+@contextmanager
+def trial_kernel(**options: Any) -> Iterator[tuple[Any, Any]]:
+    """Give the manager and a blocking client of a new kernel on this Python."""
     from jupyter_client.kernelspec import KernelSpecManager
     from jupyter_client.manager import KernelManager
 
     manager = KernelManager(kernel_spec_manager=KernelSpecManager(kernel_dirs=[]))
-    manager.start_kernel(extra_arguments=_NO_HISTORY, stdout=DEVNULL, stderr=DEVNULL)
+    manager.start_kernel(extra_arguments=_NO_HISTORY, stdout=DEVNULL, stderr=DEVNULL, **options)
     client = manager.client()
     try:
         client.start_channels()
         client.wait_for_ready(_SECONDS)
-        asked = {"it": f"__import__({__name__!r}, fromlist=['_']).missing(get_ipython())"}
-        reply = client.execute("", True, user_expressions=asked, reply=True, timeout=_SECONDS)
+        yield manager, client
     finally:
         client.stop_channels()
         manager.shutdown_kernel(now=True)
+
+
+def probe() -> dict[str, str]:
+    """Start a kernel on this Python, and give what is `missing` there."""
+    with trial_kernel() as (_, client):
+        asked = {"it": f"__import__({__name__!r}, fromlist=['_']).missing(get_ipython())"}
+        reply = client.execute("", True, user_expressions=asked, reply=True, timeout=_SECONDS)
     answer = reply["content"]["user_expressions"]["it"]
     if answer["status"] != "ok":
         raise RuntimeError(f"{answer['ename']}: {answer['evalue']}")

@@ -65,13 +65,13 @@ class Courier:
         if self._tap:
             self._tap.close()
 
-    def notice_cell(self, cell: Cell) -> None:
-        """Record a cell that has just begun, and tell the pages which cell that is."""
+    def notice_cell(self, cell: Cell, *, has_begun: bool = False) -> None:
+        """Record a cell that is about to run, and tell the pages which cell that is."""
         if not (self._pages.known and cell.id and cell.has_widgets):
             return
-        if self._tap is None:
-            self._tap = ExitStack()
-            self._tap.enter_context(self._recorder.tapping())
+        self._start_recording()
+        if has_begun and not asks(cell.source):  # what it has put out so far would be missing
+            return
         # A page that was reloaded before it had saved a question puts that cell back.
         facts = {"asked_in": cell.tag} if asks(cell.source) else {}
         if recording := self._recorder.begin(
@@ -98,8 +98,15 @@ class Courier:
                 self._thread = threading.Thread(target=self._run, name=name, daemon=True)
                 self._thread.start()
 
+    def _start_recording(self) -> None:
+        with self._changed:
+            if self._tap is None and not self._closed:
+                self._tap = ExitStack()
+                self._tap.enter_context(self._recorder.tapping())
+
     def _take(self, page: str, data: Json) -> None:
         if data.get("is_new"):
+            self._start_recording()
             self.wake(partial(self._greet, page))
         match data["verb"]:
             case "want":

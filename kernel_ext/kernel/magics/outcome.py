@@ -1,17 +1,19 @@
 """`%outcome`."""
 
+import re
 import time
 from collections.abc import Sequence
 
 from kernel_ext.ipc import protocol as p
+from kernel_ext.ipc.reading import gather, task_id
 from kernel_ext.kernel import api
 from kernel_ext.kernel.magics.base import Subcommands
 from kernel_ext.kernel.outcome import Outcome
 from kernel_ext.values.errors import AgentError
 from kernel_ext.values.text import headline
-from kernel_ext.values.tools import code_of
 
 _NONE_YET = "No turn or run has ended in this conversation yet."
+_CODE_LINE = re.compile(r"^%outcome +code\b.*", re.M)
 
 
 class OutcomeMagic(Subcommands):
@@ -21,7 +23,7 @@ class OutcomeMagic(Subcommands):
         %outcome list       A table of all in this conversation.
         %outcome peek       The outcome that nobody has collected yet.
         %outcome ack ID     Collect it, so that `peek` no longer shows it.
-        %outcome code [ID]  Put the code that ran without an error into a new cell.
+        %outcome code [ID]  Turn this cell into the code that had an effect.
 
     Example:
 
@@ -69,25 +71,34 @@ class OutcomeMagic(Subcommands):
         self.say("Collected." if acked else "The slot does not hold that id, so nothing changed.")
 
     def do_code(self, rest: str) -> None:
+        from kernel_ext.kernel.handoff.effective import one_cell, pieces
         from kernel_ext_widgets.markdown.document import Document
 
-        if not (found := api.outcome(self.argument("code", "[ID]", rest) or None)):
+        typed = self.argument("code", "[ID]", rest)
+        if not (task := self.client.request(p.Read(task_id(typed) if typed else None))):
             raise AgentError(_NONE_YET)
-        ran = [
-            code.strip("\n")
-            for call in found.tool_calls
-            if call.result is not None and not call.is_error
-            if (code := code_of(call.name, call.arguments)) is not None
-        ]
-        if not ran:
-            elsewhere = found.children and f"`%outcome code {found.children[0].id}` has a child's."
+        if not (parts := pieces(self.shell, task)):
+            children = gather(task, self.client)
+            elsewhere = children and f"`%outcome code {children[0].id}` has a child's."
             self.say(f"It ran no code here without an error. {elsewhere or ''}".rstrip())
             return
-        code = "\n\n".join(ran)
-        self.shell.set_next_input(code)
-        page = Document()  # some front ends make no new cell, so it can be copied from here too
+        code = one_cell(self.shell, parts)
+        self._put_in_place(code)
+        page = Document()  # some front ends change no cell, so it can be copied from here too
         page.code(code, "python")
         self.show(page.bundle())
+
+    def _put_in_place(self, code: str) -> None:
+        """Replace this magic with the code. Left in its cell, it would add a copy at each run."""
+        source = self.cell.source
+        lines = list(_CODE_LINE.finditer(source))
+        if len(lines) != 1:
+            self.shell.set_next_input(code)
+            return
+        before, after = source[: lines[0].start()], source[lines[0].end() :]
+        if (before + after).strip() and code.startswith("%%"):
+            code = self.shell.transform_cell(code).strip()
+        self.shell.set_next_input(before + code + after, replace=True)
 
     def complete(self, before: Sequence[str]) -> Sequence[str]:
         if not before:

@@ -1,5 +1,6 @@
 """`%session`."""
 
+import json
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
@@ -12,7 +13,7 @@ from kernel_ext.values.base import encode
 from kernel_ext.values.conversations import Summary
 from kernel_ext.values.errors import AgentError
 from kernel_ext.values.messages import Reply, Request, Result, Usage
-from kernel_ext.values.text import count
+from kernel_ext.values.text import count, well_formed
 
 _NAME_CHARACTERS = 200
 
@@ -28,6 +29,9 @@ class SessionMagic(Subcommands):
         %session list             Every conversation.
         %session close            End its work, and leave it. Its journal stays.
         %session export FILE      Write it as .ipynb, .md or .json.
+            --plain               Write this notebook, with each prompt's code and answer in its
+                                  place. That runs with no kernel-ext.
+            --check               With --plain: also run it in a fresh kernel, and compare.
         %session delete NAME      Erase a conversation for good.
         %session context [PROMPT] Exactly what the next request would send.
         %session services         What the host holds open, and any plug-in that failed.
@@ -106,13 +110,42 @@ class SessionMagic(Subcommands):
         self.say(f"Closed `{name}`. The next prompt begins a new conversation.")
 
     def do_export(self, rest: str) -> None:
-        from kernel_ext.kernel.display.export import export
+        from kernel_ext.kernel.handoff.export import export
 
-        path = Path(self.argument("export", "FILE", rest)).expanduser()
+        flags = self.flags("export", "FILE")
+        flags.add_argument("--plain", action="store_true")
+        flags.add_argument("--check", action="store_true")
+        given = flags.read(self.expand(rest), "Quote a name that has spaces.")
+        path = Path(given.file).expanduser()
+        if given.plain:
+            self._export_plain(path, check=given.check)
+            return
+        if given.check:
+            raise AgentError("`--check` goes with `--plain`.")
         tasks = [read(self.client, entry.id) for entry in self.client.request(p.ListTasks())]
         exchanges = [(task, gather(task, self.client)) for task in tasks]
         export(path, self.client.request(p.Describe()).name, exchanges)
         self.say(f"Wrote {count(len(tasks), 'exchange')} to {path}.")
+
+    def _export_plain(self, path: Path, *, check: bool) -> None:
+        from kernel_ext.kernel.handoff.check import differing_cells
+        from kernel_ext.kernel.handoff.export import create
+        from kernel_ext.kernel.handoff.plain import PlainNotebook
+
+        if path.suffix.lower() != ".ipynb":
+            raise AgentError("`--plain` writes a notebook, so the name must end in .ipynb.")
+        plain = PlainNotebook(self.extension)
+        text = json.dumps(plain.as_json(), indent=1, ensure_ascii=False)
+        create(path, well_formed(text) + "\n")
+        self.say("\n".join([f"Wrote {count(len(plain.cells), 'cell')} to {path}.", *plain.notes]))
+        if not check:
+            return
+        differing = differing_cells(plain.cells, self.extension.info.notebook_folder)
+        self.say("It runs to its end in a fresh kernel, with no kernel-ext.")
+        if differing:
+            numbers = ", ".join(map(str, differing))
+            raise AgentError(f"The outputs of these of its cells differ: {numbers}.", "check")
+        self.say("Its text outputs are the same as here.")
 
     def do_delete(self, rest: str) -> None:
         name = self.argument("delete", "NAME", rest)
@@ -134,6 +167,8 @@ class SessionMagic(Subcommands):
     def complete_after(self, word: str) -> Sequence[str]:
         if word in ("use", "delete") and self.client.is_connected:
             return [summary.name for summary in self.client.request(p.ListConversations())]
+        if word == "export":
+            return ["--plain", "--check"]
         return self.task_ids(only_open=True) if word == "cancel" else ()
 
 

@@ -18,7 +18,10 @@ def export(path: Path, name: str, exchanges: Exchanges) -> None:
     write = _FORMATS.get(path.suffix.lower())
     if write is None:
         raise AgentError(f"The file's suffix picks the format: {', '.join(_FORMATS)}.")
-    text = write(name, exchanges)
+    create(path, write(name, exchanges))
+
+
+def create(path: Path, text: str) -> None:
     try:
         _create(path, text)
     except FileExistsError:

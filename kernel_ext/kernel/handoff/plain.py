@@ -1,0 +1,177 @@
+"""`%session export FILE --plain`: the notebook, with each prompt replaced by what came of it."""
+
+import ast
+import re
+from collections import defaultdict
+from collections.abc import Sequence
+from contextlib import suppress
+
+from kernel_ext.ipc import protocol as p
+from kernel_ext.ipc.reading import gather, read
+from kernel_ext.kernel.cell import Cell
+from kernel_ext.kernel.extension import Extension
+from kernel_ext.kernel.handoff.effective import pieces
+from kernel_ext.kernel.handoff.stripping import Stripper
+from kernel_ext.kernel.outcome import Outcome
+from kernel_ext.values.base import Json
+from kernel_ext.values.cells import NotebookCell, asks, is_prompt
+from kernel_ext.values.errors import AgentError
+from kernel_ext.values.state import Entry
+from kernel_ext.values.task import Task
+from kernel_ext.values.text import headline
+from kernel_ext.values.tools import DELEGATE, EDIT_FILE, WRITE_FILE
+from kernel_ext_widgets import saved, wording
+from kernel_ext_widgets.markdown.document import Document
+
+AGENT_TAG = "from-agent"
+MAY_RAISE_TAG = "raises-exception"  # Jupyter's runners go on after a cell with this tag
+
+_AGENT_LINE = re.compile(r"^%agent[ \t]+(\S.*)\n?", re.M)
+_LONGEST_LITERAL = 100_000
+
+
+class PlainNotebook:
+    """Owns the cells that are to be written, and the notes on what could not be carried over."""
+
+    def __init__(self, extension: Extension) -> None:
+        self.cells: list[Json] = []
+        self.notes: list[str] = []
+        self._shell, self._client = extension.shell, extension.client
+        self._stripper = Stripper(extension.shell)
+        history = self._shell.history_manager
+        self._ran = [code.strip() for code in history.input_hist_raw[1:]] if history else []
+        self._originals, self.metadata = self._read_notebook(extension)
+        by_cell = self._entries_by_cell(self._client.request(p.ListTasks()))
+        for number, cell in enumerate(self._originals, 1):
+            self._convert(number, cell, by_cell[cell.id])
+
+    def as_json(self) -> Json:
+        kernel = {"name": "python3", "display_name": "Python 3", "language": "python"}
+        metadata = {"kernelspec": kernel} | self.metadata
+        return {"cells": self.cells, "metadata": metadata, "nbformat": 4, "nbformat_minor": 5}
+
+    def _read_notebook(self, extension: Extension) -> tuple[Sequence[NotebookCell], Json]:
+        try:
+            contents = extension.notebook.contents(Cell(self._shell).page)
+        except AgentError as error:
+            if error.kind != "not_found":
+                raise
+            self.notes.append(f"{error} So these are the cells that this kernel has run.")
+            return [NotebookCell(f"in-{n}", "code", code) for n, code in enumerate(self._ran)], {}
+        self.notes += filter(None, [contents.caveat])
+        return extension.notebook.whole(contents)
+
+    def _entries_by_cell(self, entries: Sequence[Entry]) -> dict[str, list[Entry]]:
+        """Give each cell's tasks in order, but not those that a later run of it has redone."""
+        ids = {cell.id for cell in self._originals}
+        asking = [cell for cell in self._originals if cell.kind == "code" and asks(cell.source)]
+        holders = {ticket: cell.id for cell in asking for ticket in cell.tickets}
+        texts = {cell.id: " ".join(cell.source.split()) for cell in asking}
+        found: dict[str, dict[str, Entry]] = defaultdict(dict)
+        for entry in entries:
+            origin, start = entry.origin, entry.prompt.rstrip("…")
+            places = [holders.get(origin.ticket), *({origin.place, origin.cell} & ids)]
+            # Where ids are of no help, several cells with one prompt take its tasks in turn.
+            alike = [id for id, text in texts.items() if start in text]
+            places += [id for id in alike if origin.source not in found[id]] + alike[-1:]
+            if origin.source and (place := next(filter(None, places), None)):
+                found[place].pop(origin.source, None)
+                found[place][origin.source] = entry
+            elif origin.source and entry.kernel == entries[-1].kernel:
+                self.notes.append(f"Left out, since its cell is gone: {headline(entry.prompt, 60)}")
+        by_cell: dict[str, list[Entry]] = defaultdict(list)
+        for id, tasks in found.items():
+            ordered = list(tasks.values())  # an earlier kernel took its effects with it
+            by_cell[id] = [each for each in ordered if each.kernel == ordered[-1].kernel]
+        return by_cell
+
+    def _convert(self, number: int, cell: NotebookCell, entries: Sequence[Entry]) -> None:
+        if cell.kind != "code":
+            attached = {"attachments": cell.attachments} if cell.attachments else {}
+            self._add(cell.kind, cell.source, metadata=cell.metadata, **attached)
+            return
+        tasks = [read(self._client, entry.id) for entry in entries]
+        if is_prompt(cell.source):
+            if not tasks:
+                self._add_unanswered(number, cell.source.partition("%%")[2].partition("\n")[2])
+            for task in tasks:
+                self._add_task(number, task)
+            return
+        parts = _AGENT_LINE.split(cell.source) if asks(cell.source) else [cell.source]
+        by_prompt = {task.started.prompt.strip(): task for task in tasks}
+        for earlier in [task for task in tasks if task.started.prompt.strip() not in cell.source]:
+            self._add_task(number, earlier)
+        for index, part in enumerate(parts):
+            if index % 2 == 0:
+                self._add_own_code(number, cell, part)
+            elif line := by_prompt.get(part.strip()):
+                self._add_task(number, line)
+            else:
+                self._add_unanswered(number, part)
+
+    def _add_own_code(self, number: int, cell: NotebookCell, source: str) -> None:
+        code, lost = self._stripper.strip(source)
+        if lost or asks(source):
+            self.notes.append(f"Cell {number} has code that needs kernel-ext, which is left out.")
+        if code == cell.source.strip("\n") and code:
+            tags = [*cell.metadata.get("tags", ()), *[MAY_RAISE_TAG] * bool(cell.error)]
+            metadata = {key: value for key, value in cell.metadata.items() if key != "trusted"}
+            metadata |= {"tags": list(dict.fromkeys(tags))} if tags else {}
+            self._add_code(code, cell.outputs, metadata, cell.count)
+        elif code.strip():
+            self._add_code(code, (), {})
+
+    def _add_unanswered(self, number: int, prompt: str) -> None:
+        self.notes.append(f"Cell {number} has no answer in this conversation.")
+        self._add_prompt(prompt)
+
+    def _add_prompt(self, prompt: str) -> None:
+        asked = Document()
+        asked.quote(prompt)
+        self._add("markdown", asked.bundle()["text/markdown"])
+
+    def _add_task(self, number: int, task: Task) -> None:
+        self._add_prompt(task.started.prompt)
+        for piece in pieces(self._shell, task):
+            if self._is_kept(piece.code):
+                self.notes.append(f"A step of cell {number} is left to the cell that has its code.")
+            else:
+                self._add_code(piece.code, piece.outputs, {"tags": [AGENT_TAG]})
+        used = {step.call.name for step in task.steps if step.claim}
+        if elsewhere := used & {WRITE_FILE.name, EDIT_FILE.name, DELEGATE.name}:
+            self.notes.append(f"Cell {number} used {', '.join(sorted(elsewhere))}: not repeated.")
+        answer, children = Document(), gather(task, self._client)
+        answer.prose(task.text)
+        saved.add_children(answer, children)
+        answer.aside(wording.footer(task) if task.ending else "Not finished")
+        self._add("markdown", answer.bundle()["text/markdown"])
+        if name := task.started.origin.variable:
+            self._stand_in(name, Outcome(task, children))
+
+    def _is_kept(self, code: str) -> bool:
+        """Whether a cell that has not run holds this step, as after "Keep as cell"."""
+        return any(
+            f"\n{code}\n" in f"\n{cell.source}\n" and cell.source.strip() not in self._ran
+            for cell in self._originals
+            if cell.kind == "code" and not asks(cell.source)
+        )
+
+    def _stand_in(self, name: str, outcome: Outcome) -> None:
+        """Give later cells what they are likely to use of a `--var`, if code can spell it."""
+        self._stripper.ours.add(name)
+        with suppress(AgentError, ValueError, SyntaxError):
+            fields = {"status": outcome.status, "text": outcome.text, "value": outcome.value}
+            if len(spelled := repr(fields)) < _LONGEST_LITERAL and ast.literal_eval(spelled):
+                given = ", ".join(f"{key}={value!r}" for key, value in fields.items())
+                code = f"from types import SimpleNamespace\n\n{name} = SimpleNamespace({given})"
+                self._add_code(code, (), {})
+                self._stripper.ours.discard(name)
+
+    def _add_code(
+        self, code: str, outputs: Sequence[Json], metadata: Json, count: int | None = None
+    ) -> None:
+        self._add("code", code, metadata=metadata, outputs=list(outputs), execution_count=count)
+
+    def _add(self, kind: str, source: str, **fields: object) -> None:
+        cell = {"cell_type": kind, "id": f"cell-{len(self.cells) + 1}", "metadata": {}}
+        self.cells.append(cell | {"source": source} | fields)
