@@ -3,6 +3,7 @@
 import ast
 import re
 from collections.abc import Sequence
+from itertools import zip_longest
 from typing import NamedTuple
 
 from IPython.core.interactiveshell import InteractiveShell
@@ -35,7 +36,15 @@ def pieces(shell: InteractiveShell, task: Task) -> list[Piece]:
             found.append(Piece(code.strip("\n"), result.outputs))
         elif step.code is not None:
             found.append(Piece(_as_far_as_it_got(shell, code, result)))
-    return [piece for piece in found if piece.code.strip()]
+    found = [piece for piece in found if piece.code.strip()]
+    return [piece for piece, after in zip_longest(found, found[1:]) if not _is_redone(piece, after)]
+
+
+def _is_redone(piece: Piece, after: Piece | None) -> bool:
+    """Whether all that an attempt got done is imports, with which the next one begins too."""
+    lines = filter(None, piece.code.split("\n"))
+    only_imports = all(line.startswith(("import ", "from ")) and ";" not in line for line in lines)
+    return only_imports and after is not None and after.code.startswith(f"{piece.code}\n")
 
 
 def one_cell(shell: InteractiveShell, parts: Sequence[Piece]) -> str:

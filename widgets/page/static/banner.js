@@ -104,6 +104,7 @@ export class Banner {
   }
 
   #isInSight({ task }) {
+    if (!this.#panel.isVisible) return false;
     const { node } = this.#panel.content;
     const frame = node.getBoundingClientRect();
     return [...node.querySelectorAll(`.kx-asks-${task} .kx-title`)].some((title) => {
