@@ -22,9 +22,9 @@ READ_FILE = BuiltIn("read_file", read_only=True, subject="path")
 WRITE_FILE = BuiltIn("write_file", subject="path")
 EDIT_FILE = BuiltIn("edit_file", subject="path")
 DELEGATE = BuiltIn("delegate")
-READ_CELLS = BuiltIn("read_cells", read_only=True, subject="cells")
+READ_CELLS = BuiltIn("read_cells", read_only=True)
 EDIT_CELLS = BuiltIn("edit_cells")
-RUN_CELLS = BuiltIn("run_cells", subject="cells")
+RUN_CELLS = BuiltIn("run_cells")
 
 # A user's tool may have one of these names, and then takes the place of ours.
 CELL_TOOLS = READ_CELLS, EDIT_CELLS, RUN_CELLS

@@ -32,14 +32,14 @@ class Round:
     def __init__(self, page, relay, model, chance, number):
         self.page, self.relay, self.model, self.chance = page, relay, model, chance
         self.questions = [f"q{number}-{each}" for each in range(QUESTIONS)]
-        self.restarted = False
+        self.faults = []
         cells = [
             source for q in self.questions for source in (f"%%agent\n{q}", f"print('after {q}')")
         ]
         page.fill(LOAD, *cells)
         page.save()
         page.run_all()
-        page.wait_until(lambda: self.asked)
+        page.wait_until(lambda: self.asked, self.describe)
 
     @property
     def asked(self):
@@ -68,7 +68,6 @@ class Round:
 
     def restart(self):
         self.page.restart_kernel()
-        self.restarted = True
 
     def lacking(self):
         cells = self.page.server.read(self.page.name).cells
@@ -79,14 +78,16 @@ class Round:
 
     def finish(self):
         """A restart drops the queue, so the user runs what is left. No other fault needs a hand."""
-        if self.restarted:
+        if "restart" in self.faults:
             self.page.run(0)
             for index in range(1, 2 * QUESTIONS + 1):
                 self.run_if_lacking(index)
-        self.page.wait_until(
-            lambda: not self.lacking(), lambda: f"cells {self.lacking()} lack theirs"
-        )
-        assert self.asked == dict.fromkeys(self.questions, 1)
+        self.page.wait_until(lambda: not self.lacking(), self.describe)
+        assert self.asked == dict.fromkeys(self.questions, 1), self.faults
+
+    def describe(self):
+        shown = [str(cell.outputs)[-200:] for cell in self.page.cells()]
+        return f"after {self.faults}, the file lacks {self.lacking()}, and the page has {shown}"
 
     def run_if_lacking(self, index):
         def holds():
@@ -96,7 +97,7 @@ class Round:
 
         if not holds():
             self.page.run(index)
-            self.page.wait_until(holds, lambda: self.page.cells()[index].outputs)
+            self.page.wait_until(holds, self.describe)
             if index % 2 == 0:
                 self.page.save()  # no answer follows this cell, so saving it is the user's job
 
@@ -119,6 +120,7 @@ def test_the_saved_file_gets_every_answer_and_no_question_is_sent_twice(
                 this.pause()
                 open_at_fault += bool(this.lacking())
                 dealt[fault := faults.pop()] += 1
+                this.faults.append(fault)
                 getattr(this, fault)()
             this.finish()
     seconds = time.monotonic() - began

@@ -9,14 +9,16 @@ from msgspec.structs import replace
 
 from kernel_ext.values.cards import Answer, Card, Decision, arguments_from
 from kernel_ext.values.errors import AgentError
-from kernel_ext.values.text import visible
+from kernel_ext.values.text import count, visible
 from kernel_ext_widgets import wording
 from kernel_ext_widgets.actions import Actions
 from kernel_ext_widgets.fields import Editor, Line
 from kernel_ext_widgets.markdown import html
 from kernel_ext_widgets.parts import Box, Html, Press
 
-_SHOWN_LINES = 20  # the style sheet lets a longer listing scroll, so the buttons stay in view
+# A longer listing scrolls, so that the buttons stay in view. One that does always says so.
+_SHOWN_LINES = 22
+_WRAPS_AT = 100
 
 
 class CardView:
@@ -61,14 +63,14 @@ class CardView:
             self._editor = Editor(value=self._listing.text, rows=1)
             self._editor.observe(lambda _: self._edited(), "value")
             listing.append(self._editor)
-        self._remark = Html("kx-remark")
+        self._frame, self._remark = Box("kx-listing", listing), Html("kx-remark")
         self._draw_listing()
         allow, always = partial(self._approval, "allow"), partial(self._approval, "always")
         controls = [self._button("Allow", allow, "mod-primary", self._editor)]
         if not self._card.guarded:
             controls.append(self._button("Always allow", always, field=self._editor))
         controls += [self._button("Deny", self._denial, field=self._field), self._field]
-        return [Box("kx-listing", listing), self._remark, Box("kx-row", controls)]
+        return [self._frame, self._remark, Box("kx-row", controls)]
 
     @property
     def _text(self) -> str:
@@ -98,8 +100,13 @@ class CardView:
         remarks = [f"<strong>{warning}</strong>" for warning in warnings]
         if self._editor:
             remarks.append("Click the text to edit it." if self._edit is None else "Edited.")
-        if (lines := text.count("\n") + 1) > _SHOWN_LINES:
-            remarks.insert(0, f"<strong>{lines:,} lines: scroll to read them all.</strong>")
+        lines = text.split("\n")
+        is_long = sum(len(line) // _WRAPS_AT + 1 for line in lines) > _SHOWN_LINES
+        (self._frame.add_class if is_long else self._frame.remove_class)("kx-long")
+        if is_long:
+            remarks.insert(
+                0, f"<strong>{count(len(lines), 'line')}: scroll to read it all.</strong>"
+            )
         self._remark.value = " ".join(remarks)
 
     def _button(

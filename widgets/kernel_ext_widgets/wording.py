@@ -11,7 +11,7 @@ from kernel_ext.values.cards import Card
 from kernel_ext.values.messages import Answerer, Usage, last_error
 from kernel_ext.values.task import Step, Task
 from kernel_ext.values.text import count, cut_middle, headline
-from kernel_ext.values.tools import ASK_USER, BUILT_IN, EDIT_CELLS
+from kernel_ext.values.tools import ASK_USER, BUILT_IN, EDIT_CELLS, READ_CELLS, READ_ONLY, RUN_CELLS
 
 _LONGEST_ERROR = 2000
 _ANSI = re.compile(r"\x1b\[[0-?]*[ -/]*[@-~]")
@@ -69,13 +69,14 @@ def step_summary(step: Step) -> str:
     arguments = step.arguments
     if step.call.name == ASK_USER.name and "question" in arguments:
         return f"Asked: {headline(str(arguments['question']), 400)}"
+    if step.call.name == READ_CELLS.name and isinstance(ids := arguments.get("cells") or [], list):
+        return f"Read {count(len(ids), 'cell')}" if ids else "Read the list of cells"
     if step.review and step.review.title:
         return step.review.title
     if step.call.arguments is None:
         subject = step.call.raw
     elif (tool := BUILT_IN.get(step.call.name)) and tool.subject:
-        named = arguments.get(tool.subject) or ""
-        subject = ", ".join(map(str, named)) if isinstance(named, list) else str(named)
+        subject = str(arguments.get(tool.subject) or "")
     else:
         subject = json.dumps(arguments, ensure_ascii=False) if arguments else ""
     return f"{step.call.name} {headline(subject, 200)}".strip()
@@ -89,7 +90,7 @@ def step_listing(step: Step) -> Listing | None:
 
 
 def fold_label(step: Step) -> str:
-    """Give the line that a step may be folded to: a failed attempt, or one that only looked."""
+    """Give the line that a step may be folded to: a failed attempt, or one with nothing to see."""
     result = step.result
     if result is None or (step.answer and step.answer.decision in ("deny", "answer")):
         return ""
@@ -97,8 +98,8 @@ def fold_label(step: Step) -> str:
         error = last_error(result)
         said = f"{error['ename']}: {error['evalue']}" if error else result.text
         return f"Failed attempt. {headline(said.removeprefix('Error: ').removesuffix(': '), 120)}"
-    tool = BUILT_IN.get(step.call.name)
-    return headline(step_summary(step), 60) if tool and tool.read_only else ""
+    shows_nothing = step.call.name == RUN_CELLS.name and not result.outputs
+    return headline(step_summary(step), 60) if step.call.name in READ_ONLY or shows_nothing else ""
 
 
 def decision(step: Step) -> str:

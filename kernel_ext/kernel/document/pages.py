@@ -23,7 +23,7 @@ VERSION = 1
 COMM = "kernel-ext.page"  # both its target and its id, so that every page shares it
 
 _ABSENT_SECONDS = 5  # a page that leaves a roll call unanswered for this long counts as closed
-_REPLY_SECONDS = 60
+_REPLY_SECONDS = 20
 _LOOK_SECONDS = 0.05
 
 
@@ -34,9 +34,12 @@ class _Page:
 
 
 @dataclass
-class _Reply:
-    parts: list[str] = field(default_factory=list)
-    is_whole: bool = False
+class _Request:
+    verb: str
+    fields: Json
+    parts: dict[int, str] = field(default_factory=dict)  # of the reply, by their place in it
+    total: int | None = None
+    heard_at: float = field(default_factory=time.monotonic)
 
 
 class Pages:
@@ -57,7 +60,7 @@ class Pages:
         self._changed = threading.Condition()
         self._pages: dict[str, _Page] = {}  # the one that last ran a cell comes first
         self._left: set[str] = set()
-        self._replies: dict[str, _Reply] = {}
+        self._requests: dict[str, _Request] = {}
         self._standing: dict[str, Json] = {}
         self._last_cell: Json = {}
 
@@ -128,14 +131,16 @@ class Pages:
             else:
                 is_back = page not in self.present
                 self._enter(page, data)
-            if data["verb"] == "reply" and (reply := self._replies.get(data["id"])):
-                reply.parts.append(data["part"])
-                reply.is_whole = data["last"]
+            if data["verb"] == "reply" and (request := self._requests.get(data["id"])):
+                request.parts[data["index"]] = data["part"]
+                request.total, request.heard_at = data["total"], time.monotonic()
             self._changed.notify_all()
         if data["verb"] == "hello" or is_back:
             data = data | {"is_new": True}
             for verb, fields in self._standing.copy().items():
                 self.send(verb, to=page, **fields)
+            for request in list(self._requests.values()):  # it or its reply may have been lost
+                self.send(request.verb, **request.fields)
         for listener in self.listeners:
             listener(page, data)
         return True
@@ -174,16 +179,21 @@ class Pages:
 
     def ask(self, page: str, verb: str, **fields: object) -> Any:
         """Give a page's reply. Raise `AgentError` if the page refuses, or does not answer."""
-        key, deadline = secrets.token_hex(8), time.monotonic() + _REPLY_SECONDS
-        reply = self._replies[key] = _Reply()
+        key = secrets.token_hex(8)
+        request = self._requests[key] = _Request(verb, {"to": page, "id": key, **fields})
+
+        def is_over() -> bool:
+            is_silent = time.monotonic() - request.heard_at > _REPLY_SECONDS
+            return len(request.parts) == request.total or page in self._left or is_silent
+
         try:
-            self.send(verb, to=page, id=key, **fields)
-            self._wait(lambda: reply.is_whole or page in self._left or time.monotonic() > deadline)
+            self.send(verb, **request.fields)
+            self._wait(is_over)
         finally:
-            del self._replies[key]
-        if not reply.is_whole:
+            del self._requests[key]
+        if len(request.parts) != request.total:
             raise AgentError("The page was closed, or did not answer.", "no_page")
-        answer = json.loads("".join(reply.parts))
+        answer = json.loads("".join(part for _, part in sorted(request.parts.items())))
         if "problem" in answer:
             raise AgentError(answer["problem"])
         return answer["value"]

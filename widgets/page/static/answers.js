@@ -2,10 +2,11 @@
 
 import { asks, findCell, isPrompt, marksOf, sourceOf } from "./notebook.js";
 
-const DEAD = "This view is no longer live, but the agent's work is kept. " +
-  "Once kernel-ext is loaded, a finished answer appears here by itself. " +
+const DEAD = "This view is no longer live, but the agent's work is kept. ";
+const RUN_AGAIN = "Once kernel-ext is loaded, a finished answer appears here by itself. " +
   "To go on with an unfinished one, run `%load_ext kernel_ext`, and then this cell again. " +
   "That does not ask anew.";
+const ATTACH = "To get it, run `%load_ext kernel_ext`, and then `%session attach`.";
 
 // Only this fixed text is ever sent to a kernel unasked. It registers no magic, and resumes no task.
 const FETCH_ANSWERS = `try:
@@ -14,6 +15,13 @@ except Exception:
     pass`;
 
 const standsIn = (mark) => Boolean(mark.live || mark.dead);
+
+/** Running a magic again finds its task. Calling one of the Python functions again does not. */
+function deadView(cell) {
+  const text = DEAD + (isPrompt(cell) || /^\s*%agent\b/m.test(sourceOf(cell)) ? RUN_AGAIN : ATTACH);
+  const data = { "text/markdown": `*${text}*`, "text/plain": text };
+  return { output_type: "display_data", data, metadata: { kernel_ext: { dead: true } } };
+}
 
 /** Owns the list of the answers that the kernel owes, and of those that this page has held. */
 export class Answers {
@@ -118,11 +126,9 @@ export class Answers {
   }
 
   #bury(isDead) {
-    const data = { "text/markdown": `*${DEAD}*`, "text/plain": DEAD };
-    const output = { output_type: "display_data", data, metadata: { kernel_ext: { dead: true } } };
     for (const cell of this.#cells) {
       marksOf(cell).forEach(({ live }, index) => {
-        if (live && isDead(live)) this.#saver.change(() => cell.outputs.set(index, output));
+        if (live && isDead(live)) this.#saver.change(() => cell.outputs.set(index, deadView(cell)));
       });
     }
   }

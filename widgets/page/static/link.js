@@ -43,23 +43,18 @@ export class Link {
     return () => listeners.delete(listener);
   }
 
-  /** Answer a request of the kernel with what `respond` gives, or with what it throws. */
+  /**
+   * Answer a request of the kernel with what `respond` gives, or with what it throws.
+   * After a reconnection the kernel repeats its request, which must not be carried out twice.
+   */
   serve(verb, respond) {
+    let last = { id: "", parts: [] };
     this.on(verb, (request) => {
-      let text;
-      try {
-        text = JSON.stringify({ value: respond(request) ?? null });
-      } catch (error) {
-        text = JSON.stringify({ problem: error.message });
+      if (request.id !== last.id) {
+        last = { id: request.id, parts: inParts(reply(respond, request)) };
       }
-      for (let start = 0, end; start < text.length; start = end) {
-        end = start + PART + (text.codePointAt(start + PART - 1) > 0xffff);
-        this.send("reply", {
-          id: request.id,
-          part: text.slice(start, end),
-          last: end >= text.length,
-        });
-      }
+      const { id, parts } = last;
+      parts.forEach((part, index) => this.send("reply", { id, index, total: parts.length, part }));
     });
   }
 
@@ -175,4 +170,22 @@ export class Link {
   #emit(name, data) {
     for (const listener of this.#listeners.get(name) ?? []) listener(data);
   }
+}
+
+function reply(respond, request) {
+  try {
+    return JSON.stringify({ value: respond(request) ?? null });
+  } catch (error) {
+    return JSON.stringify({ problem: error.message });
+  }
+}
+
+/** Cut a text, but not between the two halves of a surrogate pair. */
+function inParts(text) {
+  const parts = [];
+  for (let start = 0; start < text.length; start += parts.at(-1).length) {
+    const endsInPair = text.codePointAt(start + PART - 1) > 0xffff;
+    parts.push(text.slice(start, start + PART + Number(endsInPair)));
+  }
+  return parts;
 }
