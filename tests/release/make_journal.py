@@ -25,16 +25,20 @@ def converse(world):
     run = kernel.start("%%agent\nWhat is 6 × 7?", "first")
     world.cli("allow", "--always", world.card().id)
     run.wait()
-    kernel.run("%outcome ack 1")
+    ticket = world.request(p.Read(1)).started.origin.ticket
+    extension = "__import__('kernel_ext.kernel.extension', fromlist='_').current()"
+    kernel.run(f"{extension}.evidence.add('page', [{ticket!r}], saved=True)", "confirm")
+    kernel.run(f"{extension}.evidence.report()\n%outcome ack 1")
 
     model.add(run_python("result = {'twice': item * 2}"), "Doubled.", Fail(400, "No."))
     kernel.run("kernel_ext.delegate('Double it.', map=[21, 0], parallel=1)")
     kernel.run("%consent revoke")
 
+    model.add(call("run_cells", cells=["first"]))
     model.add("Twice 42.", Say("Half an answer", gate=threading.Event(), gate_at=4))
     kernel.run("%agent And 84?")
     run = kernel.start("%%agent\nWhat is 6 × 7?", "first")
-    until(lambda: len(model.requests) == 8 and world.request(p.Read(6)).draft.text)
+    until(lambda: len(model.requests) == 9 and world.request(p.Read(6)).draft.text)
     world.cli("cancel")
     run.wait()
     kernel.settle()
