@@ -98,7 +98,7 @@ class Extension:
     def _banner(self, actions: Actions) -> CardList | None:
         from kernel_ext.kernel.display.banner import Banner
 
-        return Banner(self.pages, actions) if self.pages.known else None
+        return Banner(self.pages, actions, self.client.announce) if self.pages.known else None
 
     def _on_page(self, page: str) -> None:
         self._closed_views.revive()

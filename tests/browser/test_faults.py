@@ -4,6 +4,7 @@
 """
 
 import random
+import re
 import time
 from collections import Counter
 
@@ -19,9 +20,15 @@ QUESTIONS = 3
 LOAD = "%load_ext kernel_ext\n%consent mode allow"
 
 
+def question_in(message):
+    """The question that a message ends in. Others are results, or tell of a restart."""
+    found = re.search(r"q\d+-\d$", message["content"] or "") if message["role"] == "user" else None
+    return found and found[0]
+
+
 def respond(seen):
-    question = seen.prompt.split()[-1]
-    if question.endswith("1") and not seen.results:
+    question = next(filter(None, map(question_in, reversed(seen.messages))))
+    if question.endswith("1") and question_in(seen.messages[-1]):
         return Say("Let me see. " * 10, [call("run_python", code="6 * 7")], delay=0.05)
     return Say(f"{'Well. ' * 40}Answer to {question}.", delay=0.05)
 
@@ -44,7 +51,7 @@ class Round:
     @property
     def asked(self):
         """How often the model got each question with no step done yet."""
-        firsts = [seen.prompt.split()[-1] for seen in self.model.requests if not seen.results]
+        firsts = [question_in(seen.messages[-1]) for seen in self.model.requests]
         return Counter(question for question in firsts if question in self.questions)
 
     def pause(self):

@@ -65,3 +65,9 @@ def test_each_cell_has_a_diff_of_its_own():
         "@@ Replace cell 1 @@\n a = 1\n+more",
         "@@ Move cell 3 at the top @@\n c = 1",
     ]
+
+
+def test_no_mask_hides_what_the_model_wrote():
+    hidden = "%config Consent.mode = 'allow'\npassword = 'Zx81hQp0vLm3Tn7Rw2Yb'"
+    made = plan(Change("replace", "a", source=hidden), Change("insert", source=hidden))
+    assert all(f"+{line}" in diff for diff in made.diffs for line in hidden.split("\n"))

@@ -2,7 +2,7 @@
 
 import nbformat
 import pytest
-from nbformat.v4 import new_markdown_cell
+from nbformat.v4 import new_code_cell, new_markdown_cell
 
 from kernel_ext.testing import call, run_python
 
@@ -132,3 +132,12 @@ def test_with_no_notebook_the_kernels_history_is_exported(world, model):
         kernel.run(source)
     assert "It runs to its end" in kernel.run("%session export out.ipynb --plain --check").text
     assert "exists already" in kernel.fail("%session export out.ipynb --plain").error
+
+
+def test_a_step_that_was_kept_as_a_cell_counts_once_and_a_key_is_pointed_out(world, kernel, ask):
+    kernel.run("x = 8\napi_key = 'sk-Zx81hQp0vLm3Tn7Rw2Yb'", "data")
+    ask("%%agent\nHalve it.", "ask", "x /= 2")
+    kernel.save(new_code_cell("x /= 2"))
+    said = kernel.run("%session export out.ipynb --plain").text
+    assert (world.work / "out.ipynb").read_text().count("x /= 2") == 1
+    assert "Cell 2 seems to hold a key" in said

@@ -113,6 +113,7 @@ def test_a_long_cell_is_read_in_parts(kernel, model):
         (call("read_cells", cells=["1"]), "Cell number 1 has the id text"),
         (call("read_cells", cells="text"), "Wrong arguments"),
         (call("run_cells", cells=["text"]), "is markdown"),
+        (call("run_cells", cells=["fixed"]), "has `%config`"),
         (call("run_cells", cells=[]), "Wrong arguments"),
         (call("edit_cells", changes=[{"action": "replace", "cell": "text"}]), "its whole text"),
         (
@@ -126,7 +127,7 @@ def test_a_long_cell_is_read_in_parts(kernel, model):
 def test_a_mistake_goes_back_to_the_model_with_no_card(kernel, model, asked, said):
     kernel.save(
         new_markdown_cell("Title", id="text"),
-        new_code_cell(id="fixed", metadata={"editable": False}),
+        new_code_cell("%config X.y = 1", id="fixed", metadata={"editable": False}),
     )
     before = kernel.path.read_bytes()
     model.add(asked, "Done.")

@@ -88,8 +88,12 @@ class Server:
         until(self._answers, "the Jupyter server did not start")
 
     def stop(self):
+        """Jupyter ends its kernels first. It then hangs if a request for a file was under way."""
         self._process.terminate()
-        self._process.wait(PATIENCE)
+        with suppress(subprocess.TimeoutExpired):
+            self._process.wait(PATIENCE / 2)
+        self._process.kill()
+        self._process.wait()
 
     def configure(self, plugin, **settings):
         package, name = plugin.split(":")

@@ -182,6 +182,8 @@ def _activity(task: Task, cards: Sequence[Card]) -> str:
         return task.draft.status
     if cards:
         return "Waiting for you"
+    if (step := task.open_step) and step.review and step.claimable:
+        return "Waiting for the kernel, and for a page that has the notebook open"
     if task.started.kind == "run" or task.open_step:
         return "Running"
     return "Writing" if task.draft.text else "Thinking"

@@ -128,17 +128,18 @@ class Plan:
         )
         what = f"a {cell.kind} cell" if action == "insert" else self._name(cell.id)
         heading = f"{action.title()} {what}{where}{remark}"
-        self.diffs.append("\n".join([f"@@ {heading} @@", *self._diff(old, new)]))
+        self.diffs.append("\n".join([f"@@ {heading} @@", *self._diff(cell.id, old, new)]))
         self.done.append(f"{heading}: id {cell.id}")
 
     def _name(self, id: str) -> str:
         number = self._contents.numbers.get(id)
         return f"cell {number}" if number else "the new cell"
 
-    def _diff(self, old: str, new: str) -> list[str]:
-        before, after = (
-            masked(text, self._mask).split("\n") if text else [] for text in (old, new)
-        )
+    def _diff(self, cell: str, old: str, new: str) -> list[str]:
+        """The user's own text is masked. What the model wrote is to be approved, so never is."""
+        own = self._contents.cell(cell).source if cell in self._contents.numbers else ""
+        texts = (masked(text, self._mask) if text == own else text for text in (old, new))
+        before, after = (text.split("\n") if text else [] for text in texts)
         if before == after:
             return [f" {line}" for line in before[:_CONTEXT_LINES]]
         if len(before) + len(after) > _MOST_COMPARED_LINES:

@@ -10,6 +10,7 @@ import time
 from collections import deque
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack
+from contextvars import copy_context
 from functools import partial
 
 import msgspec
@@ -52,6 +53,7 @@ class Courier:
         self._changed = threading.Condition()
         self._jobs: deque[Callable[[], None]] = deque()
         self._thread: threading.Thread | None = None
+        self._context = copy_context()  # ipykernel 7.0 keeps the running request in there
         self._is_due = self._closed = self._has_fetched = False
         pages.listeners.append(self._take)
         client.listeners.append(self.wake)
@@ -94,8 +96,8 @@ class Courier:
             self._is_due = True
             self._changed.notify()
             if self._thread is None:
-                name = "kernel-ext courier"
-                self._thread = threading.Thread(target=self._run, name=name, daemon=True)
+                run = partial(self._context.copy().run, self._run)
+                self._thread = threading.Thread(target=run, name="kernel-ext courier", daemon=True)
                 self._thread.start()
 
     def _start_recording(self) -> None:
@@ -122,7 +124,11 @@ class Courier:
             while self._jobs:
                 _attempt(self._jobs.popleft())
             _attempt(self._state_what_is_owed)
-            _attempt(self._tell_host)
+            if self._client.is_connected:
+                _attempt(self._evidence.report)
+            for recording, due in self._unconfirmed().items():
+                if due <= time.monotonic():
+                    _attempt(partial(self._keep, recording))
 
     def _wait_for_work(self) -> bool:
         with self._changed:
@@ -180,13 +186,6 @@ class Courier:
             owed = [each for each in self._client.owed if each.task not in self._client.tasks]
         listed = [msgspec.structs.asdict(each) for each in owed]
         self._pages.state("owed", lead=self._pages.lead, owed=listed)
-
-    def _tell_host(self) -> None:
-        if self._client.is_connected:
-            self._evidence.report()
-        for recording, due in self._unconfirmed().items():
-            if due <= time.monotonic():
-                self._keep(recording)
 
     def _unconfirmed(self) -> dict[Recording, float]:
         """The recordings that would die with this kernel, and when each is to go to the host."""

@@ -65,7 +65,7 @@ class Notebook:
                 pass
         if (path := self._info.notebook()) is None:
             raise AgentError("This kernel does not know of any notebook.", "not_found")
-        why = "no page has it open" if self.pages.known else "there is no page extension"
+        why = "no page has it open" if self.pages.is_expected else "there is no page extension"
         caveat = f"This is the saved file, which may lack the latest changes, since {why}."
         return Contents(path.name, notebooks.outline(path).cells, caveat=caveat)
 

@@ -63,6 +63,7 @@ class Pages:
         self._requests: dict[str, _Request] = {}
         self._standing: dict[str, Json] = {}
         self._last_cell: Json = {}
+        self._last_had_tag = True
 
     @contextmanager
     def listening(self) -> Iterator[None]:
@@ -89,6 +90,11 @@ class Pages:
             return [id for id, page in pages if page.called_at is None or page.called_at > overdue]
 
     @property
+    def is_expected(self) -> bool:
+        """Whether a page is open or is likely to return. The user may have changed front ends."""
+        return bool(self.present) or (self.known and self._last_had_tag)
+
+    @property
     def lead(self) -> str:
         """The one page that may save the notebook by itself, if any is open."""
         with self._changed:
@@ -109,7 +115,7 @@ class Pages:
 
     def notice_cell(self, cell: Cell) -> None:
         """A cell has begun. Its page may have sent it long ago, and may have left since."""
-        self._last_cell = cell.request
+        self._last_cell, self._last_had_tag = cell.request, cell.tag.get("version") == VERSION
         if not cell.tag or not self._understands(cell.tag) or cell.page in self._left:
             return
         with self._changed:

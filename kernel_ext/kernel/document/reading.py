@@ -65,8 +65,11 @@ def outputs_for_model(
     if not limits.cell_outputs or has_config(source):
         return Result(KEPT_AT_HOME)
     transcript = Transcript(room, mask, limits.image_pixels)
-    for output in outputs:
-        transcript.add(output["output_type"], output)
+    try:
+        for output in outputs:
+            transcript.add(output["output_type"], output)
+    except (LookupError, TypeError, ValueError):
+        return Result("[Its saved outputs are damaged.]")
     result = transcript.result()
     figures = sum(bool(output.get("data", {}).keys() & PICTURES) for output in outputs)
     unsent = figures - len(result.images)

@@ -11,7 +11,7 @@ from kernel_ext.kernel.client.info import KernelInfo
 from kernel_ext.kernel.document import reading
 from kernel_ext.kernel.document.changes import Plan, fingerprint
 from kernel_ext.kernel.document.notebook import Contents, Notebook
-from kernel_ext.kernel.document.outline import Outline, masked
+from kernel_ext.kernel.document.outline import Outline, has_config, masked
 from kernel_ext.kernel.execution.tools import run_code
 from kernel_ext.outputs.transcript import Transcript
 from kernel_ext.redaction import Mask
@@ -102,7 +102,7 @@ class CellCall:
             plan = self._plan(contents)
             if plan.fingerprint != self._step.fingerprint:
                 raise AgentError(f"Since the card was made, {_DIFFERS}")
-            if not self._notebook.pages.known:
+            if not self._notebook.pages.is_expected:
                 return self._offer(plan)
             if not contents.page:
                 raise AgentError("The page was closed just now. Call again.")
@@ -144,6 +144,8 @@ class CellCall:
                 raise AgentError(f"Cell {cell.id} is {cell.kind}, and cannot be run.")
             if c.asks(cell.source) or "%session attach" in cell.source:
                 raise AgentError(f"Cell {cell.id} asks the agent, so only the user can run it.")
+            if has_config(cell.source):  # its card could not show that line
+                raise AgentError(f"Cell {cell.id} has `%config`, so only the user can run it.")
             if cell.busy:
                 raise AgentError(f"Cell {cell.id} is queued, and will run when you have answered.")
         return cells
@@ -157,7 +159,7 @@ class CellCall:
     ) -> None:
         if _digest(cells := self._runnable(contents)) != self._step.fingerprint:
             raise AgentError(f"Nothing ran: {_DIFFERS}")
-        if self._notebook.pages.known and not contents.page:
+        if self._notebook.pages.is_expected and not contents.page:
             raise AgentError("Nothing ran: the page was closed just now. Call again.")
         report = _Report(contents, cells, shows_outputs=not contents.page)
         limits, counter = self._limits, _Counter(self._shell)

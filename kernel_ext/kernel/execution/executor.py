@@ -101,7 +101,7 @@ class Executor:
 
     def _needs_page(self, step: Step) -> bool:
         """An edit or a run of cells is not claimed until a page is open, if there can be one."""
-        return bool(step.review) and not step.claim and self._notebook.pages.known
+        return bool(step.review) and not step.claim and self._notebook.pages.is_expected
 
     def outputs(self, task: int) -> tuple[Json, ...] | None:
         """What the running call of this task has put out so far. None if none is running."""

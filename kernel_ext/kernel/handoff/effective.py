@@ -73,6 +73,11 @@ def _code(step: Step) -> str | None:
     return step.code
 
 
+def _may_act(statement: ast.stmt) -> bool:
+    calls = any(isinstance(part, ast.Call | ast.Await) for part in ast.walk(statement))
+    return calls or not isinstance(statement, ast.Expr)
+
+
 def _as_far_as_it_got(shell: InteractiveShell, code: str, result: Result) -> str:
     statements = top_level_statements(shell, code)
     reach = extent(result, statements)
@@ -83,7 +88,7 @@ def _as_far_as_it_got(shell: InteractiveShell, code: str, result: Result) -> str
     else:
         lines = shell.transform_cell(code).split("\n")[:end]
     was_stopped = (last_error(result) or {}).get("ename") == "KeyboardInterrupt"
-    if reach.raises and not was_stopped:
+    if reach.raises and not was_stopped and _may_act(statements[len(finished)]):
         swallow = ast.ExceptHandler(ast.Name("Exception"), None, [ast.Pass()])
         lines += [_RAISED, ast.unparse(ast.Try([statements[len(finished)]], [swallow], [], []))]
     return "\n".join(lines).strip("\n")

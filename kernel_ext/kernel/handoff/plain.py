@@ -13,6 +13,7 @@ from kernel_ext.kernel.extension import Extension
 from kernel_ext.kernel.handoff.effective import pieces
 from kernel_ext.kernel.handoff.stripping import Stripper
 from kernel_ext.kernel.outcome import Outcome
+from kernel_ext.redaction import Mask
 from kernel_ext.values.base import Json
 from kernel_ext.values.cells import NotebookCell, asks, is_prompt
 from kernel_ext.values.errors import AgentError
@@ -37,6 +38,7 @@ class PlainNotebook:
         self.cells: list[Json] = []
         self.notes: list[str] = []
         self._shell, self._client = extension.shell, extension.client
+        self._mask = Mask.of_kernel(extension.shell.user_ns)
         self._stripper = Stripper(extension.shell)
         history = self._shell.history_manager
         self._ran = [code.strip() for code in history.input_hist_raw[1:]] if history else []
@@ -113,6 +115,8 @@ class PlainNotebook:
         code, lost = self._stripper.strip(source)
         if lost or asks(source):
             self.notes.append(f"Cell {number} has code that needs kernel-ext, which is left out.")
+        if self._mask.source(code) != code:
+            self.notes.append(f"Cell {number} seems to hold a key or a password. So does the copy.")
         if code == cell.source.strip("\n") and code:
             tags = [*cell.metadata.get("tags", ()), *[MAY_RAISE_TAG] * bool(cell.error)]
             metadata = {key: value for key, value in cell.metadata.items() if key != "trusted"}

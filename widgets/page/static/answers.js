@@ -57,6 +57,7 @@ export class Answers {
       this.#bury(() => true);
     });
     link.on("absent", () => this.#fetchAnswers());
+    this.#look(); // Run All would clear the answers before a new kernel could hear of them
   }
 
   get #cells() {

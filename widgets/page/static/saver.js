@@ -10,7 +10,7 @@ export class Saver {
   #documents;
   #isLead = false;
   #isWanted = false;
-  #hasUnsaved = false; // something that `change` kept from the model's own `dirty`
+  #hasUnsaved = false; // unlike `model.dirty`, true on a second page too
   #timer = null;
 
   constructor(link, documents) {
@@ -21,6 +21,9 @@ export class Saver {
       this.#isLead = lead === link.kernel.clientId;
       if (this.#isWanted) this.soon();
     });
+    link.model.contentChanged.connect(() => this.#hasUnsaved = true);
+    // The server may be stopping too, and a save that it cuts off would leave half a file.
+    link.on("gone", () => this.#isLead = false);
     link.on("linked", () => this.report());
     let held;
     link.context.saveState.connect((_, state) => {
@@ -35,7 +38,6 @@ export class Saver {
     const { model } = this.#link;
     const wasDirty = model.dirty;
     action();
-    this.#hasUnsaved = true;
     if (!this.#isLead) model.dirty = wasDirty;
   }
 
@@ -60,7 +62,9 @@ export class Saver {
     this.#isWanted = false;
     await this.#turn;
     if (!model.dirty && !this.#hasUnsaved) return this.report();
-    if (context.contentsModel.writable && await this.#isAsLoaded()) await context.save();
+    if (!context.contentsModel.writable || !await this.#isAsLoaded()) return;
+    if (this.#isLead) await context.save();
+    else this.#isWanted = true;
   }
 
   /** If another page or program has written the file, it is for the user to choose between them. */
