@@ -67,8 +67,9 @@ class Extension:
         undo.callback(self.observer.stop)
         undo.enter_context(keep_listening(kernel))
         undo.enter_context(watch_pages(kernel, self._on_page, self.client.lock))
-        shell.events.register("pre_run_cell", self._on_cell)
-        undo.callback(shell.events.unregister, "pre_run_cell", self._on_cell)
+        for event, hook in (("pre_run_cell", self._on_cell), ("post_run_cell", self._after_cell)):
+            shell.events.register(event, hook)
+            undo.callback(shell.events.unregister, event, hook)
         if kernel:
             undo.enter_context(watch_arrivals(kernel, self.pages.take))
             self._tell_pages(Cell(shell), has_begun=True)
@@ -112,6 +113,10 @@ class Extension:
             self.announce()
         if self.painter.displays and cell.id and cell.has_widgets:
             self.follower.notice_page(cell.page, cell)
+
+    def _after_cell(self, *_: object) -> None:
+        if self.shell.exit_now:  # or a page would save as the cell ends, while the server stops
+            self.pages.leave()
 
     def _tell_pages(self, cell: Cell, *, has_begun: bool = False) -> None:
         if cell.tag or (cell.request_id and not cell.is_silent):

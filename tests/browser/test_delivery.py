@@ -12,7 +12,7 @@ from tests.support.browser import Notebook7Page, Page
 from tests.support.kernels import until
 from tests.support.relay import Relay
 
-pytestmark = [pytest.mark.browser, pytest.mark.xdist_group("browser")]
+pytestmark = [pytest.mark.browser, pytest.mark.xdist_group("delivery")]
 
 ANSWER = "Half of it. The whole answer."
 

@@ -14,7 +14,7 @@ from kernel_ext.testing import Say, call
 from tests.support.kernels import until
 from tests.support.relay import Relay
 
-pytestmark = [pytest.mark.browser, pytest.mark.xdist_group("browser"), pytest.mark.timeout(600)]
+pytestmark = [pytest.mark.browser, pytest.mark.xdist_group("delivery"), pytest.mark.timeout(600)]
 
 QUESTIONS = 3
 LOAD = "%load_ext kernel_ext\n%consent mode allow"

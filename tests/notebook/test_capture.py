@@ -207,7 +207,9 @@ def test_loading_a_file_does_not_replace_the_users_cell(kernel):
 def test_a_step_cannot_blank_later_cells(kernel, code):
     assert "KeyError" in kernel.agent(f"import io, os, sys\n{code}\nraise KeyError")["text"]
     _, shown = kernel.cell("print('out'); print('err', file=sys.stderr); os.fstat(1);")
-    assert sorted(output["text"] for output in shown) == ["err\n", "out\n"]
+    for stream in ("out", "err"):  # a line may come in pieces
+        pieces = [output["text"] for output in shown if output["name"] == f"std{stream}"]
+        assert "".join(pieces) == f"{stream}\n"
 
 
 def test_a_stream_of_the_users_own_making_is_captured(kernel):

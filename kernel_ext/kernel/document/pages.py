@@ -64,6 +64,7 @@ class Pages:
         self._standing: dict[str, Json] = {}
         self._last_cell: Json = {}
         self._last_had_tag = True
+        self._has_left = False
 
     @contextmanager
     def listening(self) -> Iterator[None]:
@@ -75,11 +76,16 @@ class Pages:
         try:
             yield
         finally:
-            if self.known:
-                self.send("unloaded")
+            self.leave()
             comm.close = lambda *_, **__: None  # or it would tell front ends that never knew it
             with suppress(KeyError):
                 get_comm_manager().unregister_comm(comm)
+
+    def leave(self) -> None:
+        """Tell the pages that the comm is gone, and send nothing more."""
+        if self.known:
+            self.send("unloaded")
+        self._has_left = True
 
     @property
     def present(self) -> list[str]:
@@ -154,7 +160,8 @@ class Pages:
     def send(self, verb: str, **fields: object) -> None:
         """Send to the page `to`, or to all."""
         content = {"comm_id": COMM, "data": {"version": VERSION, "verb": verb, **fields}}
-        self._kernel.session.send(self._kernel.iopub_socket, "comm_msg", content)
+        if not self._has_left:
+            self._kernel.session.send(self._kernel.iopub_socket, "comm_msg", content)
 
     def state(self, verb: str, **fields: object) -> None:
         """Send what is to hold until it is stated anew. A page that opens later gets it too."""

@@ -21,7 +21,7 @@ export class Link {
   #listeners = new Map();
   #hasStarted = false;
   #hasWarned = false;
-  #isEnding = false; // what a kernel says on its way out must not link it again
+  #ended = ""; // the session of a kernel whose last words must not link it again
 
   constructor(lab, context) {
     this.#lab = lab;
@@ -116,7 +116,6 @@ export class Link {
   }
 
   async #connect(kernel) {
-    this.#isEnding = false;
     this.#emit("connected");
     if (this.isLinked) this.#greet();
     const reply = await kernel.requestCommInfo({ target_name: COMM }).catch(() => null);
@@ -142,13 +141,13 @@ export class Link {
 
   #take(kernel, message) {
     if (message.header.msg_type === "shutdown_reply") {
-      this.#isEnding = true;
+      this.#ended = message.header.session;
       return this.#lose();
     }
     if (message.header.msg_type !== "comm_msg") return this.#emit("iopub", message);
     const { comm_id, data } = message.content;
     if (comm_id !== COMM || (data.to && data.to !== kernel.clientId)) return;
-    if (this.#isEnding) return;
+    if (message.header.session === this.#ended) return;
     if (data.version !== VERSION) return this.#warn();
     if (data.verb === "unloaded") return this.#lose();
     if (!this.isLinked) this.#greet();
