@@ -116,6 +116,7 @@ def test_a_restart_leaves_a_word_on_what_to_do_and_then_the_answer(under_way, fi
 def test_a_notebook_that_is_closed_inside_jupyterlab_catches_up_when_opened(under_way, finish):
     page = under_way("print('queued')")
     is_saved(page, 1, "widget-view")
+    page.save()
     page.command("application:close")
     expect(page.tab.locator(".jp-Notebook")).to_have_count(0)
     finish()
