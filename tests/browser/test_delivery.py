@@ -169,6 +169,25 @@ def test_a_page_catches_up_after_the_network_has_lost_all_of_run_all(
     assert len(model.requests) == 2
 
 
+def test_a_save_whose_response_was_lost_does_not_end_the_saving(under_way, finish):
+    def lose_response(route):
+        if route.request.method == "PUT" and not lost:
+            lost.append(route.fetch())
+            return route.abort()
+        return route.continue_()
+
+    page, lost = under_way(), []
+    is_saved(page, 1, "widget-view")
+    page.save()
+    page.tab.route("**/api/contents/*", lose_response)
+    page.fill_cell(0, "# changed")
+    page.command("docmanager:save")
+    page.tab.get_by_role("button", name="Close", exact=True).click()
+    finish()
+    is_saved(page, 1, ANSWER)
+    assert (len(lost), page.tab.locator(".jp-Dialog").count()) == (1, 0)
+
+
 @pytest.fixture
 def no_autosave(server, lab):
     server.configure("@jupyterlab/docmanager-extension:plugin", autosave=False)

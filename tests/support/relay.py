@@ -29,8 +29,8 @@ class Relay:
 
     def reset(self):
         """End an outage as a real one ends: every connection is reset, and new ones work."""
-        _cut(self._sockets[1:])
-        self.is_losing = False
+        broken, self.is_losing = self._sockets[1:], False
+        _cut(broken)
 
     def _accept(self):
         with suppress(OSError):
