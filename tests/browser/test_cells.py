@@ -189,6 +189,27 @@ def test_a_cell_that_run_all_has_queued_does_not_run_twice(notebook, model):
     assert ("is queued" in queued, "only the user can run it" in own) == (True, True)
 
 
+@pytest.mark.parametrize("meanwhile", ["runs", "edits"])
+def test_a_cell_that_the_user_touches_while_an_earlier_one_runs_is_left_to_them(
+    notebook, model, gate, meanwhile
+):
+    page = notebook("%consent mode allow\nran = []", gate.code, "ran += [1]", "%%agent\nGo.", "ran")
+    model.add(call("run_cells", cells=ids(page)[2:4]), "Done.")
+    for index in (0, 1, 4):
+        page.run(index)
+    gate.wait()
+    expect(page.cell(2).locator(".jp-InputPrompt")).to_contain_text("*")
+    if meanwhile == "runs":
+        page.run(3)
+    else:
+        page.fill_cell(3, "ran += [2]")
+    gate.open()
+    expect(page.output(4)).to_contain_text("so the run ends here")
+    expect(page.cell(2).locator(".jp-InputPrompt")).not_to_contain_text("*")
+    page.run(5)
+    expect(page.output(5)).to_contain_text("[1]" if meanwhile == "runs" else "[]")
+
+
 def test_of_two_pages_only_the_one_that_asked_applies_an_edit(server, open_page, setup, model):
     model.add(edit({"action": "insert", "source": "new"}), "Done.")
     first = open_page(server.write(setup, "%%agent\nGo."))

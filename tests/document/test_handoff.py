@@ -67,6 +67,7 @@ def test_a_plain_export_has_cells_code_and_answers_in_order_and_runs(world, kern
     )
     ask("print('before')\n%agent Sum it.\nprint(total)", "sum", "total = sum(masses)")
     kernel.run("print(turn.text, masses)", "print")
+    kernel.run("%time pass", "timed")
     kernel.fail("1 / 0", "failing")
     run, cells = exported(world, kernel)
     assert ("It runs to its end" in run.text, "are the same" in run.text) == (True, True)
@@ -86,6 +87,7 @@ def test_a_plain_export_has_cells_code_and_answers_in_order_and_runs(world, kern
         answer,
         "print(total)",
         "print(turn.text, masses)",
+        "%time pass",
         "1 / 0",
         "The end.",
     ]
@@ -114,9 +116,9 @@ def test_code_that_needs_kernel_ext_is_commented_out_and_named(world, kernel, as
 @pytest.mark.parametrize(
     ("source", "said"),
     [
-        ("print(hidden)", "Its cell 1 fails in a fresh kernel. NameError"),
+        ("print(hidden)", "Cell 1 of the copy fails in a fresh kernel. NameError"),
         ("__import__('kernel' + '_ext')", "ModuleNotFoundError"),
-        ("print(__import__('os').getpid())", "these of its cells differ: 1"),
+        ("print(__import__('os').getpid())", "Cell 1 of the copy gives '"),
     ],
 )
 def test_the_check_fails_for_a_notebook_that_does_not_hold(world, kernel, source, said):

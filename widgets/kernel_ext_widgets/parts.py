@@ -18,6 +18,7 @@ _BOX_SIZE = 8
 # JupyterLab listens as the event bubbles. Notebook 7 listens before that, but heeds the attribute.
 _KEEP_KEYS = """
     const view = this.closest('.kx');
+    if (!view) return;
     view.onkeydown = event => { if (!event.ctrlKey && !event.metaKey) event.stopPropagation() };
     view.addEventListener('focusin', ({ target }) =>
         target.toggleAttribute('data-lm-suppress-shortcuts', target.matches('button')));

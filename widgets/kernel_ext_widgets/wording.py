@@ -96,6 +96,8 @@ def fold_label(step: Step) -> str:
         return ""
     if result.is_error:
         error = last_error(result)
+        if error and error["ename"] == "KeyboardInterrupt":
+            return ""
         said = f"{error['ename']}: {error['evalue']}" if error else result.text
         return f"Failed attempt. {headline(said.removeprefix('Error: ').removesuffix(': '), 120)}"
     shows_nothing = step.call.name == RUN_CELLS.name and not result.outputs

@@ -82,9 +82,9 @@ class Courier:
             self._pages.send("began", **_described(recording, recording.head))
             self.wake()
 
-    def deliver(self, execution: Execution) -> None:
+    def deliver(self, execution: Execution, has_ended: bool) -> None:
         """Give a cell the outputs of code that ran under another request."""
-        recording = self._recorder.add(execution, {})
+        recording = self._recorder.add(execution, {}, has_ended=has_ended)
         self._pages.send("execution", **_described(recording, execution))
         self.wake()
 

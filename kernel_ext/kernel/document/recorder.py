@@ -87,9 +87,10 @@ class Recorder:
             counted = replace(head, count=self._counts.get(head.request))
             return self._store(Recording(counted, facts))
 
-    def add(self, execution: Execution, facts: Json) -> Recording:
-        """Add an execution that has ended, and that was not published."""
-        recording = Recording(replace(execution, outputs=()), facts, time.monotonic())
+    def add(self, execution: Execution, facts: Json, *, has_ended: bool = True) -> Recording:
+        """Add an execution whose outputs were not published."""
+        ended_at = time.monotonic() if has_ended else None
+        recording = Recording(replace(execution, outputs=()), facts, ended_at)
         for output in execution.outputs:
             recording.add(output["output_type"], output, len(str(output)))
         with self._lock:

@@ -1,6 +1,5 @@
 """The kernel's side of `read_cells`, `edit_cells` and `run_cells`."""
 
-import secrets
 from collections.abc import Callable, Sequence
 
 from IPython.core.interactiveshell import InteractiveShell
@@ -12,14 +11,13 @@ from kernel_ext.kernel.document import reading
 from kernel_ext.kernel.document.changes import Plan, fingerprint
 from kernel_ext.kernel.document.notebook import Contents, Notebook
 from kernel_ext.kernel.document.outline import Outline, has_config, masked
-from kernel_ext.kernel.execution.tools import run_code
+from kernel_ext.kernel.execution.cell_runs import CellRun, Deliver
 from kernel_ext.outputs.transcript import Transcript
 from kernel_ext.redaction import Mask
 from kernel_ext.values import cells as c
-from kernel_ext.values.base import Json
 from kernel_ext.values.errors import AgentError
 from kernel_ext.values.events import Reviewed
-from kernel_ext.values.messages import Image, Result, last_error
+from kernel_ext.values.messages import Result
 from kernel_ext.values.task import Step, Task
 from kernel_ext.values.text import count
 from kernel_ext.values.tools import EDIT_CELLS, READ_CELLS
@@ -67,7 +65,7 @@ class CellCall:
     def perform(
         self,
         transcript: Transcript,
-        deliver: Callable[[c.Execution], None],
+        deliver: Deliver,
         touch: Callable[[], None],
     ) -> None:
         contents = self._contents()
@@ -154,104 +152,18 @@ class CellCall:
         self,
         contents: Contents,
         transcript: Transcript,
-        deliver: Callable[[c.Execution], None],
+        deliver: Deliver,
         touch: Callable[[], None],
     ) -> None:
         if _digest(cells := self._runnable(contents)) != self._step.fingerprint:
             raise AgentError(f"Nothing ran: {_DIFFERS}")
         if self._notebook.pages.is_expected and not contents.page:
             raise AgentError("Nothing ran: the page was closed just now. Call again.")
-        report = _Report(contents, cells, shows_outputs=not contents.page)
-        limits, counter = self._limits, _Counter(self._shell)
-        try:
-            for cell in cells:
-                number, own = counter.next(cell.source), _CellTranscript(transcript, self._mask)
-                try:
-                    run_code(self._shell, cell.source, own, touch)
-                finally:
-                    result = own.result()
-                    outputs = tuple(_counted(output, number) for output in result.outputs)
-                    if contents.page:
-                        request = secrets.token_hex(8)
-                        deliver(c.Execution(request, cell.id, cell.source, number, outputs))
-                    room = limits.output_characters // len(cells)
-                    told = reading.outputs_for_model(cell.source, outputs, room, limits, self._mask)
-                    report.add(cell, number, result, told)
-                if result.is_error:
-                    break
-        finally:
-            counter.close()
-            transcript.conclude(report.result())
-
-
-class _CellTranscript(Transcript):
-    """One cell's outputs, which also show in the live view while the cell runs."""
-
-    def __init__(self, live: Transcript, mask: Mask) -> None:
-        super().__init__(0, mask)
-        self._live = live
-
-    def add(self, msg_type: str, content: Json) -> None:
-        if not (content.get("transient") or {}).get("is_assignment"):  # only a step shows those
-            super().add(msg_type, content)
-            self._live.add(msg_type, content)
-
-
-class _Report:
-    """What `run_cells` tells the model."""
-
-    def __init__(
-        self, contents: Contents, cells: Sequence[c.NotebookCell], *, shows_outputs: bool
-    ) -> None:
-        self._numbers, self._waiting = contents.numbers, [cell.id for cell in cells]
-        self._lines = [
-            "With no page extension, the outputs are not in their cells."
-        ] * shows_outputs
-        self._shows_outputs = shows_outputs
-        self._outputs: list[Json] = []
-        self._images: list[Image] = []
-        self._failed = False
-
-    def add(self, cell: c.NotebookCell, number: int, result: Result, told: Result) -> None:
-        self._waiting.remove(cell.id)
-        error, self._failed = last_error(result), result.is_error
-        how = f"failed with {error['ename'] if error else 'an error'}" if self._failed else "ran"
-        name = f"Cell {self._numbers[cell.id]}, id {cell.id},"
-        self._lines += [f"=== {name} {how} as In [{number}].", told.text]
-        self._images += told.images
-        if self._shows_outputs:
-            self._outputs += result.outputs
-
-    def result(self) -> Result:
-        skipped = f"Not run: {', '.join(self._waiting)}" if self._waiting else ""
-        text = "\n".join(filter(None, [*self._lines, skipped]))
-        return Result(text, self._failed, tuple(self._images[-3:]), tuple(self._outputs))
-
-
-class _Counter:
-    """Gives cells their execution counts and their entries in `In`, from inside another cell."""
-
-    def __init__(self, shell: InteractiveShell) -> None:
-        self._shell, self._has_counted = shell, False
-
-    def next(self, source: str) -> int:
-        shell, history = self._shell, self._shell.history_manager
-        assert history
-        # Older IPythons move the count on only when the running cell ends.
-        number = shell.execution_count + (len(history.input_hist_raw) > shell.execution_count)
-        history.store_inputs(number, shell.transform_cell(source), source)
-        shell.execution_count += 1
-        self._has_counted = True
-        return number
-
-    def close(self) -> None:
-        """The kernel gives the asking cell the latest count when it ends, so it needs a new one."""
-        if self._has_counted and not (asking := Cell(self._shell)).is_silent:
-            self.next(asking.source)
-
-
-def _counted(output: Json, number: int) -> Json:
-    return output | {"execution_count": number} if "execution_count" in output else output
+        run = CellRun(self._shell, self._limits, self._mask, deliver if contents.page else None)
+        # If the page is closed meanwhile, the saved file says nothing of what it held.
+        run.run(
+            cells, lambda: now if (now := self._contents()).page else contents, transcript, touch
+        )
 
 
 def _digest(cells: Sequence[c.NotebookCell]) -> str:

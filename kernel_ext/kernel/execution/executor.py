@@ -54,7 +54,7 @@ class Executor:
         client: HostClient,
         info: KernelInfo,
         notebook: Notebook,
-        deliver: Callable[[Execution], None],
+        deliver: Callable[[Execution, bool], None],
     ) -> None:
         self._notebook, self._deliver = notebook, deliver
         self._shell = shell

@@ -1,7 +1,9 @@
 """`--check`: running an exported notebook in a fresh kernel that cannot import kernel-ext."""
 
 import os
+import re
 from collections.abc import Sequence
+from itertools import takewhile
 from pathlib import Path
 from queue import Empty
 from typing import Any
@@ -15,6 +17,7 @@ from kernel_ext.values.base import Json
 from kernel_ext.values.errors import AgentError
 from kernel_ext.values.text import headline
 
+_TIMINGS = re.compile(r"^(?:CPU times:|Wall time:|.* per loop \(mean).*", re.M)
 _WITHOUT_US = """
 import sys
 for name in [name for name in sys.modules if name.startswith("kernel_ext")] + ["kernel_ext"]:
@@ -23,8 +26,8 @@ del sys, name
 """
 
 
-def differing_cells(cells: Sequence[Json], folder: Path) -> list[int]:
-    """Give the numbers of the cells whose text output is not as before. Raise if one fails."""
+def differences(cells: Sequence[Json], folder: Path) -> list[str]:
+    """Give a line for each cell whose text output is not as before. Raise if one fails."""
     variables = {name: value for name, value in os.environ.items() if not name.startswith("JPY_")}
     differing = []
     with trial_kernel(cwd=str(folder), env=variables) as (manager, client):
@@ -36,12 +39,20 @@ def differing_cells(cells: Sequence[Json], folder: Path) -> list[int]:
             error = next((output for output in outputs if "ename" in output), None)
             if error and MAY_RAISE_TAG not in tags:
                 said = headline(f"{error['ename']}: {error['evalue']}", 300)
-                raise AgentError(f"Its cell {number} fails in a fresh kernel. {said}", "check")
+                raise AgentError(
+                    f"Cell {number} of the copy fails in a fresh kernel. {said}", "check"
+                )
             # A step shows its last value otherwise than a cell does, so only its prints count.
             now, before = (_text(each, AGENT_TAG in tags) for each in (outputs, cell["outputs"]))
             if (cell["outputs"] or cell["execution_count"]) and now != before:
-                differing.append(number)
+                differing.append(f"Cell {number} of the copy {_difference(before, now)}")
     return differing
+
+
+def _difference(before: list[str], now: list[str]) -> str:
+    same = len(list(takewhile(lambda pair: pair[0] == pair[1], zip(before, now, strict=False))))
+    was, is_ = (headline(" ".join(words[max(same - 2, 0) :]), 60) for words in (before, now))
+    return f"gives {is_!r}, where the notebook shows {was!r}."
 
 
 def _run(manager: Any, client: Any, code: str) -> Sequence[Json]:
@@ -70,4 +81,4 @@ def _text(outputs: Sequence[Json], only_printed: bool) -> list[str]:
         output.get("ename") or output.get("text") or output.get("data", {}).get("text/plain", "")
         for output in collector.outputs
     )
-    return without_incidentals(" ".join(texts)).split()
+    return without_incidentals(_TIMINGS.sub("", "\n".join(texts))).split()

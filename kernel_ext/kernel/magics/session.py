@@ -128,7 +128,7 @@ class SessionMagic(Subcommands):
         self.say(f"Wrote {count(len(tasks), 'exchange')} to {path}.")
 
     def _export_plain(self, path: Path, *, check: bool) -> None:
-        from kernel_ext.kernel.handoff.check import differing_cells
+        from kernel_ext.kernel.handoff.check import differences
         from kernel_ext.kernel.handoff.export import create
         from kernel_ext.kernel.handoff.plain import PlainNotebook
 
@@ -140,11 +140,10 @@ class SessionMagic(Subcommands):
         self.say("\n".join([f"Wrote {count(len(plain.cells), 'cell')} to {path}.", *plain.notes]))
         if not check:
             return
-        differing = differing_cells(plain.cells, self.extension.info.notebook_folder)
+        differing = differences(plain.cells, self.extension.info.notebook_folder)
         self.say("It runs to its end in a fresh kernel, with no kernel-ext.")
         if differing:
-            numbers = ", ".join(map(str, differing))
-            raise AgentError(f"The outputs of these of its cells differ: {numbers}.", "check")
+            raise AgentError("\n".join(["But its outputs differ.", *differing]), "check")
         self.say("Its text outputs are the same as here.")
 
     def do_delete(self, rest: str) -> None:

@@ -5,7 +5,7 @@ import { asks, findCell, isPrompt, marksOf, sourceOf } from "./notebook.js";
 const DEAD = "This view is no longer live, but the agent's work is kept. ";
 const RUN_AGAIN = "Once kernel-ext is loaded, a finished answer appears here by itself. " +
   "To go on with an unfinished one, run `%load_ext kernel_ext`, and then this cell again. " +
-  "That does not ask anew.";
+  "That does not ask anew, unless this notebook is a copy: the work stays with the original.";
 const ATTACH = "To get it, run `%load_ext kernel_ext`, and then `%session attach`.";
 
 // Only this fixed text is ever sent to a kernel unasked. It registers no magic, and resumes no task.

@@ -94,9 +94,10 @@ export class CellTools {
       } else if (kind === model.cells.get(index).type) {
         setSource(model.cells.get(index).sharedModel, source);
       } else {
+        const tags = model.cells.get(index).getMetadata("tags");
         shared.transact(() => {
           shared.deleteCell(index);
-          shared.insertCell(index, { id, cell_type: kind, source });
+          shared.insertCell(index, { id, cell_type: kind, source, metadata: tags ? { tags } : {} });
         });
       }
     }

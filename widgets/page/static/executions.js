@@ -95,6 +95,7 @@ export class Executions {
     const own = this.#own.get(cell.id);
     if (own?.id === execution.request) return cell;
     if (own?.isPending) return null;
+    if (this.#known.get(execution.request)?.isAdopted) return cell; // even if edited since it began
     if (execution.earlier) return cell.outputs.length || cell.executionCount ? null : cell;
     return hasSource(cell) || execution.asked_in ? cell : null;
   }

@@ -8,7 +8,7 @@ from kernel_ext.settings import Settings
 from kernel_ext.values import events as e
 
 _FROM_JOURNAL = (
-    "This may not have reached your notebook, so it is shown from the journal, with no request. "
+    "This ended earlier, and is shown from the journal, with no request. "
     "Run the cell once more to ask anew."
 )
 _JOINED = (
