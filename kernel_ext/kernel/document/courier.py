@@ -31,7 +31,6 @@ from kernel_ext.values.errors import AgentError
 
 log = logging.getLogger(__name__)
 
-# Outputs that no page has confirmed this long after their cell ended go to the host.
 _UNCONFIRMED_SECONDS = 1
 
 
@@ -54,6 +53,7 @@ class Courier:
         self._jobs: deque[Callable[[], None]] = deque()
         self._thread: threading.Thread | None = None
         self._context = copy_context()  # ipykernel 7.0 keeps the running request in there
+        self._doubted_at = 0.0
         self._is_due = self._closed = self._has_fetched = False
         pages.listeners.append(self._take)
         client.listeners.append(self.wake)
@@ -126,13 +126,11 @@ class Courier:
             _attempt(self._state_what_is_owed)
             if self._client.is_connected:
                 _attempt(self._evidence.report)
-            for recording, due in self._unconfirmed().items():
-                if due <= time.monotonic():
-                    _attempt(partial(self._keep, recording))
+            _attempt(self._safeguard)
 
     def _wait_for_work(self) -> bool:
         with self._changed:
-            times = [self._pages.roll_call_ends, *self._unconfirmed().values()]
+            times = [self._pages.roll_call_ends, self._doubt_begins()]
             due = min((each for each in times if each is not None), default=None)
             if self._closed or (due is None and not self._is_due):
                 self._thread = None
@@ -187,17 +185,28 @@ class Courier:
         listed = [msgspec.structs.asdict(each) for each in owed]
         self._pages.state("owed", lead=self._pages.lead, owed=listed)
 
-    def _unconfirmed(self) -> dict[Recording, float]:
-        """The recordings that would die with this kernel, and when each is to go to the host."""
-        if not self._client.is_connected:
-            return {}
-        patience = _UNCONFIRMED_SECONDS if self._pages.present else 0
-        return {
-            each: each.ended_at + patience
-            for each in self._recorder.recordings()
+    def _unconfirmed(self) -> list[Recording]:
+        """The recordings that would die with this kernel, if there is a host to keep them."""
+        return [
+            each
+            for each in (self._recorder.recordings() if self._client.is_connected else ())
             if each.ended_at and each.outputs and not (each.is_held or each.is_kept)
             if not is_prompt(each.head.source)  # its answer is in the journal
-        }
+        ]
+
+    def _doubt_begins(self) -> float | None:
+        """When to ask whether the pages are still there, since they have not confirmed a cell."""
+        ends = (each.ended_at or 0 for each in self._unconfirmed())
+        first = min((end for end in ends if end > self._doubted_at), default=None)
+        return first and first + _UNCONFIRMED_SECONDS
+
+    def _safeguard(self) -> None:
+        """A page that is only slow answers a roll call, and then the host gets no outputs."""
+        if (due := self._doubt_begins()) and due <= time.monotonic():
+            self._doubted_at = time.monotonic()
+            self._pages.call_roll()
+        for recording in () if self._pages.present else self._unconfirmed():
+            _attempt(partial(self._keep, recording))
 
     def _keep(self, recording: Recording) -> None:
         recording.is_kept = True
@@ -205,7 +214,6 @@ class Courier:
         if "%config" not in execution.source:  # it may show the keys of an MCP server
             source = mask.source(execution.source)
             self._client.request(p.KeepExecution(replace(execution, source=source)))
-        self._pages.call_roll()
 
 
 def _described(recording: Recording, execution: Execution) -> Json:

@@ -12,9 +12,13 @@ from kernel_ext.kernel.cell import Cell
 from kernel_ext.kernel.client.info import KernelInfo
 from kernel_ext.kernel.document.pages import Pages
 from kernel_ext.system import notebooks
-from kernel_ext.values.base import Json, well_formed_value
+from kernel_ext.values.base import Json, Value, well_formed_value
 from kernel_ext.values.cells import NotebookCell
 from kernel_ext.values.errors import AgentError, suggestion
+
+
+class _Cells(Value, frozen=True):
+    cells: tuple[NotebookCell, ...]
 
 
 @dataclass(frozen=True)
@@ -56,13 +60,18 @@ class Notebook:
         self._info = info
 
     def contents(self, preferred_page: str) -> Contents:
-        if page := self.pages.choose(preferred_page):
+        while page := self.pages.best(preferred_page):
             try:
-                cells = msgspec.convert(self.pages.ask(page, "outline"), tuple[NotebookCell, ...])
-                name = PurePath(self.pages.path_of(page)).name
-                return Contents(name, tuple(map(well_formed_value, cells)), page)
-            except (AgentError, KeyError):  # it was closed just now
-                pass
+                name, given = (
+                    PurePath(self.pages.path_of(page)).name,
+                    self.pages.ask(page, "outline"),
+                )
+            except (AgentError, KeyError):
+                if page in self.pages.present:  # else it was closed, and another may be open
+                    break
+            else:
+                cells = well_formed_value(msgspec.convert({"cells": given}, _Cells))
+                return Contents(name, cells.cells, page)
         if (path := self._info.notebook()) is None:
             raise AgentError("This kernel does not know of any notebook.", "not_found")
         why = "no page has it open" if self.pages.is_expected else "there is no page extension"

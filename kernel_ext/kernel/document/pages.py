@@ -197,9 +197,10 @@ class Pages:
 
         def is_over() -> bool:
             is_silent = time.monotonic() - request.heard_at > _REPLY_SECONDS
-            return len(request.parts) == request.total or page in self._left or is_silent
+            return len(request.parts) == request.total or page not in self.present or is_silent
 
         try:
+            self.call_roll()
             self.send(verb, **request.fields)
             self._wait(is_over)
         finally:

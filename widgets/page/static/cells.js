@@ -117,6 +117,7 @@ function outline(cell, busy) {
   const kinds = [...outputs, ...attachments].flatMap((each) =>
     each.type === "stream" ? ["stream"] : Object.keys(each.data)
   );
+  const { editable, deletable } = cell.metadata;
   return {
     id: cell.id,
     kind: cell.type,
@@ -126,7 +127,7 @@ function outline(cell, busy) {
     error: outputs.find((output) => output.type === "error")?.toJSON().ename ?? "",
     edited: Boolean(cell.isDirty),
     busy: busy.has(cell.id),
-    locked: ["editable", "deletable"].some((key) => cell.getMetadata(key) === false),
+    locked: editable === false || deletable === false,
   };
 }
 
