@@ -24,6 +24,10 @@ for turn in range({PAIRS} * 2):
     seconds[room].append(time.perf_counter() - began)
 open("seconds.json", "w").write(json.dumps(seconds))
 """
+BEFORE_EACH_TURN = {
+    "a later turn": "",
+    "a first turn": "kernel_ext.kernel.extension.current().notebook._last = '', ()",
+}
 
 
 def measure() -> dict[str, float]:
@@ -44,10 +48,12 @@ def measure() -> dict[str, float]:
             result.unlink()
 
         with Server(world) as server, chromium() as browser:
-            first = f"%load_ext kernel_ext\nimport kernel_ext{TIMING.replace('BEFORE', '')}"
-            page = Page(browser.new_context(), server, server.write(first, *cells))
-            page.run(0)
-            note("from the page")
+            page = Page(browser.new_context(), server, server.write("", *cells))
+            for name, before in BEFORE_EACH_TURN.items():
+                timing = TIMING.replace("BEFORE", before)
+                page.fill_cell(0, f"%load_ext kernel_ext\nimport kernel_ext{timing}")
+                page.run(0)
+                note(f"from the page, {name}")
         # Touching the file makes each turn read it anew.
         touch = f"__import__('os').utime({page.name!r})"
         world.kernel(page.name).run(TIMING.replace("BEFORE", touch))

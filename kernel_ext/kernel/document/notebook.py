@@ -17,8 +17,11 @@ from kernel_ext.values.cells import NotebookCell
 from kernel_ext.values.errors import AgentError, suggestion
 
 
-class _Cells(Value, frozen=True):
-    cells: tuple[NotebookCell, ...]
+class _Outline(Value, frozen=True):
+    """As a page gives it. A number stands for the cell that had this place in its last outline."""
+
+    id: str
+    cells: tuple[NotebookCell | int, ...]
 
 
 @dataclass(frozen=True)
@@ -58,25 +61,28 @@ class Notebook:
         self.pages = pages
         self.seen: dict[str, str] = {}
         self._info = info
+        self._last: tuple[str, tuple[NotebookCell, ...]] = "", ()
 
     def contents(self, preferred_page: str) -> Contents:
         while page := self.pages.best(preferred_page):
             try:
-                name, given = (
-                    PurePath(self.pages.path_of(page)).name,
-                    self.pages.ask(page, "outline"),
-                )
+                return self._of_page(page)
             except (AgentError, KeyError):
                 if page in self.pages.present:  # else it was closed, and another may be open
                     break
-            else:
-                cells = well_formed_value(msgspec.convert({"cells": given}, _Cells))
-                return Contents(name, cells.cells, page)
         if (path := self._info.notebook()) is None:
             raise AgentError("This kernel does not know of any notebook.", "not_found")
         why = "no page has it open" if self.pages.is_expected else "there is no page extension"
         caveat = f"This is the saved file, which may lack the latest changes, since {why}."
         return Contents(path.name, notebooks.outline(path).cells, caveat=caveat)
+
+    def _of_page(self, page: str) -> Contents:
+        name, (since, earlier) = PurePath(self.pages.path_of(page)).name, self._last
+        reply = self.pages.ask(page, "outline", since=since)
+        given = well_formed_value(msgspec.convert(reply, _Outline))
+        cells = tuple(earlier[cell] if isinstance(cell, int) else cell for cell in given.cells)
+        self._last = given.id, cells
+        return Contents(name, cells, page)
 
     def saves_id(self, cell: Cell) -> bool:
         """Whether a cell will have the same id when the notebook is next opened."""

@@ -38,7 +38,7 @@ export class Answers {
     this.#saver = saver;
     this.#executions = executions;
     saver.holdings.push(() => ({ answers: [...this.#look().held] }));
-    executions.listeners.push(() => this.#reconcile());
+    executions.listeners.push(() => this.#owed.length && this.#reconcile());
     link.on("owed", ({ owed }) => {
       this.#owed = owed;
       this.#reconcile();

@@ -30,15 +30,13 @@ export class CellTools {
   #model;
   #executions;
   #views;
+  #last = { id: "", places: new Map() }; // of the last outline, and of each cell in it by its JSON
 
   constructor(link, saver, executions, views) {
     this.#model = link.model;
     this.#executions = executions;
     this.#views = views;
-    link.serve("outline", () => {
-      const { busy } = executions;
-      return [...link.model.cells].map((cell) => outline(cell, busy));
-    });
+    link.serve("outline", (request) => this.#outline(request));
     link.serve("read", ({ cells }) => {
       const wanted = new Set(cells);
       return [...link.model.cells].filter((cell) => wanted.has(cell.id)).map(shortened);
@@ -49,6 +47,16 @@ export class CellTools {
       this.#apply(plan.steps);
       saver.soon();
     });
+  }
+
+  /** A cell that is as it was in the outline `since` is given by its place there. */
+  #outline({ id, since }) {
+    const { busy } = this.#executions;
+    const cells = [...this.#model.cells].map((cell) => outline(cell, busy));
+    const texts = cells.map((cell) => JSON.stringify(cell));
+    const earlier = since === this.#last.id ? this.#last.places : new Map();
+    this.#last = { id, places: new Map(texts.map((text, place) => [text, place])) };
+    return { id, cells: cells.map((cell, place) => earlier.get(texts[place]) ?? cell) };
   }
 
   #isBeingTypedIn(cell) {
@@ -118,16 +126,17 @@ function outline(cell, busy) {
     each.type === "stream" ? ["stream"] : Object.keys(each.data)
   );
   const { editable, deletable } = cell.metadata;
+  // What is undefined is not sent.
   return {
     id: cell.id,
     kind: cell.type,
     source: sourceOf(cell),
-    count: cell.executionCount ?? null,
-    shows: [...new Set(kinds)],
-    error: outputs.find((output) => output.type === "error")?.toJSON().ename ?? "",
-    edited: Boolean(cell.isDirty),
-    busy: busy.has(cell.id),
-    locked: editable === false || deletable === false,
+    count: cell.executionCount ?? undefined,
+    shows: kinds.length ? [...new Set(kinds)] : undefined,
+    error: outputs.find((output) => output.type === "error")?.toJSON().ename,
+    edited: cell.isDirty || undefined,
+    busy: busy.has(cell.id) || undefined,
+    locked: editable === false || deletable === false || undefined,
   };
 }
 
