@@ -2,6 +2,7 @@
 
 import ast
 import json
+import re
 import shutil
 import sys
 import tempfile
@@ -14,8 +15,10 @@ from datetime import UTC, datetime, timedelta
 from pathlib import Path
 from queue import Empty
 
+import nbformat
 from jupyter_client import KernelManager
 from jupyter_client.kernelspec import KernelSpec
+from nbformat.v4 import new_code_cell, new_notebook
 
 PATIENCE = 45
 WIDGET_VIEW = "application/vnd.jupyter.widget-view+json"
@@ -56,6 +59,12 @@ class Run:
     def error(self):
         return self.reply.get("evalue", "")
 
+    def saved(self):
+        """The fields of its cell in an .ipynb file."""
+        outputs = [{k: v for k, v in each.items() if k != "transient"} for each in self.outputs]
+        count = (self.reply or {}).get("execution_count")
+        return {"outputs": nbformat.from_dict(outputs), "execution_count": count}
+
     @property
     def has_widget(self):
         return any(WIDGET_VIEW in output.get("data", {}) for output in self.outputs)
@@ -77,6 +86,8 @@ class Kernel:
     def __init__(self, folder, variables, path=None, batch=False, python=sys.executable):
         self.batch = batch
         self.widgets = {}  # model id -> state, for those that are open
+        self.path = path
+        self.cells = {}  # id -> source and latest run, of the cells that were given an id
         self._runs = {}
         self._clock = datetime.now(UTC)  # the page's, which only `start` moves
         self._shell = threading.Lock()
@@ -102,7 +113,18 @@ class Kernel:
         self._clock += timedelta(seconds=pause)
         content = {"code": code, "silent": False, "store_history": True, "stop_on_error": True}
         content |= {"allow_stdin": not self.batch, "user_expressions": {}}
-        return self.send("execute_request", content, {"cellId": cell} if cell else {})
+        run = self.send("execute_request", content, {"cellId": cell} if cell else {})
+        if cell:
+            self.cells[cell] = code, run
+        return run
+
+    def save(self, *others):
+        """Write the notebook as a front end does: the cells that have an id, then `others`."""
+        cells = [
+            new_code_cell(code, id=re.sub(r"[^\w-]", "", id)[-64:], **run.saved())
+            for id, (code, run) in self.cells.items()
+        ]
+        nbformat.write(new_notebook(cells=[*cells, *others]), self.path)
 
     def run(self, code, cell=None):
         """Run a cell that must succeed."""
