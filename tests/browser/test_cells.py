@@ -293,3 +293,23 @@ def test_a_page_extension_of_another_release_is_named_and_not_used(
     expect(page.output(1)).to_contain_text("Answered.")
     expect(page.output(1)).to_contain_text("Install the same kernel-ext where Jupyter runs")
     assert "This is the saved file" in model.requests[0].prompt
+
+
+@pytest.fixture
+def auto_loading(server, lab):
+    assert server.world.cli("enable", "--user").returncode == 0
+    yield
+    server.world.cli("disable")
+
+
+def test_a_kernel_that_loads_the_extension_at_its_start_hears_the_page_and_its_stop(
+    server, auto_loading, open_page, setup, model, gate
+):
+    model.add(edit(replace("a", gate.code)), call("run_cells", cells=["a"]))
+    first = setup.replace("%load_ext kernel_ext", "%consent mode allow")
+    page = open_page(server.write(first, new_code_cell(id="a"), "%%agent\nGo."))
+    page.run_all()
+    gate.wait()
+    page.button("Stop").click()
+    expect(page.output(2)).to_contain_text("Stopped")
+    assert ("saved file" in model.requests[0].prompt, page.sources()[1]) == (False, gate.code)

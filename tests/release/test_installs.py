@@ -108,6 +108,7 @@ def test_the_install_is_whole_and_loads_itself_once_enabled(world, python):
     kernel = world.kernel(python=python, load=False)
     subprocess.run([*command[:2], "disable"], env=variables, check=True)
     assert kernel.value("'kernel_ext' in get_ipython().extension_manager.loaded")
+    assert "report" in kernel.value("get_ipython().kernel.shell_stream._recv_callback.__name__")
     package = Path(kernel.value("__import__('kernel_ext').__file__")).parent
     assert python.parent.parent in package.parents
     assert (package / "py.typed").exists()

@@ -123,24 +123,39 @@ def watch_arrivals(kernel: Any, on_message: Callable[[Json], bool | None]) -> It
     If `on_message` gives True it has dealt with the message, and the kernel never sees it.
     """
     socket: Any = getattr(kernel, "shell_stream", None)
-    if not (receive := getattr(socket, "_recv_callback", None)):
+    if not hasattr(socket, "_recv_callback"):
         yield
         return
 
-    def report(frames: list[Any]) -> Any:
-        try:
-            if (message := _peek(kernel.session, frames)) and on_message(message):
-                return None
-        except Exception:  # the kernel must get its message whatever happens here
-            kernel.log.exception("kernel-ext could not look at a message")
-        return receive(frames)
+    def watch() -> None:
+        receive = socket._recv_callback
 
-    socket._recv_callback = report
-    try:
+        def report(frames: list[Any]) -> Any:
+            try:
+                if (message := _peek(kernel.session, frames)) and on_message(message):
+                    return None
+            except Exception:  # the kernel must get its message whatever happens here
+                kernel.log.exception("kernel-ext could not look at a message")
+            return receive(frames)
+
+        def undo() -> None:
+            if socket._recv_callback is report:
+                socket._recv_callback = receive
+
+        socket._recv_callback = report
+        patches.callback(undo)
+
+    def listen_and_watch(*arguments: Any, **options: Any) -> None:
+        listen(*arguments, **options)
+        watch()
+
+    with Patches(lambda: True) as patches:
+        if socket._recv_callback:
+            watch()
+        else:  # a start-up file has loaded the extension, and the kernel has yet to listen
+            listen = socket.on_recv
+            patches.replace(socket, "on_recv", listen_and_watch)
         yield
-    finally:
-        if socket._recv_callback is report:
-            socket._recv_callback = receive
 
 
 def _peek(session: Any, frames: list[Any]) -> Json | None:
