@@ -85,7 +85,9 @@ def test_interrupting_again_gets_out_of_a_wait_on_a_frozen_host(world, kernel, m
     try:
         run = kernel.start("print('asking')\n%agent two")
         until(lambda: "asking" in run.text)
-        until(lambda: run.done or kernel.interrupt(), "the cell is still waiting")
+        # ipykernel sends no reply if one of so many interrupts hits its own code, but it goes idle.
+        until(lambda: run.idles or kernel.interrupt(), "the cell is still waiting")
+        kernel.settle()
     finally:
         host.send_signal(signal.SIGCONT)
-    assert run.status == "error"
+    assert ("Two." in run.text, kernel.value("1 + 1")) == (False, 2)
