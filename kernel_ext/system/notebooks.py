@@ -59,9 +59,9 @@ def outline(path: Path) -> Saved:
     return _outline(path, (status.st_ino, status.st_mtime_ns, status.st_size))
 
 
-def outline_if_any(path: Path) -> Saved | None:
+def outline_if_any(path: Path | None) -> Saved | None:
     with suppress(AgentError):
-        return outline(path)
+        return outline(path) if path else None
     return None
 
 

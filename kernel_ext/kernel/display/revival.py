@@ -26,7 +26,7 @@ class ClosedViews:
     def revive(self) -> None:
         """Call this before a new page is sent the kernel's widgets."""
         path = self._notebook() if self._closed else None
-        if not (saved := path and notebooks.outline_if_any(path)):
+        if not (saved := notebooks.outline_if_any(path)):
             return
         from kernel_ext_widgets.live import TaskView
 

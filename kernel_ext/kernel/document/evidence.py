@@ -84,4 +84,4 @@ class Evidence:
         return replace(summary, unfollowed=tuple(sorted(unseen)))
 
     def _saved(self) -> notebooks.Saved | None:
-        return notebooks.outline_if_any(path) if (path := self._info.notebook()) else None
+        return notebooks.outline_if_any(self._info.notebook())

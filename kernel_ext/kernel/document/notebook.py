@@ -88,7 +88,7 @@ class Notebook:
         """Whether a cell will have the same id when the notebook is next opened."""
         if self.pages.has_extension(cell.page):
             return bool(cell.tag.get("saves_ids"))
-        saved = (path := self._info.notebook()) and notebooks.outline_if_any(path)
+        saved = notebooks.outline_if_any(self._info.notebook())
         return not cell.id.startswith("vscode-notebook-cell:") and (not saved or saved.has_ids)
 
     def with_outputs(self, contents: Contents, ids: Collection[str]) -> list[NotebookCell]:
