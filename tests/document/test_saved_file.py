@@ -193,3 +193,11 @@ def test_a_card_outlasts_a_crash_of_the_host_and_a_restart(world, kernel, model)
     run = kernel.start("%load_ext kernel_ext\n%session attach")
     kernel.click("Allow")
     assert ("Done." in run.wait().text, kernel.value("ran")) == (True, True)
+
+
+def test_the_model_is_not_told_of_a_new_cell_when_none_is_offered(kernel, model):
+    kernel.save(new_code_cell("x = 1", id="first"))
+    note = {"action": "insert", "after": "first", "kind": "markdown", "source": "A note."}
+    [said] = results(kernel, model, call("edit_cells", changes=[note]))
+    assert "NOT changed" in said
+    assert "offered" not in said

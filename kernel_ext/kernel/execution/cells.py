@@ -23,10 +23,7 @@ from kernel_ext.values.text import count
 from kernel_ext.values.tools import EDIT_CELLS, READ_CELLS
 
 _DIFFERS = "a cell differs from what the card showed. Read it again."
-_NO_EXTENSION = (
-    "The notebook was NOT changed, since its page lacks the kernel-ext page extension. "
-    "The changes are shown to the user, and any new code is offered in a new cell. Tell them so."
-)
+_NO_EXTENSION = "The notebook was NOT changed, since its page lacks the kernel-ext page extension."
 
 
 class CellCall:
@@ -132,7 +129,9 @@ class CellCall:
             offered = [each["text"] for each in earlier if each["source"] == "set_next_input"]
             self._shell.set_next_input("\n\n".join([*offered, *code]))
         shown = {"output_type": "display_data", "data": page.bundle(), "metadata": {}}
-        return Result(_NO_EXTENSION, outputs=(shown,))
+        also = ", and any new code is offered in a new cell" if offers else ""
+        said = f"{_NO_EXTENSION} The changes are shown to the user{also}. Tell them so."
+        return Result(said, outputs=(shown,))
 
     def _runnable(self, contents: Contents) -> list[c.NotebookCell]:
         ids = dict.fromkeys(c.parse(self._step.arguments, c.RunArguments).cells)
