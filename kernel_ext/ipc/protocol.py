@@ -22,7 +22,7 @@ from kernel_ext.values.services import Diagnostic, ServiceReport
 from kernel_ext.values.state import Entry
 from kernel_ext.values.task import Delta, Task
 
-PROTOCOL = 3
+PROTOCOL = 4
 
 R = TypeVar("R")
 
@@ -146,6 +146,9 @@ class Notebook(Value, frozen=True):
     problems: tuple[str, ...] = ()  # for the user: what could not be passed on, and why
     outline: str = ""
     outline_changes: str = ""  # since the turn `since`
+    facts: str = ""  # what only a model of the full tier is told
+    fact_changes: str = ""  # since the turn `since`
+    overview: str = ""  # see `Started`
 
 
 class Ask(Request[Begun], frozen=True):

@@ -24,6 +24,8 @@ def messages(task: Task, limit: int | None = None) -> list[Message]:
         match item:
             case Reply():
                 told.append(item)
+            case Told(after_result=True):
+                told[-1] = replace(told[-1], text=f"{told[-1].text}\n{item.text}")
             case Told():
                 told.append(Prompt(cut(item.text)))
             case Step():

@@ -7,7 +7,7 @@ from kernel_ext.values.cards import Answer, Card, Mode
 from kernel_ext.values.choice import Choice
 from kernel_ext.values.environment import Process
 from kernel_ext.values.errors import Failure
-from kernel_ext.values.messages import Answerer, Attempt, Image, Reply, Result, Usage
+from kernel_ext.values.messages import Answerer, Attempt, Image, Reply, Result, Tier, Usage
 from kernel_ext.values.runs import Plan
 
 Kind = Literal["turn", "run", "child"]
@@ -51,6 +51,8 @@ class Started(Event, frozen=True, tag="Started"):
     label: Free[str] = ""
     plan: Plan | None = None
     tries: int = 0  # how many answers the asking kernel will judge, if it wants a typed value
+    tier: Tier = "full"  # of the model that `briefing` was written for
+    overview: Free[str] = ""  # all the variables, for when the earlier briefings are compacted
 
 
 class Requested(Event, frozen=True, tag="Requested"):
@@ -131,6 +133,14 @@ class Told(Event, frozen=True, tag="Told"):
 
     text: Free[str]
     about_move: bool = False
+    after_result: bool = False  # it ends the tool result before it, and is no message of its own
+
+
+class Summarized(Event, frozen=True, tag="Summarized"):
+    """A model's summary of the exchanges up to `through`. It is empty if none could be had."""
+
+    through: int
+    text: Free[str] = ""
 
 
 class Noted(Event, frozen=True, tag="Noted"):
@@ -217,7 +227,7 @@ class ModeSet(Event, frozen=True, tag="ModeSet"):
     mode: Mode
 
 
-ModelEvent = Requested | Attempted | Replied | Told
+ModelEvent = Requested | Attempted | Replied | Told | Summarized
 CardEvent = ReviewWanted | Reviewed | Raised | Edited | Decided | Lapsed
 CallEvent = CardEvent | Offered | Claimed | Returned
 TaskEvent = Started | Noted | Moved | Paused | Resumed | ChildAdded | Reordered | Ended

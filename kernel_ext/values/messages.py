@@ -9,6 +9,7 @@ from kernel_ext.values.base import Free, Json, Value
 from kernel_ext.values.errors import Failure
 
 Stop = Literal["end", "tool_calls", "length", "refusal"]
+Tier = Literal["full", "small"]  # which prompt and tools a model gets
 
 
 class Image(Value, frozen=True):

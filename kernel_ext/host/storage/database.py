@@ -55,6 +55,7 @@ MIGRATIONS = (
         PRIMARY KEY (conversation, cell)
     );
     """,
+    "",  # There are new kinds of event.
 )
 
 
