@@ -10,6 +10,7 @@ from kernel_ext.agent.tools.builtin import GiveUp
 from kernel_ext.settings import Settings
 from kernel_ext.settings.core import Agent
 from kernel_ext.values.errors import AgentError
+from kernel_ext.values.events import Relayed
 from kernel_ext.values.messages import Usage
 from kernel_ext.values.task import Step, Task
 
@@ -39,6 +40,8 @@ async def _next_stage(job: Job, stages: Stages) -> None:
     else:
         _check_limits(task, job.settings)
         check_budget(job.spent(), job.settings.agent)
+        if task.unheard:
+            job.record(Relayed(task.id))
         await stages.ask_model()
 
 
@@ -62,7 +65,9 @@ def _check_limits(task: Task, settings: Settings) -> None:
     if task.started.kind == "child" and 0 < tokens <= task.usage.tokens:
         message = f"Stopped after {task.usage.tokens:,} tokens. Raise `Delegation.child_tokens`."
         raise AgentError(message, "token_limit")
-    if len(task.replies) >= steps:
+    # A model that has answered did not run out of steps. It may always hear what the user added.
+    follows_answer = task.unheard and task.replies and not task.replies[-1].calls
+    if len(task.replies) >= steps and not follows_answer:
         raise AgentError(
             f"Stopped at the step limit: {steps} steps brought no answer. "
             "Ask it to go on, or raise `Agent.max_steps`.",

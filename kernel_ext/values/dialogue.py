@@ -3,7 +3,7 @@
 from msgspec.structs import replace
 
 from kernel_ext.values.base import encode
-from kernel_ext.values.events import Ended, Told
+from kernel_ext.values.events import Ended, Steered, Told
 from kernel_ext.values.messages import Message, Prompt, Reply, Result
 from kernel_ext.values.task import Step, Task
 from kernel_ext.values.text import cut_middle
@@ -20,7 +20,7 @@ def messages(task: Task, limit: int | None = None) -> list[Message]:
     refused = task.ending and not task.replies
     text = f"{cut(started.briefing)}\n\n{started.prompt}" if started.briefing else started.prompt
     told: list[Message] = [Prompt(text, () if refused else started.images)]
-    for item in task.items:
+    for item in (*task.items, *task.relayed):
         match item:
             case Reply():
                 told.append(item)
@@ -28,6 +28,8 @@ def messages(task: Task, limit: int | None = None) -> list[Message]:
                 told[-1] = replace(told[-1], text=f"{told[-1].text}\n{item.text}")
             case Told():
                 told.append(Prompt(cut(item.text)))
+            case Steered():
+                told.append(Prompt(item.text))
             case Step():
                 result = _result(item, task)
                 images = result.images if limit is None else ()

@@ -136,6 +136,17 @@ class Told(Event, frozen=True, tag="Told"):
     after_result: bool = False  # it ends the tool result before it, and is no message of its own
 
 
+class Steered(Event, frozen=True, tag="Steered"):
+    """The user has said something to an open turn. It waits for the model's next request."""
+
+    text: Free[str]
+    ticket: str = ""  # the request's id, the same when it is sent again after a reconnect
+
+
+class Relayed(Event, frozen=True, tag="Relayed"):
+    """All that the user has said so far goes into the request that is about to be made."""
+
+
 class Summarized(Event, frozen=True, tag="Summarized"):
     """A model's summary of the exchanges up to `through`. It is empty if none could be had."""
 
@@ -227,7 +238,7 @@ class ModeSet(Event, frozen=True, tag="ModeSet"):
     mode: Mode
 
 
-ModelEvent = Requested | Attempted | Replied | Told | Summarized
+ModelEvent = Requested | Attempted | Replied | Told | Steered | Relayed | Summarized
 CardEvent = ReviewWanted | Reviewed | Raised | Edited | Decided | Lapsed
 CallEvent = CardEvent | Offered | Claimed | Returned
 TaskEvent = Started | Noted | Moved | Paused | Resumed | ChildAdded | Reordered | Ended

@@ -98,7 +98,8 @@ class Task(Struct):
     began_at: float
     kernel: Process  # the one that executes its code
     mode: Mode
-    items: list[Reply | Step | Note | e.Told] = []  # in order; a reply's steps follow it directly
+    # In order. A reply's steps follow it directly, and what it heard from the user precedes it.
+    items: list[Reply | Step | Note | e.Told | e.Steered] = []
     attempts: list[Attempt] = []
     children: dict[int, int] = {}  # index in the plan -> id
     granted: set[str] = set()
@@ -113,6 +114,8 @@ class Task(Struct):
     requested_at: float = 0.0
     order: tuple[int, ...] = ()  # the plan's indexes in input order, if a rerun changed that
     unstarted: bool = field(default=False, name="unborn")  # a child that has not left the queue
+    relayed: list[e.Steered] = []  # in the request under way; they join `items` with its reply
+    unheard: list[e.Steered] = []  # waiting for a request, or too late if the task has ended
 
     @classmethod
     def begin(cls, started: e.Started, time: float) -> "Task":
@@ -146,6 +149,11 @@ class Task(Struct):
         return [item for item in self.items if isinstance(item, Note)]
 
     @property
+    def steering(self) -> list[str]:
+        """What the user told the turn and the model has heard, or is hearing now, in order."""
+        return [item.text for item in (*self.items, *self.relayed) if isinstance(item, e.Steered)]
+
+    @property
     def open_step(self) -> Step | None:
         return next((step for step in self.steps if step.result is None), None)
 
@@ -175,7 +183,9 @@ class Task(Struct):
 
     @property
     def has_answer(self) -> bool:
-        """Whether the task's last message is a complete reply with no tool call."""
+        """Whether the last message is a complete reply with no tool call, and none is owed."""
+        if not self.ending and (self.relayed or self.unheard):
+            return False
         last = next((item for item in reversed(self.items) if not isinstance(item, Note)), None)
         return isinstance(last, Reply) and last.stop not in ("length", "refusal")
 
@@ -233,7 +243,12 @@ class Task(Struct):
                 self.request = None
                 if event.attempt.error:
                     self.draft = Draft()
+            case e.Steered():
+                self.unheard.append(event)
+            case e.Relayed():
+                self.relayed, self.unheard = self.relayed + self.unheard, []
             case e.Replied():
+                self._settle_relayed(heard=True)
                 self.items += [event.reply, *(Step(call, time) for call in event.reply.calls)]
                 self.draft, self.crashes = Draft(), 0
             case e.ReviewWanted():
@@ -271,6 +286,7 @@ class Task(Struct):
                 self._move(event.kernel)
             case e.Paused():
                 self.paused, self.draft = True, Draft()
+                self._settle_relayed(heard=False)
                 self.crashes += event.crashed
             case e.Resumed():
                 self.paused = False
@@ -286,8 +302,17 @@ class Task(Struct):
             case e.Ended():
                 self.ending, self.ended_at, self.draft = event, time, Draft()
                 self.paused = False
+                self._settle_relayed(heard=bool(event.partial))
                 for step in self.steps:
                     step.card, step.offered = None, False
+
+    def _settle_relayed(self, *, heard: bool) -> None:
+        """A message counts as heard only once the model has written something after it."""
+        if heard:
+            self.items += self.relayed
+        else:
+            self.unheard = self.relayed + self.unheard
+        self.relayed = []
 
     def _move(self, kernel: Process) -> None:
         self.kernel, self.move_untold = kernel, True
