@@ -9,7 +9,7 @@ from kernel_ext.agent.compaction import History, fit
 from kernel_ext.agent.job import Job, write_when_possible
 from kernel_ext.agent.prompts import system_prompt
 from kernel_ext.agent.tools.base import Tool
-from kernel_ext.providers.provider import Listener, Provider
+from kernel_ext.providers.provider import Listener, Provider, Room
 from kernel_ext.settings import Settings
 from kernel_ext.values import sizes
 from kernel_ext.values.environment import Environment
@@ -17,6 +17,7 @@ from kernel_ext.values.errors import AgentError, DiskFull
 from kernel_ext.values.events import AnyEvent, Attempted, Noted, Replied, Requested, Told
 from kernel_ext.values.messages import Answerer, Attempt, Request
 from kernel_ext.values.task import Delta, Task
+from kernel_ext.values.tools import BUILT_IN
 
 KERNEL_IS_NEW = "[The kernel was restarted. Earlier variables and imports are gone.]"
 
@@ -26,8 +27,8 @@ async def ask_model(job: Job, provider: Provider, tools: Iterable[Tool], history
     if task.move_untold:
         job.record(Told(task.id, KERNEL_IS_NEW, about_move=True))
 
-    def within(tokens: int) -> Request:
-        request = compose(task, history, tools, job.environment, tokens)
+    def within(room: Room) -> Request:
+        request = compose(task, history, tools, job.environment, room)
         # The messages come from the journal, and were masked on their way there.
         return replace(job.mask.value(replace(request, messages=())), messages=request.messages)
 
@@ -40,14 +41,16 @@ async def ask_model(job: Job, provider: Provider, tools: Iterable[Tool], history
 
 
 def compose(
-    task: Task, history: History, tools: Iterable[Tool], environment: Environment, tokens: int
+    task: Task, history: History, tools: Iterable[Tool], environment: Environment, room: Room
 ) -> Request:
-    """Make the next request of `task`, in at most about `tokens`."""
+    """Make the next request of `task`."""
     system = system_prompt(environment, child=task.started.kind == "child")
-    request = Request(system, (), tuple(tool.spec for tool in tools))
-    room = max(tokens * sizes.CHARACTERS_PER_TOKEN - sizes.of_request(request), 0)
+    beyond = {tool.name for tool in BUILT_IN.values() if not tool.for_tiny_model}
+    specs = (tool.spec for tool in tools if room.tier == "full" or tool.spec.name not in beyond)
+    request = Request(system, (), tuple(specs))
+    left = max(room.tokens * sizes.CHARACTERS_PER_TOKEN - sizes.of_request(request), 0)
     most = Settings.of(environment).context.max_exchanges
-    return replace(request, messages=fit(task, *history, room, most))
+    return replace(request, messages=fit(task, *history, left, most))
 
 
 class _Reporter(Listener):

@@ -1,15 +1,15 @@
 """The client of one provider and model. Alone it is a `Provider`; a `Chain` holds several."""
 
 import time
-from collections.abc import AsyncIterator, Mapping
+from collections.abc import AsyncIterator, Mapping, Set
 from contextlib import asynccontextmanager
 from dataclasses import dataclass
 
 import anyio
 from msgspec.structs import replace
 
-from kernel_ext.providers import prices
-from kernel_ext.providers.allowance import Allowance, request_window
+from kernel_ext.providers import markup, prices
+from kernel_ext.providers.allowance import Allowance, losses, request_window
 from kernel_ext.providers.dialects.base import Dialect
 from kernel_ext.providers.dialects.reader import Reader
 from kernel_ext.providers.endpoint import Endpoint, Route
@@ -17,13 +17,25 @@ from kernel_ext.providers.failover import Clock, Health, fail_over, retry_delay
 from kernel_ext.providers.faults import Fault
 from kernel_ext.providers.http.pool import HttpPool
 from kernel_ext.providers.http.sender import Sender
-from kernel_ext.providers.local import LocalModels, usable_tools
-from kernel_ext.providers.provider import Compose, Listener
+from kernel_ext.providers.local import LocalModels
+from kernel_ext.providers.provider import Compose, Listener, Room
 from kernel_ext.settings import Settings
+from kernel_ext.values import sizes
 from kernel_ext.values.environment import Environment
 from kernel_ext.values.errors import AgentError, Failure
 from kernel_ext.values.messages import Answerer, Attempt, Reply, Request
 from kernel_ext.values.text import headline
+
+_SURELY_FITS = 3072 * sizes.CHARACTERS_PER_TOKEN  # what the smallest usual context leaves a request
+_NO_TOOLS = (
+    "takes no tools, so it answers without running code or reading anything. "
+    "For that, choose another model, or switch tools on in its server."
+)
+_IF_TOO_LONG = "If that means too long, set its `context_tokens`, or run `%session new`."
+_NOT_RUN = (
+    "The answer holds a tool call among other text, so that was taken for a quotation and not run. "
+    "If it was meant to run, ask the model to go on."
+)
 
 
 @dataclass(frozen=True)
@@ -46,6 +58,7 @@ class ProviderClient:
         self._backends = backends
         self._dialect = backends.dialects[endpoint.definition.dialect]
         self._learnt: Allowance | None = None  # the allowance that worked after a refusal
+        self._accepted = _SURELY_FITS  # the size of the largest request that it has taken
         self.refresh(environment)
 
     def refresh(self, environment: Environment) -> None:
@@ -72,15 +85,14 @@ class ProviderClient:
         if self._learnt:
             return replace(self._learnt, window=min(window, self._learnt.window))
         vision = self._dialect.vision if definition.vision is None else definition.vision
-        return Allowance(window, vision)
+        return Allowance(window, vision, self.endpoint.tier)
+
+    @property
+    def room(self) -> Room:
+        return self._allowance.room
 
     def request(self, compose: Compose) -> Request:
-        return self._with_usable_tools(self._allowance.request(compose))
-
-    def _with_usable_tools(self, request: Request) -> Request:
-        if not self.endpoint.managed:
-            return request
-        return replace(request, tools=usable_tools(self.model, request.tools))
+        return self._allowance.request(compose)
 
     async def complete(self, compose: Compose, listener: Listener) -> Reply:
         return await fail_over([self], compose, listener)
@@ -103,40 +115,66 @@ class ProviderClient:
 
     async def _ask_until_accepted(self, compose: Compose, listener: Listener) -> Reply:
         """Send less and less while the request itself is refused, and remember what got through."""
-        allowance, shrinks = self._allowance, 0
-        request = allowance.request(compose)
+        allowance = before = self._allowance
+        request, faults = allowance.request(compose), list[Fault]()
         while True:
             try:
-                reply = await self.ask(request, listener)
+                reply = await self.ask(request, listener, allowance.refused)
+                break
             except Fault as fault:
-                reduced = allowance.reduced(fault, request)
-                if not reduced or shrinks >= self.settings.providers.max_shrinks:
+                faults.append(fault)
+                reduced = self._reduced(allowance, request, fault, compose)
+                if not reduced or len(faults) > self.settings.providers.max_shrinks:
+                    if fault.kind == "bad_request" and self._may_be_too_long(request):
+                        fault.advice = fault.advice or _IF_TOO_LONG
                     raise
-                refused, request = request, reduced.request(compose)
-                if request == refused:
-                    raise
-                allowance, shrinks = reduced, shrinks + 1
-            else:
-                if shrinks:
-                    self._learnt = allowance
-                return reply
+                allowance, request = reduced
+        self._accepted = max(self._accepted, sizes.of_request(request))
+        if faults:
+            self._learnt = allowance
+            for loss in losses(before, allowance, faults[-1]):
+                listener.noted(f"{self.endpoint.label} {loss}")
+        if not allowance.room.tools:
+            listener.noted(f"{self.endpoint.label} {_NO_TOOLS}")
+        return reply
 
-    async def ask(self, request: Request, listener: Listener) -> Reply:
+    def _reduced(
+        self, allowance: Allowance, refused: Request, fault: Fault, compose: Compose
+    ) -> tuple[Allowance, Request] | None:
+        """Give the next thing to try after a refusal, if anything would be different."""
+        for reduced in allowance.reductions(fault, refused, self._may_be_too_long(refused)):
+            request = reduced.request(compose)
+            if request != refused or reduced.refused != allowance.refused:
+                return reduced, request
+        return None
+
+    def _may_be_too_long(self, request: Request) -> bool:
+        """Whether the window is only our assumption, and no request this long has been taken."""
+        is_known = self.endpoint.managed or self.endpoint.definition.context_tokens
+        return not is_known and sizes.of_request(request) > self._accepted
+
+    async def ask(
+        self, request: Request, listener: Listener, without: Set[str] = frozenset()
+    ) -> Reply:
         """Make exactly one attempt."""
-        reader = self._dialect.reader(listener.streamed)
-        request = self._with_usable_tools(request)
+        sifter = markup.Sifter(listener.streamed)
+        reader = self._dialect.reader(sifter.take)
         listener.requested(Answerer(self.name, self.model), request)
         began = (time.time(), time.monotonic())
         try:
             async with self._sender(listener) as sender:
-                reply = await sender.ask(request, reader)
+                reply = await sender.ask(request, reader, without)
+            reply = markup.with_calls(markup.with_thoughts(reply), request)
         except Fault as fault:
             listener.attempted(await self._attempt(began, reader, Failure(fault.kind, str(fault))))
             raise
+        sifter.finish()
         self.health.answered()
         listener.attempted(await self._attempt(began, reader, None))
         if reader.refusal:
             listener.noted(f"{self.name} refused: {headline(reader.refusal, 500)}")
+        if reply.stop == "end" and request.tools and markup.holds_call(reply.text):
+            listener.noted(_NOT_RUN)
         dialect = self.endpoint.definition.dialect
         return replace(reply, provider=self.name, model=self.model, dialect=dialect)
 

@@ -12,6 +12,7 @@ from kernel_ext.values.base import Json, Value
 from kernel_ext.values.choice import Choice
 from kernel_ext.values.environment import Environment
 from kernel_ext.values.errors import AgentError, suggestion
+from kernel_ext.values.messages import Tier
 
 LOCAL = "local"
 _NAME = re.compile(r"\w[\w.-]*")
@@ -47,6 +48,7 @@ class Definition(Value, frozen=True):
     client_cert: str = ""
     client_key: str = ""
     price_as: str = ""
+    tier: Tier | None = None
 
     @property
     def key_variables(self) -> list[str]:

@@ -11,9 +11,12 @@ from kernel_ext.providers.definition import LOCAL, Definition, Definitions, url_
 from kernel_ext.values.base import Value
 from kernel_ext.values.environment import Environment
 from kernel_ext.values.errors import Failure
+from kernel_ext.values.messages import Tier
 
 _HEADER_NAME = re.compile(r"[\w!#$%&'*+.^`|~-]+", re.ASCII)
 _HEADER_VALUE = re.compile(r"[ -~]*")
+# A size of under a billion parameters in a model's name, as in `gemma3:270m` or `Qwen3-0.6B`.
+_UNDER_A_BILLION = re.compile(r"(?<![\da-z.])(\d{3}m|0\.\d+b)(?![a-z])", re.I)
 _CA_VARIABLES = ("SSL_CERT_FILE", "REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE", "SSL_CERT_DIR")
 
 
@@ -55,6 +58,11 @@ class Endpoint(Value, frozen=True):
     def managed(self) -> bool:
         """Whether the host runs this provider's server, as it does for the local model."""
         return self.name == LOCAL and not self.definition.base_url
+
+    @property
+    def tier(self) -> Tier:
+        is_tiny = (self.managed and self.model == "tiny") or _UNDER_A_BILLION.search(self.model)
+        return self.definition.tier or ("small" if is_tiny else "full")
 
     @property
     def secrets(self) -> list[str]:

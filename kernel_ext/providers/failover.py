@@ -10,7 +10,7 @@ import anyio
 
 from kernel_ext.providers.endpoint import Endpoint, is_loopback
 from kernel_ext.providers.faults import Fault
-from kernel_ext.providers.provider import Compose, Listener, Provider
+from kernel_ext.providers.provider import Compose, Listener, Provider, Room
 from kernel_ext.settings import Settings
 from kernel_ext.settings.providers import Providers
 from kernel_ext.values.errors import AgentError
@@ -66,6 +66,10 @@ class Chain:
     @property
     def model(self) -> str:
         return self.clients[0].model
+
+    @property
+    def room(self) -> Room:
+        return _in_order(self.clients)[0].room
 
     def request(self, compose: Compose) -> Request:
         return _in_order(self.clients)[0].request(compose)

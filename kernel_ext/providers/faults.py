@@ -19,7 +19,11 @@ _SIGNS = {
     "context_overflow": r"context_length_exceeded|exceed_context_size|request_too_large"
     r"|(prompt|input|request) (is )?too (long|large)|maximum (context|prompt) length"
     r"|input token count.{0,40}exceeds|reduce the length"
-    r"|exceed\w* .{0,30}context (size|window|length|limit)|maximum model length",
+    r"|exceed\w* .{0,30}context (size|window|length|limit)|maximum model length"
+    r"|\b(context|sequence)[ _](size|window|length)\b.{0,80}(not enough|too small|exceed|overflow)"
+    r"|(greater|larger|longer|more) than .{0,30}(context[ _](size|window|length)|n_ctx|num_ctx)"
+    r"|context (overflow|is full)|too many (input |prompt )?tokens(?!,? (per|please wait))"
+    r"|`inputs` tokens \+ `max_new_tokens`",
     "quota": r"insufficient_quota|billing_error|billing_hard_limit|insufficient (balance|credits)"
     r"|credit balance is too low",
     "auth": r"api_key_invalid|invalid_api_key|authentication_error|permission_error"
@@ -43,8 +47,21 @@ _STATUSES = {
     499: "server",
 }
 _STATED_WINDOW = re.compile(
-    r"(?:context size \(|maximum context length is |tokens > |tokens allowed \()(\d{3,9})"
+    r"(?:context[ _](?:size|window|length)(?: \(| is | of only | of )|n_ctx[ :=(]+|tokens > "
+    r"|tokens allowed \(|model length of |must be <= )(\d{3,9})"
 )
+_TOOLS = r"(tools?|tool[ _](use|calls|calling|choice)|functions|function[ _]calling)"
+_UNKNOWN = r"(unsupported|unknown|unrecognized|unexpected)[a-z ]{0,30}:? "
+# How servers say that they take no tools, or no system message, whatever those hold.
+_PARTS = {
+    "tools": rf"(not|n't|that) support {_TOOLS}\b(?![._\[ ]*(\d|result|with\b|message))"
+    rf"|\b{_TOOLS}\W? (is |are )?(currently )?not (supported|enabled|available|allowed)"
+    r"|tool choice requires|tools param requires|cannot use tools"
+    rf"|{_UNKNOWN}\W?tools\b(?![.\[])|'body', 'tools'[\])]",
+    "system": r"system\W? (role|messages?|prompts?|instructions?)\W? (is |are )?not (support|allow)"
+    r"|not support \W?system|developer instruction is not enabled"
+    r"|only user and assistant roles",
+}
 _MESSAGE_CHARACTERS = 4000
 
 
@@ -60,6 +77,7 @@ class Fault(Exception):
     offline: bool = False  # this machine seems to have no network
     window: int | None = None  # the context window, where an overflow states it
     advice: str = ""
+    part: str = ""  # what it refuses: "tools", "system", or an optional field of the request
 
     def __str__(self) -> str:
         sentence = self.message if self.message.endswith(tuple(".!?…")) else f"{self.message}."
@@ -106,11 +124,14 @@ def _classified(error: Json, status: int, message: str) -> Fault:
     by_status = _STATUSES.get(status, "server" if status >= 500 else "bad_request")
     window = _STATED_WINDOW.search(message)
     delays = (_seconds(str(detail.get("retryDelay")).removesuffix("s")) for detail in details)
+    # llama.cpp refuses a part with a 500, and OpenRouter with a 404.
+    part = next((part for part, sign in _PARTS.items() if re.search(sign, message, re.I)), "")
     return Fault(
         next(by_body, by_status),
         message,
         retry_after=max(delays, default=0),
         window=int(window[1]) if window else None,
+        part=part,
     )
 
 

@@ -1,12 +1,20 @@
 """What a turn asks of a provider, and what it hears back on the way."""
 
 from collections.abc import Callable
-from typing import Protocol
+from typing import NamedTuple, Protocol
 
-from kernel_ext.values.messages import Answerer, Attempt, Reply, Request
+from kernel_ext.values.messages import Answerer, Attempt, Reply, Request, Tier
 
-# Builds a request that fits in the given number of tokens, at about three characters a token.
-Compose = Callable[[int], Request]
+
+class Room(NamedTuple):
+    """What a request to one provider may hold."""
+
+    tokens: int  # at about three characters each
+    tier: Tier = "full"
+    tools: bool = True
+
+
+Compose = Callable[[Room], Request]  # builds a request that fits
 
 
 class Listener:
@@ -35,6 +43,10 @@ class Provider(Protocol):
 
     @property
     def model(self) -> str: ...
+
+    @property
+    def room(self) -> Room:
+        """That of the provider which `complete` would ask first."""
 
     def request(self, compose: Compose) -> Request:
         """What `complete` would send first."""

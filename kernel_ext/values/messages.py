@@ -52,6 +52,7 @@ class Reply(Value, frozen=True, tag="Reply"):
     model: str = ""
     dialect: str = ""
     native: Free[Any] = None  # signatures and the like, verbatim, for this provider and model alone
+    written: Free[str] = ""  # the text that `calls` were read from, if the server sent them so
 
 
 class Result(Value, frozen=True, tag="Result"):

@@ -21,7 +21,7 @@ def of_messages(messages: Iterable[Message]) -> int:
         # Bytes are counted, since a character outside ASCII is often a token by itself.
         total += len(message.text.encode()) + _FRAMING_CHARACTERS
         if isinstance(message, Reply):
-            total += sum(len(encode(call)) for call in message.calls)
+            total += sum(len(encode(call)) for call in message.calls) + len(message.written)
         else:
             total += len(message.images) * _IMAGE_CHARACTERS
     return total

@@ -91,7 +91,7 @@ class Rig:
     async def ask(self, *messages, via=None, compose=None):
         request = Request("Be brief.", messages or (Prompt("Hello"),), (TOOL,))
         self.heard = Heard()
-        return await self.select(via).complete(compose or (lambda tokens: request), self.heard)
+        return await self.select(via).complete(compose or (lambda room: request), self.heard)
 
     async def failure(self, *messages, **options):
         with pytest.raises(AgentError) as caught:

@@ -264,8 +264,8 @@ def window(rig):
     return len(rig.select().request(fitted).messages[-1].text) // 3
 
 
-def fitted(tokens):
-    return Request("", (Prompt(("x" * 300_000)[: tokens * 3]),))
+def fitted(room):
+    return Request("", (Prompt(("x" * 300_000)[: room.tokens * 3]),))
 
 
 @pytest.mark.parametrize("refusal", [Fail(413, PAGE), Fail(400, '{"error":"prompt is too long"}')])

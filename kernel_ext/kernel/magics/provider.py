@@ -3,6 +3,7 @@
 import secrets
 from collections.abc import Sequence
 from contextlib import suppress
+from typing import get_args
 
 from kernel_ext.ipc import protocol as p
 from kernel_ext.kernel.cell import Cell
@@ -11,6 +12,7 @@ from kernel_ext.kernel.magics.base import Flags, Subcommands
 from kernel_ext.settings.presets import DIALECTS, PRESETS
 from kernel_ext.values.choice import ProviderReport
 from kernel_ext.values.errors import AgentError
+from kernel_ext.values.messages import Tier
 
 
 def provider_names(extension: Extension) -> list[str]:
@@ -31,6 +33,7 @@ class ProviderMagic(Subcommands):
         %provider use NAME[:MODEL]         Choose, also in mid-conversation.
         %provider fallback NAME[:MODEL]... Try these, in order, when it fails. `none` clears them.
         %provider add NAME --base-url URL --model M [--dialect D] [--key-env VAR] [--vision]
+                           [--tier full|small]
         %provider list                     Every provider that is known.
         %provider models [NAME]            The models that it offers.
         %provider check [NAME]             Make a real small request, tool call included.
@@ -83,7 +86,8 @@ class ProviderMagic(Subcommands):
         self._report(reports)
 
     def complete(self, before: Sequence[str]) -> Sequence[str]:
-        return tuple(DIALECTS) if before[-1:] == ["--dialect"] else super().complete(before)
+        values = {"--dialect": DIALECTS, "--tier": get_args(Tier)}
+        return values.get("".join(before[-1:])) or super().complete(before)
 
     def complete_after(self, word: str) -> Sequence[str]:
         if word == "add":
@@ -98,6 +102,7 @@ class ProviderMagic(Subcommands):
         flags.add_argument("--dialect", metavar="D")
         flags.add_argument("--key-env", metavar="VAR")
         flags.add_argument("--vision", action="store_true", default=None)
+        flags.add_argument("--tier", choices=get_args(Tier))
         return flags
 
     def _report(self, reports: Sequence[ProviderReport]) -> None:

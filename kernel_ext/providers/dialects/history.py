@@ -62,7 +62,8 @@ def _replayable(reply: Reply, endpoint: Endpoint, results: dict[str, Result]) ->
         reply = replace(reply, calls=calls, native=None)
     origin = (reply.provider, reply.model, reply.dialect)
     if origin == (endpoint.name, endpoint.model, endpoint.definition.dialect):
-        return reply
+        # A server that leaves calls in the text may also show the model no others.
+        return replace(reply, text=_joined(reply.text, reply.written))
     return Reply(reply.text, tuple(replace(call, vendor_id="") for call in reply.calls))
 
 

@@ -2,7 +2,7 @@
 
 import json
 import re
-from collections.abc import AsyncIterator, Iterable
+from collections.abc import AsyncIterator, Iterable, Set
 from contextlib import asynccontextmanager, suppress
 from dataclasses import dataclass
 
@@ -29,6 +29,8 @@ _DRAIN_SECONDS = 0.25  # the longest wait for a body's end, which lets the conne
 _CAUSE_CHARACTERS = 300
 _MOST_SILENCES = 5  # pings alone keep a request alive for this many silence timeouts
 _ABOUT_A_MODEL = re.compile(r"(?<!/)model|deployment", re.I)
+# A request means much the same without these fields, and compatible servers may not know them.
+_OPTIONAL = ("stream_options", "reasoning_effort", "max_tokens", "max_completion_tokens", "include")
 _MALFORMED = (ValueError, LookupError, TypeError, AttributeError, OverflowError, RecursionError)
 
 
@@ -41,10 +43,22 @@ class Sender:
     endpoint: Endpoint
     settings: Providers
 
-    async def ask(self, request: Request, reader: Reader) -> Reply:
+    async def ask(self, request: Request, reader: Reader, without: Set[str] = frozenset()) -> Reply:
+        """`without` names the fields that the endpoint has refused before."""
         history = turns(request.messages, self.endpoint)
         body = self.dialect.body(self.endpoint, request.system, history, request.tools)
-        content = encode(_merged(body, self.endpoint.definition.extra_body))
+        extra = self.endpoint.definition.extra_body
+        body = _merged(body, extra | {field: None for field in _OPTIONAL if field in without})
+        try:
+            return await self._exchange(encode(body), reader)
+        except Fault as fault:
+            if fault.kind == "bad_request" and not fault.part:
+                fault.part = _named(fault, body.keys() & _OPTIONAL)
+                if field := _named(fault, extra.keys() & body.keys()):
+                    fault.advice = f"`{field}` is in its `extra_body`."
+            raise
+
+    async def _exchange(self, content: bytes, reader: Reader) -> Reply:
         events = EventReader(self.settings.max_event_bytes)
         latest = 0.0  # the latest time to which pings can put off the deadline
         async with self._open(self.dialect.url(self.endpoint), content) as (body_pieces, silence):
@@ -127,6 +141,14 @@ class Sender:
             raise Fault("endpoint", "It answered with a web page.", status)
 
 
+def _named(fault: Fault, fields: Set[str]) -> str:
+    """Give the first of these fields that a refusal names. A plain word counts only in quotes."""
+    for quote, word in re.findall(r"""(['"`]?)(\w+)""", fault.message):
+        if word in fields and (quote or "_" in word):
+            return str(word)
+    return ""
+
+
 def _advice(fault: Fault, endpoint: Endpoint, url: str) -> str:
     if fault.kind == "auth":
         if endpoint.key:
@@ -134,6 +156,8 @@ def _advice(fault: Fault, endpoint: Endpoint, url: str) -> str:
         variables = endpoint.definition.key_variables
         how = f"set {variables[0]}" if variables else "name its variable with `--key-env`"
         return f"No key was sent: {how}."
+    if fault.part == "tools":
+        return "Choose a model with tools, or switch them on in its server."
     if fault.kind == "model_not_found" and _ABOUT_A_MODEL.search(fault.message):
         return f"`%provider models {endpoint.name}` lists its models."
     if fault.status and fault.kind in ("model_not_found", "endpoint"):

@@ -2,6 +2,5 @@
 
 from kernel_ext.providers.local.server import Served
 from kernel_ext.providers.local.service import LocalModels
-from kernel_ext.providers.local.store import usable_tools
 
-__all__ = ["LocalModels", "Served", "usable_tools"]
+__all__ = ["LocalModels", "Served"]

@@ -3,21 +3,17 @@
 import re
 import shutil
 import sys
-from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
 
 from kernel_ext.settings import Settings
 from kernel_ext.values.environment import Environment
 from kernel_ext.values.errors import AgentError, suggestion
-from kernel_ext.values.messages import ToolSpec
-from kernel_ext.values.tools import BUILT_IN
 
 ALIASES = {
     "": "unsloth/Qwen3.5-4B-GGUF:Q4_K_M",
     "tiny": "ibm-granite/granite-4.0-350m:Q8_0",
 }
-_BEYOND_TINY = {tool.name for tool in BUILT_IN.values() if not tool.for_tiny_model}
 _HUB_NAME = re.compile(r"(\w[\w.-]*/\w[\w.-]*)(?::([\w-]+))?", re.ASCII)
 
 
@@ -40,11 +36,6 @@ class HubModel:
     @property
     def title(self) -> str:
         return self.repository.partition("/")[2].removesuffix("-GGUF")
-
-
-def usable_tools(model: str, tools: Iterable[ToolSpec]) -> tuple[ToolSpec, ...]:
-    """Leave out the built-in tools that the tiny model would call in place of `run_python`."""
-    return tuple(tool for tool in tools if model != "tiny" or tool.name not in _BEYOND_TINY)
 
 
 def other_choices(model: str) -> str:

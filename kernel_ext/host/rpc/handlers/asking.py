@@ -5,12 +5,10 @@ from functools import partial
 from msgspec.structs import replace
 
 from kernel_ext.agent.model import compose
-from kernel_ext.agent.tools.cells import ReadCells
 from kernel_ext.host.rpc.handlers.beginning import launch, rejoin, repeated, started_by
 from kernel_ext.host.rpc.peer import Peer, serve
 from kernel_ext.host.runner.turns import gather_tools
 from kernel_ext.ipc import protocol as p
-from kernel_ext.providers.local import usable_tools
 from kernel_ext.values import events as e
 from kernel_ext.values.errors import AgentError
 from kernel_ext.values.messages import Request
@@ -87,7 +85,7 @@ def _turn(peer: Peer, request: p.Ask, after: int | None) -> e.Started:
     outline = notebook.outline_changes if follows_on else notebook.outline
     parts = (
         _VARIABLES_GONE if new_kernel else "",
-        outline if usable_tools(started.model, [ReadCells.spec]) else "",
+        outline if started.tier == "full" else "",
         notebook.changes if follows_on else notebook.whole,
         notebook.mentions,
     )

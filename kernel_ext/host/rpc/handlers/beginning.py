@@ -47,7 +47,8 @@ def started_by(
     provider = conversation.selector.select(conversation.state.choice, environment, override)
     mode = Settings.of(environment).consent.mode
     task = conversation.journal.next_task()
-    return e.Started(task, kind, prompt, origin, provider.name, provider.model, override, mode=mode)
+    name, model, tier = provider.name, provider.model, provider.room.tier
+    return e.Started(task, kind, prompt, origin, name, model, override, mode=mode, tier=tier)
 
 
 def launch(
