@@ -1,96 +1,31 @@
-"""Score a model on the questions in tasks.toml. Its code runs WITHOUT asking, with your rights."""
+"""Score a model on the task set. Its code runs WITHOUT asking, with your rights."""
 
 import argparse
-import csv
-import importlib.util
-import json
-import math
 import os
-import re
-import shutil
-import sqlite3
 import subprocess
 import sys
 import tempfile
-import tomllib
+import threading
 from collections.abc import Iterator
-from contextlib import closing, contextmanager
-from dataclasses import dataclass
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
 
-from jupyter_client.blocking.client import BlockingKernelClient
-from jupyter_client.manager import run_kernel
+# PYTHONPATH may name another checkout, to measure its `kernel_ext`. Only the kernels import that,
+# and this process must not take the other checkout's `benchmarks` for its own.
+if not __package__:
+    sys.path.insert(0, str(Path(__file__).resolve().parents[1]))
 
-from kernel_ext.values.base import Json
+from benchmarks.tasks_loading import Task, load_tasks
+from benchmarks.tasks_marking import Result, attempt
+from benchmarks.tasks_notebook import CellFailed, Stopped, open_notebook
+from benchmarks.tasks_report import describe, total
 
-_NUMBER = re.compile(r"(?<![\w.])\d[\d,]*(?:\.\d+)?")
-
-# A model that cannot find the data may try the web. This stops that accident; it is no sandbox.
-_STAY_OFFLINE = """
-def _stay_offline(event, arguments):
-    if event == "socket.getaddrinfo" and arguments[0] != "127.0.0.1":
-        raise PermissionError("This notebook has no network.")
-__import__("sys").addaudithook(_stay_offline)
-"""
+_STEPS = {"questions": 4, "multi-step": 8}  # for each set, the default replies to a prompt
 
 
-@dataclass(frozen=True)
-class Task:
-    data: str
-    path: Path
-    question: str
-    answer: float | str
-    rivals: tuple[str, ...] = ()  # the other values that an answer might name
-
-
-def load_tasks() -> list[Task]:
-    written = tomllib.loads(Path(__file__).with_suffix(".toml").read_text(encoding="utf-8"))
-    package = importlib.util.find_spec("vega_datasets")
-    if not (package and package.origin):
-        sys.exit("The data are in a package: run `pip install vega_datasets`.")
-    folder = Path(package.origin).with_name("_data")
-    paths = {name: folder / data["file"] for name, data in written["data"].items()}
-    with closing(sqlite3.connect(":memory:")) as database:
-        database.create_function("sqrt", 1, math.sqrt)
-        for name, path in paths.items():
-            _add_table(database, name, path)
-
-        def column(sql: str) -> list[Any]:
-            return [row[0] for row in database.execute(sql)]
-
-        return [
-            Task(
-                task["data"],
-                paths[task["data"]],
-                task["question"],
-                column(task["sql"])[0],
-                tuple(column(task.get("rivals", ""))),
-            )
-            for task in written["task"]
-        ]
-
-
-def _add_table(database: sqlite3.Connection, name: str, path: Path) -> None:
-    text = path.read_text(encoding="utf-8")
-    rows = json.loads(text) if path.suffix == ".json" else list(csv.DictReader(text.splitlines()))
-    database.execute(f"create table {name} ({', '.join(f'{key} numeric' for key in rows[0])})")
-    places = ", ".join(f":{key}" for key in rows[0])
-    database.executemany(f"insert into {name} values ({places})", rows)
-
-
-def is_right(text: str, task: Task) -> bool:
-    """A number may be rounded, by up to 1%. A name must be the first of its rivals to be named."""
-    if isinstance(task.answer, str):
-        names = sorted({task.answer, *task.rivals}, key=len, reverse=True)
-        first = re.search(rf"\b({'|'.join(map(re.escape, names))})\b", text, re.IGNORECASE)
-        return first is not None and first[0].lower() == task.answer.lower()
-    return any(_rounds_to(task.answer, said.replace(",", "")) for said in _NUMBER.findall(text))
-
-
-def _rounds_to(answer: float, said: str) -> bool:
-    decimals = len(said.partition(".")[2])
-    return abs(float(said) - answer) <= min(0.51 * 10**-decimals, 0.01 * answer)
+def set_of(task: Task) -> str:
+    return "questions" if task.is_question else "multi-step"
 
 
 @contextmanager
@@ -101,61 +36,97 @@ def own_host() -> Iterator[None]:
         try:
             yield
         finally:
-            stop = [sys.executable, "-m", "kernel_ext.cli", "stop"]
+            # -P keeps a checkout in the working folder from standing in for the measured one.
+            stop = [sys.executable, "-P", "-m", "kernel_ext.cli", "stop"]
             subprocess.run(stop, stdout=subprocess.DEVNULL, check=False)
 
 
-def run(client: BlockingKernelClient, code: str) -> str:
-    """Run a cell, and give what it printed."""
-    messages: list[Json] = []
-    reply = client.execute_interactive(code, allow_stdin=False, output_hook=messages.append)
-    if reply["content"]["status"] != "ok":
-        sys.exit(reply["content"]["evalue"])
-    return "".join(message["content"].get("text", "") for message in messages)
+def tier_line(options: argparse.Namespace) -> str:
+    """A second `%provider add` replaces the first, so repeat what `--setup` gave the provider."""
+    add = ["%provider", "add", options.provider.partition(":")[0]]
+    earlier = [line for line in options.setup if line.split()[:3] == add]
+    return f"{earlier[-1] if earlier else ' '.join(add)} --tier {options.tier}"
 
 
-def ask(task: Task, setup: str) -> Json:
-    """Ask in a new notebook that has just loaded the data, and give the outcome."""
-    with tempfile.TemporaryDirectory() as folder:
-        shutil.copy(task.path, folder)
-        with run_kernel(cwd=folder, stderr=subprocess.DEVNULL) as client:
-            client.execute(_STAY_OFFLINE, silent=True)
-            run(client, f"%load_ext kernel_ext\n{setup}")
-            read = f"pd.read_{task.path.suffix[1:]}({task.path.name!r})"
-            run(client, f"import pandas as pd\n{task.data} = {read}")
-            question = f"__import__('kernel_ext').ask({task.question!r}, context=True, check=False)"
-            run(client, f"_outcome = {question}")
-            return json.loads(run(client, "import json; print(json.dumps(_outcome.to_dict()))"))
+def setup_cell(task: Task, options: argparse.Namespace, context: str) -> str:
+    lines = [
+        "%load_ext kernel_ext",
+        *options.setup,
+        *([tier_line(options)] if options.tier else []),
+        f"%provider use {options.provider}",
+        "%consent mode allow",
+        f"%config Context.automatic = {context == 'on'}",
+        f"%config Agent.max_steps = {options.steps or _STEPS[set_of(task)]}",
+    ]
+    return "\n".join(lines)
 
 
-def score(tasks: list[Task], options: argparse.Namespace, context: str) -> int:
-    setup = (
-        f"%provider use {options.provider}\n%consent mode allow\n"
-        f"%config Context.automatic = {context == 'on'}\n%config Agent.max_steps = {options.steps}"
-    )
-    right = 0
-    for task in tasks:
-        outcome = ask(task, setup)
-        passed = outcome["status"] == "completed" and is_right(outcome["text"], task)
-        right += passed
-        said = outcome["error"]["message"] if outcome["error"] else outcome["text"]
-        print(f"{'right' if passed else 'WRONG'}  {task.question}  [{task.answer}]")
-        for call in outcome["tool_calls"]:
-            print(f"       {call['name']} {call['arguments']!r:.200}")
-        print(f"       {said!r:.300}", flush=True)
-    return right
+def score(tasks: dict[int, Task], options: argparse.Namespace, context: str) -> None:
+    ending = threading.Event()
+
+    def run(task: Task) -> Result:
+        with open_notebook(ending) as notebook:
+            return attempt(task, notebook, setup_cell(task, options, context), options.seconds)
+
+    by_set: dict[str, list[Result]] = {}
+    with own_host(), ThreadPoolExecutor(options.jobs) as pool:
+        try:
+            results = pool.map(run, tasks.values())
+            for (number, task), result in zip(tasks.items(), results, strict=True):
+                by_set.setdefault(set_of(task), []).append(result)
+                print(describe(number, task, result, reveal=options.reveal), flush=True)
+        finally:  # after Ctrl-C or an error, do not wait for the other tasks
+            ending.set()
+            pool.shutdown(cancel_futures=True)
+    print()
+    for name, of_set in by_set.items():
+        print(total(name, of_set))
+    every = [result for of_set in by_set.values() for result in of_set]
+    print(total(f"{options.provider}, automatic context {context}", every), end="\n\n", flush=True)
+
+
+def positive(text: str) -> int:
+    if int(text) < 1:
+        raise argparse.ArgumentTypeError("it must be 1 or more")
+    return int(text)
+
+
+def numbers(text: str) -> set[int]:
+    return {int(number) for number in text.split(",")}
+
+
+def make_parser() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(description=__doc__)
+    add = parser.add_argument
+    add("provider", help="as `%%provider use` takes it, such as local:tiny")
+    add("--context", choices=["on", "off", "both"], default="on")
+    add("--steps", type=positive, help="model replies for each prompt (4, or 8 if multi-step)")
+    add("--set", choices=[*_STEPS, "both"], default="both")
+    add("--only", type=numbers, metavar="N,N", help="questions are 1-20, multi-step tasks 21-30")
+    add("--tier", choices=["full", "small"], help="give the provider this tier")
+    add("--jobs", type=positive, default=1, metavar="N", help="tasks to run at once")
+    add("--seconds", type=positive, default=1800, help="the time limit for each task")
+    add("--setup", action="append", default=[], metavar="LINE", help="run before `%%provider use`")
+    add("--reveal", action="store_true", help="show multi-step tasks' prompts, calls and answers")
+    return parser
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("provider", help="as `%%provider use` takes it, such as local:tiny")
-    parser.add_argument("--context", choices=["on", "off", "both"], default="on")
-    parser.add_argument("--steps", type=int, default=4, help="model replies for each question")
-    options, tasks = parser.parse_args(), load_tasks()
-    for context in ["on", "off"] if options.context == "both" else [options.context]:
-        with own_host():
-            right = score(tasks, options, context)
-        print(f"\n{options.provider}, automatic context {context}: {right} of {len(tasks)}\n")
+    parser = make_parser()
+    options = parser.parse_args()
+    tasks = {n: task for n, task in load_tasks().items() if options.set in ("both", set_of(task))}
+    if options.only:
+        if unknown := options.only - tasks.keys():
+            parser.error(f"there is no task {min(unknown)}: choose from {min(tasks)}-{max(tasks)}")
+        tasks = {number: tasks[number] for number in sorted(options.only)}
+    if paths := os.environ.get("PYTHONPATH"):  # the kernels start in other folders
+        absolute = (str(Path(path).resolve()) for path in paths.split(os.pathsep))
+        os.environ["PYTHONPATH"] = os.pathsep.join(absolute)
+    try:
+        for context in ["on", "off"] if options.context == "both" else [options.context]:
+            score(tasks, options, context)
+    except (CellFailed, Stopped) as error:
+        sys.exit(f"A notebook could not be set up. {error}")
 
 
 if __name__ == "__main__":

@@ -1,14 +1,50 @@
-"""The task set's answers and its marking, and the notebook that a question is asked in."""
+"""The task set's answers and its marking. Plain `exec` stands in for the kernel."""
 
-from pathlib import Path
+import io
+from contextlib import redirect_stdout
 
 import pandas as pd
 import pytest
 
-from benchmarks.tasks import Task, ask, is_right, load_tasks
-from kernel_ext.testing import run_python
+from benchmarks.tasks_loading import Prompt, load_multi_step, load_questions
+from benchmarks.tasks_marking import attempt, is_right
+from benchmarks.tasks_notebook import CellFailed
 
 SITES = ("Morris", "Grand Rapids")
+MULTI_STEP = load_multi_step()
+each_task = pytest.mark.parametrize("task", MULTI_STEP, ids=lambda task: task.kind)
+
+
+class PlainNotebook:
+    """Its agent runs the next piece of code for each prompt, and answers with what that printed."""
+
+    def __init__(self, folder, codes):
+        self.folder, self.codes, self.variables, self.errors = folder, list(codes), {}, 0
+
+    def limit(self, seconds):
+        pass
+
+    def run(self, code, hidden=False):
+        try:
+            exec(code, self.variables)
+        except Exception as error:
+            self.errors += 1
+            raise CellFailed(repr(error)) from error
+
+    def evaluate(self, expression):
+        self.run(f"_value = {expression}")
+        return self.variables["_value"]
+
+    def ask(self, prompt):
+        with redirect_stdout(io.StringIO()) as printed:
+            self.run(self.codes.pop(0))
+        return {"status": "completed", "text": printed.getvalue()}
+
+
+@pytest.fixture
+def notebook(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    return lambda codes: PlainNotebook(tmp_path, codes)
 
 
 @pytest.mark.parametrize(
@@ -24,29 +60,16 @@ SITES = ("Morris", "Grand Rapids")
     ],
 )
 def test_marking_allows_rounding_and_nothing_more(answer, text, right):
-    assert is_right(text, Task("", Path(), "", answer, SITES)) == right
-
-
-def test_a_question_is_asked_with_its_data_loaded_and_the_web_refused(world, monkeypatch):
-    for name, value in world.variables.items():
-        monkeypatch.setenv(name, value)
-    url = world.model.url.replace("127.0.0.1", "localhost")
-    fetch = f"import urllib.request; urllib.request.urlopen({url!r})"
-    world.model.add(run_python("len(cars)"), run_python(fetch), "Done")
-
-    rows, fetched = ask(load_tasks()[0], "%consent mode allow")["tool_calls"]
-
-    assert rows["result"].strip() == "406"
-    assert "This notebook has no network." in fetched["result"]
+    assert is_right(text, Prompt("", answer, SITES)) == right
 
 
 def test_sqlite_and_pandas_agree_on_every_answer():
-    tasks = load_tasks()
+    tasks = load_questions()
     read = {".json": pd.read_json, ".csv": pd.read_csv}
-    paths = {task.data: task.path for task in tasks}
-    cars, weather, barley, airports = (read[path.suffix](path) for path in paths.values())
+    paths = dict.fromkeys(task.path for task in tasks)
+    cars, weather, barley, airports = (read[path.suffix](path) for path in paths)
     by_year = barley.groupby("year")["yield"].mean()
-    assert [task.answer for task in tasks] == pytest.approx(
+    assert [task.prompts[0].answer for task in tasks] == pytest.approx(
         [
             cars.Horsepower.mean(),
             (cars.Cylinders == 6).sum(),
@@ -70,3 +93,36 @@ def test_sqlite_and_pandas_agree_on_every_answer():
             100 * airports.name.str.contains("Municipal").mean(),
         ]
     )
+
+
+@each_task
+def test_the_reference_solution_is_right(task, notebook):
+    solved = notebook(prompt.solution for prompt in task.prompts)
+    assert attempt(task, solved, "", 60).faults == []
+    assert solved.errors == task.raises
+
+
+@each_task
+def test_the_naive_solution_runs_and_is_wrong(task, notebook):
+    naive = notebook(prompt.naive or prompt.solution for prompt in task.prompts)
+    (fault,) = attempt(task, naive, "", 60).faults
+    assert fault.startswith(f"prompt {len(task.prompts)}: wrong")
+
+
+@each_task
+def test_repeating_the_prompt_and_doing_nothing_is_wrong_every_time(task, notebook):
+    idle = notebook(f"print({prompt.text!r})" for prompt in task.prompts)
+    faults = attempt(task, idle, "", 60).faults
+    assert [": wrong" in fault for fault in faults] == [True] * len(task.prompts)
+
+
+@each_task
+def test_a_right_answer_that_changes_the_users_data_is_wrong(task, notebook):
+    codes = [prompt.solution for prompt in task.prompts]
+    if task.keep:
+        frame = task.keep[0].partition("[")[0]
+        codes[-1] += f"\n{frame} = {frame}.drop(index=0)"
+    else:
+        codes[-1] += "\nimport pathlib; next(pathlib.Path().iterdir()).write_text('')"
+    faults = attempt(task, notebook(codes), "", 60).faults
+    assert faults == [f"the user's {'frame' if task.keep else 'file'} was changed"]
