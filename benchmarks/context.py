@@ -43,7 +43,7 @@ def _time_briefing(cell: str) -> float:
     seconds = []
     for _ in range(21):
         began = time.perf_counter()
-        observer.brief(settings)
+        observer.brief(settings, 25)
         seconds.append(time.perf_counter() - began)
     return statistics.median(seconds) * 1000
 

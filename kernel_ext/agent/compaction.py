@@ -1,42 +1,45 @@
 """Fitting a conversation into a model's context window. The journal keeps the original."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 
 from msgspec.structs import replace
 
+from kernel_ext.agent.digest import digest
+from kernel_ext.agent.history import History
 from kernel_ext.values import dialogue, sizes
 from kernel_ext.values.messages import Message
-from kernel_ext.values.state import Entry
 from kernel_ext.values.task import Task
 
-# The exchanges before a turn, oldest first, and a way to read the messages of one by its id.
-History = tuple[Sequence[Entry], Callable[[int], Sequence[Message]]]
-
 _SHORTEST_CUT = 200
-_LONGEST_DIGEST = 6000
+_LONGEST_DIGEST = 18_000
 
 
-def fit(
-    task: Task,
-    past: Sequence[Entry],
-    messages_of: Callable[[int], Sequence[Message]],
-    room: int,
-    max_exchanges: int,
-) -> tuple[Message, ...]:
+def fit(task: Task, history: History, room: int, max_exchanges: int) -> tuple[Message, ...]:
     """Give the messages of `task`, after as much of its past as fits in `room` characters.
 
     Whole exchanges are kept or left out, so a call never loses its result.
     """
-    digest_room = min(room // 8, _LONGEST_DIGEST)
-    room -= digest_room
-    current = _shrink(task, room)
-    exchanges = [*(entry.size for entry in past), sizes.of_messages(current)]
-    first = _first_kept(exchanges, room, max_exchanges)
-    told = [message for entry in past[first:] for message in messages_of(entry.id)] + current
-    if first:
-        digest = _digest(past[:first], digest_room)
-        told[0] = replace(told[0], text=f"{digest}\n\n{told[0].text}")
+    dropped, current = cut(task, history, room, max_exchanges)
+    kept = history.past[dropped:]
+    told = [message for entry in kept for message in history.messages_of(entry.id)] + current
+    if dropped:
+        # The briefings that follow tell only what has changed, so they need a start.
+        overview = (kept and history.overview_of(kept[0].id)) or task.started.overview
+        start = digest(history, dropped, overview, digest_room(room) - 2)
+        told[0] = replace(told[0], text=f"{start}\n\n{told[0].text}")
     return tuple(told)
+
+
+def cut(task: Task, history: History, room: int, max_exchanges: int) -> tuple[int, list[Message]]:
+    """Give how many of the past exchanges are left out, and the messages of the open one."""
+    room -= digest_room(room) if history.past else 0
+    current = _shrink(task, room)
+    exchanges = [*(entry.size for entry in history.past), sizes.of_messages(current)]
+    return _first_kept(exchanges, room, max_exchanges), current
+
+
+def digest_room(room: int) -> int:
+    return min(room // 4, _LONGEST_DIGEST)
 
 
 def _shrink(task: Task, room: int) -> list[Message]:
@@ -62,16 +65,3 @@ def _first_kept(exchanges: Sequence[int], room: int, max_exchanges: int) -> int:
                 total -= exchanges[first]
                 first += 1
     return first
-
-
-def _digest(dropped: Sequence[Entry], room: int) -> str:
-    heading = f"[{len(dropped)} earlier exchanges were compacted. How the last of them began:]"
-    room -= len(heading) + 2
-    lines: list[str] = []
-    for entry in reversed(dropped):
-        answer = "(The user stopped this.)" if entry.status == "cancelled" else entry.answer
-        line = f"- User: {entry.prompt}\n  You: {answer or '(no answer)'}"
-        if (room := room - len(line.encode()) - 1) < 0:
-            break
-        lines.append(line)
-    return "\n".join([heading, *reversed(lines)])

@@ -1,31 +1,51 @@
 """Asking the model for one reply: making the request, and journalling what comes back."""
 
-from collections.abc import Iterable
+from collections.abc import Collection
 from contextlib import suppress
+from functools import partial
 
 from msgspec.structs import replace
 
-from kernel_ext.agent.compaction import History, fit
+from kernel_ext.agent import compaction, prompts
+from kernel_ext.agent.history import History
 from kernel_ext.agent.job import Job, write_when_possible
-from kernel_ext.agent.prompts import system_prompt
+from kernel_ext.agent.summary import summary_request
 from kernel_ext.agent.tools.base import Tool
+from kernel_ext.agent.tools.offer import offer
 from kernel_ext.providers.provider import Listener, Provider, Room
 from kernel_ext.settings import Settings
 from kernel_ext.values import sizes
 from kernel_ext.values.environment import Environment
 from kernel_ext.values.errors import AgentError, DiskFull
-from kernel_ext.values.events import AnyEvent, Attempted, Noted, Replied, Requested, Told
-from kernel_ext.values.messages import Answerer, Attempt, Request
+from kernel_ext.values.events import (
+    AnyEvent,
+    Attempted,
+    Noted,
+    Replied,
+    Requested,
+    Summarized,
+    Told,
+)
+from kernel_ext.values.messages import Answerer, Attempt, Reply, Request
 from kernel_ext.values.task import Delta, Task
-from kernel_ext.values.tools import BUILT_IN
+from kernel_ext.values.text import count, headline
 
 KERNEL_IS_NEW = "[The kernel was restarted. Earlier variables and imports are gone.]"
 
 
-async def ask_model(job: Job, provider: Provider, tools: Iterable[Tool], history: History) -> None:
-    task, reporter = job.task, _Reporter(job)
+async def ask_model(
+    job: Job, provider: Provider, tools: Collection[Tool], history: History
+) -> None:
+    task, reporter, room = job.task, _Reporter(job), provider.room
+    if room.tier == "full":
+        _remind_of_limit(job)
     if task.move_untold:
         job.record(Told(task.id, KERNEL_IS_NEW, about_move=True))
+    if room.tier == "full" and history.past and job.settings.context.summaries:
+        _, left = _head(task, tools, job.environment, room)
+        dropped, _ = compaction.cut(task, history, left, job.settings.context.max_exchanges)
+        if history.lacks_summary(dropped):
+            await _summarize(job, provider, history, dropped)
 
     def within(room: Room) -> Request:
         request = compose(task, history, tools, job.environment, room)
@@ -41,16 +61,55 @@ async def ask_model(job: Job, provider: Provider, tools: Iterable[Tool], history
 
 
 def compose(
-    task: Task, history: History, tools: Iterable[Tool], environment: Environment, room: Room
+    task: Task, history: History, tools: Collection[Tool], environment: Environment, room: Room
 ) -> Request:
     """Make the next request of `task`."""
-    system = system_prompt(environment, child=task.started.kind == "child")
-    beyond = {tool.name for tool in BUILT_IN.values() if not tool.for_tiny_model}
-    specs = (tool.spec for tool in tools if room.tier == "full" or tool.spec.name not in beyond)
-    request = Request(system, (), tuple(specs))
-    left = max(room.tokens * sizes.CHARACTERS_PER_TOKEN - sizes.of_request(request), 0)
+    request, left = _head(task, tools, environment, room)
     most = Settings.of(environment).context.max_exchanges
-    return replace(request, messages=fit(task, *history, left, most))
+    return replace(request, messages=compaction.fit(task, history, left, most))
+
+
+def _head(
+    task: Task, tools: Collection[Tool], environment: Environment, room: Room
+) -> tuple[Request, int]:
+    """Give a request with no messages yet, and the characters that are left for those."""
+    child, limits = task.started.kind == "child", Settings.of(environment).context
+    system = prompts.system_prompt(environment, room, child=child)
+    request = Request(system, (), tuple(offer(tools, room, limits, child=child)))
+    return request, max(room.tokens * sizes.CHARACTERS_PER_TOKEN - sizes.of_request(request), 0)
+
+
+def _remind_of_limit(job: Job) -> None:
+    """Say once after each round of tool results how many replies are left, if those are few."""
+    task = job.task
+    reminded = (item for item in task.items if isinstance(item, Told) and item.after_result)
+    left = job.settings.agent.max_steps - len(task.replies)
+    text = prompts.replies_left(left, child=task.started.kind == "child")
+    if text and task.replies and task.replies[-1].calls and all(t.text != text for t in reminded):
+        job.record(Told(task.id, text, after_result=True))
+
+
+async def _summarize(job: Job, provider: Provider, history: History, dropped: int) -> None:
+    """Journal a summary of the first exchanges, or that none could be had, so it is asked once."""
+    task, reporter, text = job.task, _SummaryReporter(job), ""
+    earlier = count(dropped, "earlier exchange")
+    note = f"The model gave no summary of {earlier}, so it has only a digest."
+    try:
+        reply = await provider.complete(partial(summary_request, history, dropped), reporter)
+    except DiskFull:
+        raise
+    except AgentError as error:
+        note += f" {headline(str(error), 200)}"
+    else:
+        if text := _notes_in(reply):
+            note = f"The model now has a summary in place of {earlier}."
+    events = Summarized(task.id, history.past[dropped - 1].id, text), Noted(task.id, note)
+    await write_when_possible(job, lambda: reporter.record(*events))
+    reporter.waiting("")
+
+
+def _notes_in(reply: Reply) -> str:
+    return "" if reply.calls or reply.stop == "refusal" else reply.text.strip()
 
 
 class _Reporter(Listener):
@@ -97,3 +156,14 @@ class _Reporter(Listener):
         self._unwritten.append(event)
         with suppress(DiskFull):
             self.record()
+
+
+class _SummaryReporter(_Reporter):
+    """Journals each attempt, so that it is paid for, but shows none of its text."""
+
+    def requested(self, to: Answerer, request: Request) -> None:
+        super().requested(to, request)
+        self.waiting("Summarizing earlier exchanges")
+
+    def streamed(self, text: str = "", reasoning: str = "") -> None:
+        pass

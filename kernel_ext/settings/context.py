@@ -28,6 +28,16 @@ class Context(Section):
     max_exchanges = Int(
         100, min=2, help="Earlier exchanges after which the oldest are compacted, whatever fits."
     )
+    summaries = Bool(
+        True,
+        help="Have the model summarize the exchanges that are compacted. It takes one request.",
+    )
+    category_values = Int(
+        12,
+        min=0,
+        help="A text column with at most this many different values has them sent with the "
+        "variables. With 0, or with `cell_outputs` off, none are.",
+    )
     briefing_characters = Int(
         6000, min=600, help="How much is said about cells, variables and the last error together."
     )

@@ -11,7 +11,8 @@ from kernel_ext.values.cards import Card
 from kernel_ext.values.cells import Owed
 from kernel_ext.values.choice import Choice
 from kernel_ext.values.environment import Process
-from kernel_ext.values.messages import Answerer, Usage, providers
+from kernel_ext.values.gist import Gist
+from kernel_ext.values.messages import Answerer, Tier, Usage, providers
 from kernel_ext.values.task import Step, Task
 from kernel_ext.values.text import headline
 
@@ -35,6 +36,7 @@ class Entry(Struct, omit_defaults=True):
     follower: e.Followed | None = None
     acked: bool = False
     delivered: e.Delivered | None = None
+    tier: Tier = "full"
 
     def unseen_by(self, origin: e.Origin) -> bool:
         """Whether running this task's cell from `origin` is to show its ending, not ask anew."""
@@ -63,6 +65,8 @@ class ConversationState:
         self.open: dict[int, Task] = {}  # children too
         self.cards: dict[str, Card] = {}  # the unanswered ones
         self.entries: dict[int, Entry] = {}  # what the user asked for, in order
+        self.gists: dict[int, Gist] = {}  # of the turns that later ones can build on
+        self.summaries: dict[int, str] = {}  # by `Summarized.through`
         self.cells: dict[str, Entry] = {}  # the latest task of each cell
         self.places: dict[str, Entry] = {}  # the same, with those of `%agent` lines
         self.owed: dict[int, Owed] = {}  # of those, the endings that are not known to be saved
@@ -152,6 +156,8 @@ class ConversationState:
                 self.unfollowed.discard(event.task)
                 if self.slot == event.task:
                     self.slot = None
+            case e.Summarized():
+                self.summaries[event.through] = event.text
             case e.Chosen():
                 self.choice = event.choice
             case e.Granted():
@@ -193,7 +199,7 @@ class ConversationState:
                 self.owed.pop(self.places[place].id, None)
             self.places[place] = entry
         if started.kind == "turn" and not started.aside:
-            self.head = entry.id
+            self.head, entry.tier = entry.id, started.tier
 
     def _end(self, task: Task, ended: e.Ended, time: float) -> None:
         del self.open[task.id]
@@ -208,6 +214,8 @@ class ConversationState:
             entry.seconds = time - task.began_at
             entry.usage, entry.size = task.usage, sizes.of_messages(dialogue.messages(task))
             entry.kernel, self.latest = task.kernel, task.id
+            if task.started.kind == "turn" and not task.started.aside:
+                self.gists[task.id] = Gist.of([task.started.prompt, *task.steering])
             self.unfollowed.add(task.id)
             if self.places.get(place := entry.origin.place) is entry:
                 ticket, is_answer = entry.origin.ticket, ended.status == "completed"

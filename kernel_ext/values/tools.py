@@ -12,10 +12,10 @@ class BuiltIn(NamedTuple):
     name: str
     read_only: bool = False  # such a call is not replayed, and cannot mend a failed step
     subject: str = ""  # the argument by which one line can describe a call
-    for_tiny_model: bool = False  # that model calls the wrong tool when it is offered several
+    in_small_tier: bool = False  # a tiny model calls the wrong tool when it is offered several
 
 
-RUN_PYTHON = BuiltIn("run_python", for_tiny_model=True)
+RUN_PYTHON = BuiltIn("run_python", in_small_tier=True)
 INSPECT = BuiltIn("inspect", read_only=True, subject="name")
 ASK_USER = BuiltIn("ask_user", read_only=True)
 READ_FILE = BuiltIn("read_file", read_only=True, subject="path")

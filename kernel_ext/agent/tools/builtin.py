@@ -1,8 +1,9 @@
-"""Tools that need a kernel or a person, and `give_up`. Descriptions are short for small models."""
+"""Tools that need a kernel or a person, and `give_up`."""
 
 from msgspec import Struct
 
 from kernel_ext.agent.tools.base import HostTool, KernelTool, Review, Tool, Use, describe, parse
+from kernel_ext.settings.context import Context
 from kernel_ext.values.base import Json
 from kernel_ext.values.environment import Environment, UserTool
 from kernel_ext.values.messages import Result
@@ -16,6 +17,20 @@ class Code(Struct):
 class RunPython(KernelTool):
     spec = describe(RUN_PYTHON.name, "Run Python code in the notebook and get its output.", Code)
 
+    def in_full(self, limits: Context, *, child: bool) -> str:
+        """Give the description for the full tier. That in `spec` is the small tier's."""
+        where = (
+            "your own kernel."
+            if child
+            else "the user's kernel. They approve it first, and see its output and figures."
+        )
+        return (
+            f"Run Python as an IPython cell in {where} Variables persist. You get what it prints "
+            f"and the value of its last line, cut in the middle past {limits.output_characters:,} "
+            "characters, and its last three figures. `%pip install` and `!command` work, and "
+            "`input()` does not."
+        )
+
     async def review(self, arguments: Json, environment: Environment) -> Review:
         parse(arguments, Code)
         return Review("code", "Run this code?")
@@ -26,7 +41,12 @@ class Name(Struct):
 
 
 class Inspect(KernelTool):
-    spec = describe(INSPECT.name, "Describe one variable, given its bare name.", Name)
+    spec = describe(
+        INSPECT.name,
+        "Describe one variable, given its bare name: for a table, each column's type, missing "
+        "count, range and values. It runs no code, so the user is not asked.",
+        Name,
+    )
     nature = "quick"
 
     async def review(self, arguments: Json, environment: Environment) -> None:
@@ -41,7 +61,12 @@ class Question(Struct):
 class AskUser(Tool):
     """Asks the user a question. Nothing runs: the answer on the card is the call's result."""
 
-    spec = describe(ASK_USER.name, "Ask the user a question that only they can answer.", Question)
+    spec = describe(
+        ASK_USER.name,
+        "Ask the user a question that only they can answer, and wait. Never ask for what code can "
+        "find out, or for leave to run it.",
+        Question,
+    )
     nature = "person"
 
     async def review(self, arguments: Json, environment: Environment) -> Review:

@@ -31,11 +31,17 @@ class EditCells(ReviewedInKernel):
     card = "edit"
     spec = describe(
         EDIT_CELLS.name,
-        "Replace, insert, delete or move the notebook's cells. Nothing runs.",
+        "Replace, insert, delete or move the notebook's cells. The user approves a diff. "
+        "Nothing runs.",
         EditArguments,
     )
 
 
 class RunCells(ReviewedInKernel):
     card = "run"
-    spec = describe(RUN_CELLS.name, "Run the notebook's cells by id, in order.", RunArguments)
+    spec = describe(
+        RUN_CELLS.name,
+        "Run the notebook's cells by id, in order, until one fails. Each keeps its new outputs, "
+        "and you get them too.",
+        RunArguments,
+    )

@@ -7,7 +7,7 @@ from typing import Protocol, TypeVar
 
 import anyio
 
-from kernel_ext.agent.compaction import History
+from kernel_ext.agent.history import History
 from kernel_ext.host.storage.journal import Journal, Row
 from kernel_ext.ipc import protocol as p
 from kernel_ext.ipc.home import Home
@@ -67,6 +67,7 @@ class Conversation:
         self.messages_of = lru_cache(maxsize=256)(
             lambda task: dialogue.messages(journal.task(task))
         )
+        self._overview_of = lru_cache(maxsize=4)(lambda task: journal.task(task).started.overview)
         self.deferred: list[Callable[[], object]] = []  # see `do_or_defer`
         self.remark = ""  # what its next task is to tell the user
         self._disk_full: DiskFull | None = None  # set while deferred acts wait; blocks `record`
@@ -176,7 +177,9 @@ class Conversation:
         return self.state.open.get(task) or self.journal.task(task)
 
     def history(self, turn: Task) -> History:
-        return self.state.thread(turn.started.after), self.messages_of
+        state = self.state
+        past = state.thread(turn.started.after)
+        return History(past, self.messages_of, self._overview_of, state.gists, state.summaries)
 
     def attach(self, peer: Subscriber) -> None:
         self.peers.add(peer)

@@ -100,7 +100,7 @@ def describe_notebook(
     notebook = p.Notebook(mentions=added.text, images=added.images, problems=problems)
     if aside:
         return notebook, lambda turn: None
-    briefing = extension.observer.brief(settings)
+    briefing = extension.observer.brief(settings, info.settings.agent.max_steps)
     outlined, unread = _outline(extension)
 
     def commit(turn: int) -> None:
@@ -118,6 +118,9 @@ def describe_notebook(
         problems=(*problems, *filter(None, (mismatch, unread))),
         outline=outlined.whole,
         outline_changes=outlined.changes,
+        facts=briefing.facts,
+        fact_changes=briefing.fact_changes,
+        overview=briefing.overview,
     ), commit
 
 

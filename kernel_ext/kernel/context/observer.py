@@ -10,7 +10,9 @@ from types import ModuleType
 
 from IPython.core.interactiveshell import ExecutionResult, InteractiveShell
 
+from kernel_ext.kernel.context.categories import categories
 from kernel_ext.kernel.context.describe import summary
+from kernel_ext.kernel.context.facts import facts
 from kernel_ext.kernel.context.preview import Preview
 from kernel_ext.kernel.steps.objects import attributes, fitted, kind_of, learn
 from kernel_ext.kernel.steps.tracebacks import failing_line, short_traceback
@@ -49,6 +51,8 @@ class _Told:
     identities: Mapping[str, int] = field(default_factory=dict)
     lines: Mapping[str, str] = field(default_factory=dict)
     imports: frozenset[str] = frozenset()
+    facts: Mapping[str, str] = field(default_factory=dict)  # by subject
+    values: Mapping[str, str] = field(default_factory=dict)  # of categories, by variable
 
 
 @dataclass(frozen=True)
@@ -56,6 +60,9 @@ class Briefing:
     changes: str = ""  # since the last briefing that was committed
     whole: str = ""  # for a model that has heard nothing yet
     told: _Told | None = field(default=None, repr=False, compare=False)
+    facts: str = ""  # these two are the same, for what only the full tier is told
+    fact_changes: str = ""
+    overview: str = ""  # the variables and imports alone
 
 
 class Observer:
@@ -83,7 +90,7 @@ class Observer:
     def stop(self) -> None:
         self._shell.events.unregister("post_run_cell", self._after_cell)
 
-    def brief(self, settings: Context) -> Briefing:
+    def brief(self, settings: Context, max_steps: int) -> Briefing:
         """Describe the notebook as it is now. Nothing counts as told until `commit`."""
         if not settings.automatic:
             return Briefing()
@@ -98,7 +105,8 @@ class Observer:
         typed = variables.keys() & re.findall(r"\w+", news[-1].source if news else "")
         fresh = typed if len(rebound) == len(variables) else typed | rebound
         names = foremost(variables, fresh, settings.max_variables)
-        lines = _describe({name: variables[name] for name in names}, Preview(mask), room // 2)
+        listed, preview = {name: variables[name] for name in names}, Preview(mask)
+        lines = _describe(listed, preview, room // 2)
 
         changed = [line for name, line in lines.items() if told.lines.get(name) != line]
         gone = [name for name in told.lines if name not in variables]
@@ -109,16 +117,31 @@ class Observer:
             _names("Deleted", gone),
             _last_error(news, mask, room // 6, settings.cell_outputs),
         )
-        cells = list(self._cells)
+        cells, imported = list(self._cells), _names("Imported", list(imports))
+        existing = _variables("Variables that exist", lines.values(), len(variables) - len(lines))
         whole = _join(
             _cells("Cells the user already ran", cells, self._count, mask, room // 3),
-            _names("Imported", imports),
-            _variables("Variables that exist", lines.values(), len(variables) - len(lines)),
+            imported,
+            existing,
             _last_error(cells, mask, room // 6, settings.cell_outputs),
         )
-        heard = {name: line for name, line in told.lines.items() if name in variables} | lines
-        now = _Told(self._count, identities, heard, frozenset(imports))
-        return Briefing(whole if told == _Told() else changes, whole, now)
+        most = settings.category_values if settings.cell_outputs else 0
+        now = _Told(
+            self._count,
+            identities,
+            {name: line for name, line in told.lines.items() if name in variables} | lines,
+            frozenset(imports),
+            facts([*imports.values(), *listed.values()], max_steps),
+            categories(listed, preview, most, room // 4),
+        )
+        return Briefing(
+            whole if told == _Told() else changes,
+            whole,
+            now,
+            _new_facts(now, _Told()),
+            _new_facts(now, told),
+            _join(existing, imported),
+        )
 
     def commit(self, briefing: Briefing) -> None:
         """Note that the model has been sent this briefing."""
@@ -144,6 +167,15 @@ class Observer:
         else:
             self._count += 1
         self._cells.append(_Cell(self._count, number, source, _kept(trace), type(error).__name__))
+
+
+def _new_facts(now: _Told, before: _Told) -> str:
+    unlisted = sorted((before.values.keys() - now.values.keys()) & now.identities.keys())
+    return _join(
+        *(line for name, line in now.values.items() if before.values.get(name) != line),
+        _names("The values that were listed may have changed in", unlisted),
+        *(line for subject, line in now.facts.items() if before.facts.get(subject) != line),
+    )
 
 
 def _kept(text: str) -> str:
@@ -213,17 +245,17 @@ def _join(*parts: str) -> str:
     return "\n".join(filter(None, parts))
 
 
-def user_variables(shell: InteractiveShell) -> tuple[dict[str, object], list[str]]:
+def user_variables(shell: InteractiveShell) -> tuple[dict[str, object], dict[str, object]]:
     """Give the user's variables, oldest first, and apart from them their imports, as `x as y`."""
     hidden = shell.user_ns_hidden
-    variables, imports = {}, []
+    variables, imports = {}, {}
     for name, value in shell.user_ns.copy().items():
         if type(name) is not str or name[:1] == "_" or hidden.get(name, _MISSING) is value:
             continue
         if not issubclass(type(value), ModuleType):
             variables[name] = value
         elif (module := attributes(value).get("__name__")) != "kernel_ext":
-            imports.append(name if module in (name, None) else f"{module} as {name}")
+            imports[name if module in (name, None) else f"{module} as {name}"] = value
     return variables, imports
 
 

@@ -81,17 +81,25 @@ def _turn(peer: Peer, request: p.Ask, after: int | None) -> e.Started:
     notebook, entries = request.notebook, peer.conversation.state.entries
     new_kernel = after is not None and entries[after].kernel != request.origin.kernel
     started = started_by(peer, "turn", request.prompt, request.origin, request.provider)
-    follows_on = after is not None and after == notebook.since
+    is_full = started.tier == "full"
+    # A model of the other tier was told other things.
+    follows_on = after is not None and (after, entries[after].tier) == (
+        notebook.since,
+        started.tier,
+    )
     outline = notebook.outline_changes if follows_on else notebook.outline
+    facts = notebook.fact_changes if follows_on else notebook.facts
     parts = (
         _VARIABLES_GONE if new_kernel else "",
-        outline if started.tier == "full" else "",
+        outline if is_full else "",
         notebook.changes if follows_on else notebook.whole,
+        facts if is_full else "",
         notebook.mentions,
     )
     return replace(
         started,
-        briefing="\n\n".join(part for part in parts if part),
+        briefing="\n\n".join(filter(None, parts)),
+        overview="\n".join(filter(None, (notebook.overview, notebook.facts if is_full else ""))),
         images=notebook.images,
         after=after,
         aside=request.aside,
