@@ -66,7 +66,7 @@ def _check_limits(task: Task, settings: Settings) -> None:
         message = f"Stopped after {task.usage.tokens:,} tokens. Raise `Delegation.child_tokens`."
         raise AgentError(message, "token_limit")
     # A model that has answered did not run out of steps. It may always hear what the user added.
-    follows_answer = task.unheard and task.replies and not task.replies[-1].calls
+    follows_answer = (task.unheard or task.relayed) and task.replies and not task.replies[-1].calls
     if len(task.replies) >= steps and not follows_answer:
         raise AgentError(
             f"Stopped at the step limit: {steps} steps brought no answer. "

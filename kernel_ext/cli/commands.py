@@ -1,6 +1,7 @@
 """The commands that speak to the host. Their docstrings are their help."""
 
 import os
+import secrets
 import signal
 import sys
 import time
@@ -20,9 +21,10 @@ from kernel_ext.values.cards import Answer, Card, arguments_from
 from kernel_ext.values.environment import Environment, Process
 from kernel_ext.values.errors import AgentError
 from kernel_ext.values.text import headline, printable
-from kernel_ext_widgets import terminal
+from kernel_ext_widgets import terminal, wording
 
 _LISTED = 20
+_NEEDS_NOTEBOOK = "It needs its notebook to go on: run the cell again there, or `%session attach`."
 
 
 @contextmanager
@@ -148,7 +150,16 @@ def _respond(connection: Connection, id: str, given: Answer, said: str) -> None:
     if not root.ending and (
         root.paused or (root.started.kind == "turn" and not processes.is_alive(root.kernel))
     ):
-        print("It needs its notebook to go on: run the cell again there, or `%session attach`.")
+        print(_NEEDS_NOTEBOOK)
+
+
+def tell(id: str, text: list[str]) -> None:
+    """Give an open turn a message, which the model gets before its next reply."""
+    with host() as connection:
+        accepted = connection.request(p.Tell(" ".join(text), secrets.token_hex(8), task_id(id)))
+    print(wording.told(accepted.task))
+    if accepted.paused:
+        print(_NEEDS_NOTEBOOK)
 
 
 def cancel(id: str | None) -> None:

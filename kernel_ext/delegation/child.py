@@ -12,18 +12,19 @@ from kernel_ext.agent.job import Job, finish
 from kernel_ext.agent.tools.base import Use
 from kernel_ext.delegation.kernels.child import ChildKernel
 from kernel_ext.delegation.kernels.service import Launcher
-from kernel_ext.delegation.results import missing_result, step_failure
+from kernel_ext.delegation.results import VALUE_NOTE, missing_result, step_failure
 from kernel_ext.delegation.tree import TaskTree
 from kernel_ext.delegation.watchdog import ChildStatus, ChildWatch, Stopwatch
 from kernel_ext.outputs.transcript import Transcript
 from kernel_ext.values.errors import AgentError, DiskFull, Failure, innermost
-from kernel_ext.values.events import Claimed, Returned
+from kernel_ext.values.events import Claimed, Noted, Returned
 from kernel_ext.values.messages import Result
 from kernel_ext.values.runs import Assignment, ChildRow, Plan
 from kernel_ext.values.text import headline
 from kernel_ext.values.tools import INSPECT
 
 _NO_VALUE = ("step", "denied", "gave_up")
+_DESCRIPTION_CHARACTERS = 160
 
 
 class Child:
@@ -74,6 +75,17 @@ class Child:
         _raise(step_failure(self._job.task))
         await self._collect(kernel)
         _raise(missing_result(self._job.task, self._value))
+        if self._value and self._job.root.started.kind == "turn":
+            await self._describe_value(kernel)
+
+    async def _describe_value(self, kernel: ChildKernel) -> None:
+        """Note the type of `result` for the model that delegated. The host never unpickles it."""
+        with suppress(AgentError):  # the value is safe by now, and is of use without this
+            inspected = await kernel.inspect("result")
+            if not inspected.is_error:
+                line = self._job.mask.text(inspected.text).partition("\n")[0]
+                described = headline(line, _DESCRIPTION_CHARACTERS)
+                self._job.record(Noted(self._job.task.id, described, VALUE_NOTE))
 
     async def _collect(self, kernel: ChildKernel) -> None:
         value = await kernel.collect(self._job.settings.delegation.max_bytes)

@@ -19,6 +19,7 @@ _SHOWING = {"print", "display", "len", "type", "head", "tail", "info", "describe
 _NONE = pickle.dumps(None, protocol=5)
 _CAUSE_CHARACTERS = 300
 _SHORTEST_REPORT = 200
+VALUE_NOTE = "value"  # the kind of a child's note that describes its `result`
 
 
 def step_failure(child: Task) -> Failure | None:
@@ -103,9 +104,19 @@ def report(tree: TaskTree, run: Task) -> Result:
     for number, child in enumerate(_children(tree, run), 1):
         fault = _fault(child)
         text = cut_middle(child.text, max(room, _SHORTEST_REPORT)) if child else ""
-        lines.append(f"Task {number}: {fault or 'completed.'}\n{text}".strip())
+        parts = f"Task {number}: {fault or 'completed.'}", _how_to_load(child), text
+        lines.append("\n".join(filter(None, parts)).strip())
         completed += not fault
     return Result("\n\n".join(lines), is_error=not completed)
+
+
+def _how_to_load(child: Task | None) -> str:
+    """The value is read from the journal, so this code also works in a later kernel."""
+    if not (child and child.ending and child.ending.value):
+        return ""
+    described = "".join(f" ({note.text})" for note in child.notes if note.kind == VALUE_NOTE)
+    code = f"import kernel_ext; kernel_ext.outcome({child.id}).value"
+    return f"It left a value{described}. To get it in run_python: `{code}`"
 
 
 def _children(tree: TaskTree, run: Task) -> Iterator[Task | None]:

@@ -45,8 +45,10 @@ class Delegate(HostTool):
 
     spec = describe(
         DELEGATE.name,
-        "Give independent tasks to child agents, which work in parallel in empty kernels. "
-        "Each task must say all that its child needs.",
+        "Run independent tasks in parallel child agents. Worth it only for several long tasks; "
+        "do small ones yourself. A child has an empty kernel, and sees neither this conversation "
+        "nor its variables, so give it paths and all it needs. Ask it to leave its value in "
+        "`result`: you get its report, and code that loads the value in run_python.",
         Tasks,
     )
     nature = "delegation"

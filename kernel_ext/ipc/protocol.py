@@ -262,6 +262,19 @@ class Respond(Request[Card], frozen=True):
     answer: Answer
 
 
+class Accepted(Value, frozen=True, rename=STORED_NAMES):
+    task: int
+    paused: bool = False  # so the model hears nothing until a kernel follows the turn again
+
+
+class Tell(Request[Accepted], frozen=True):
+    """Give an open turn a message, which its model gets before its next reply."""
+
+    text: str
+    ticket: str
+    task: int | None = None  # None is the open turn of the client's conversation
+
+
 class Cancel(Request[list[int]], frozen=True):
     uses_environment = False
     task: int | None = None  # None is every open task of the conversation

@@ -42,7 +42,8 @@ class ToolCall:
 class Outcome:
     """`status` is `completed`, `failed` or `cancelled`; before the end, `running`, `waiting` or
     `paused`; and for a child that never began, `not started`. `provider` is the name that was
-    chosen, and `answered_by` the one that answered, or for a run all those that did.
+    chosen, and `answered_by` the one that answered, or for a run all those that did. `steering` is
+    what you told the turn and the model heard, and `unheard` the rest of what you told it.
     """
 
     def __init__(self, task: Task, children: Sequence[Task] = ()) -> None:
@@ -52,6 +53,8 @@ class Outcome:
         self.prompt: str = task.started.prompt
         self.label: str = task.started.label
         self.text: str = task.text
+        self.steering: list[str] = task.steering
+        self.unheard: list[str] = [steer.text for steer in task.unheard]
         self.provider: str = task.started.provider
         self.answered_by: str | None = providers(task.answerers) or None
         self.attempts: list[Attempt] = list(task.attempts)
@@ -116,7 +119,8 @@ class Outcome:
         }
 
     def __setstate__(self, state: Json) -> None:
-        """Release 0.1.0 pickled `_task` as `_work`."""
+        """Release 0.1.0 pickled `_task` as `_work`, and had no steering."""
+        self.steering, self.unheard = [], []
         vars(self).update({"_task" if name == "_work" else name: state[name] for name in state})
 
     def __repr__(self) -> str:

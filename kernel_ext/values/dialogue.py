@@ -3,9 +3,9 @@
 from msgspec.structs import replace
 
 from kernel_ext.values.base import encode
-from kernel_ext.values.events import Ended, Steered, Told
+from kernel_ext.values.events import Ended, Told
 from kernel_ext.values.messages import Message, Prompt, Reply, Result
-from kernel_ext.values.task import Step, Task
+from kernel_ext.values.task import Steer, Step, Task
 from kernel_ext.values.text import cut_middle
 
 
@@ -28,7 +28,7 @@ def messages(task: Task, limit: int | None = None) -> list[Message]:
                 told[-1] = replace(told[-1], text=f"{told[-1].text}\n{item.text}")
             case Told():
                 told.append(Prompt(cut(item.text)))
-            case Steered():
+            case Steer():
                 told.append(Prompt(item.text))
             case Step():
                 result = _result(item, task)

@@ -158,7 +158,7 @@ class Noted(Event, frozen=True, tag="Noted"):
     """A line for the user that the model does not see."""
 
     text: Free[str]
-    kind: str = "note"  # or "fallback", "rewind", "recovery", "input"
+    kind: str = "note"  # or "fallback", "rewind", "recovery", "input", "value"
 
 
 class Moved(Event, frozen=True, tag="Moved"):

@@ -44,6 +44,14 @@ class Note(Value, frozen=True, tag="Note"):
     time: float
 
 
+class Steer(Value, frozen=True, tag="Steer"):
+    """Something that the user told a turn while it was open."""
+
+    text: str
+    ticket: str
+    time: float
+
+
 class Step(Struct, tag="Step"):
     """One tool call, with its card, decision, claim and result."""
 
@@ -99,7 +107,7 @@ class Task(Struct):
     kernel: Process  # the one that executes its code
     mode: Mode
     # In order. A reply's steps follow it directly, and what it heard from the user precedes it.
-    items: list[Reply | Step | Note | e.Told | e.Steered] = []
+    items: list[Reply | Step | Note | e.Told | Steer] = []
     attempts: list[Attempt] = []
     children: dict[int, int] = {}  # index in the plan -> id
     granted: set[str] = set()
@@ -114,8 +122,8 @@ class Task(Struct):
     requested_at: float = 0.0
     order: tuple[int, ...] = ()  # the plan's indexes in input order, if a rerun changed that
     unstarted: bool = field(default=False, name="unborn")  # a child that has not left the queue
-    relayed: list[e.Steered] = []  # in the request under way; they join `items` with its reply
-    unheard: list[e.Steered] = []  # waiting for a request, or too late if the task has ended
+    relayed: list[Steer] = []  # in the request under way; they join `items` with its reply
+    unheard: list[Steer] = []  # waiting for a request, or too late if the task has ended
 
     @classmethod
     def begin(cls, started: e.Started, time: float) -> "Task":
@@ -149,9 +157,15 @@ class Task(Struct):
         return [item for item in self.items if isinstance(item, Note)]
 
     @property
+    def steers(self) -> list[Steer]:
+        """All that the user told the turn, heard or not."""
+        heard = [item for item in self.items if isinstance(item, Steer)]
+        return [*heard, *self.relayed, *self.unheard]
+
+    @property
     def steering(self) -> list[str]:
         """What the user told the turn and the model has heard, or is hearing now, in order."""
-        return [item.text for item in (*self.items, *self.relayed) if isinstance(item, e.Steered)]
+        return [item.text for item in (*self.items, *self.relayed) if isinstance(item, Steer)]
 
     @property
     def open_step(self) -> Step | None:
@@ -244,7 +258,7 @@ class Task(Struct):
                 if event.attempt.error:
                     self.draft = Draft()
             case e.Steered():
-                self.unheard.append(event)
+                self.unheard.append(Steer(event.text, event.ticket, time))
             case e.Relayed():
                 self.relayed, self.unheard = self.relayed + self.unheard, []
             case e.Replied():

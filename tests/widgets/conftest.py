@@ -21,11 +21,13 @@ class Front:
         self.answers = []
         self.cancelled = []
         self.edits = []
+        self.told = []
         self.actions = Actions(
             lambda card, answer: self.answers.append((card, answer)),
             self.cancelled.append,
             lambda code: [name for name in ("df", "x") if f"{name} =" in code],
             lambda card, text: self.edits.append((card, text)),
+            lambda task, text, ticket: self.told.append((task, text)),
             True,
         )
 

@@ -14,5 +14,6 @@ class Actions:
     cancel: Callable[[int], None]  # takes the id of a turn, run or child
     rebinds: Callable[[str], Sequence[str]]  # the existing names that some code would rebind
     edit: Callable[[str, str | None], None]  # takes the card's id, and what is typed over it
+    tell: Callable[[int, str, str], None]  # takes the turn's id, a message, and its ticket
     stops_running_code: bool  # whether a click on Stop arrives while the kernel runs code
     page_interrupts: bool = False  # if not, whether the page can interrupt the kernel for it

@@ -6,7 +6,7 @@ from html import escape
 import ipywidgets
 
 from kernel_ext.values.base import Json
-from kernel_ext.values.task import Step
+from kernel_ext.values.task import Steer, Step
 from kernel_ext.values.text import cut_middle
 from kernel_ext_widgets import wording
 from kernel_ext_widgets.markdown import html
@@ -87,6 +87,16 @@ class StepView:
 
 def note(text: str, classes: str = "kx-note") -> Html:
     return Html(classes, value=html.text(text))
+
+
+def steer_html(steer: Steer, remark: str = "") -> str:
+    """Give a message of the user's, with a remark if the model has not heard it."""
+    said = f'<div class="kx-said tex2jax_ignore">{html.text(wording.steer(steer))}</div>'
+    return (
+        f'<div class="kx-unheard">{said}<div class="kx-note">{remark}</div></div>'
+        if remark
+        else said
+    )
 
 
 def _head(step: Step, remarks: Sequence[str]) -> str:

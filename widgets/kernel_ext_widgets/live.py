@@ -3,20 +3,22 @@
 import threading
 import time
 from collections.abc import Sequence
+from functools import partial
 
 from kernel_ext.values.base import Json
 from kernel_ext.values.cards import Card
 from kernel_ext.values.errors import AgentError
 from kernel_ext.values.messages import Reply
 from kernel_ext.values.runs import Board
-from kernel_ext.values.task import Note, Step, Task
+from kernel_ext.values.task import Note, Steer, Step, Task
 from kernel_ext_widgets import wording
 from kernel_ext_widgets.actions import Actions
 from kernel_ext_widgets.board import BoardView, results
 from kernel_ext_widgets.cards import CardsView
-from kernel_ext_widgets.items import ReplyView, StepView, note
+from kernel_ext_widgets.items import ReplyView, StepView, note, steer_html
 from kernel_ext_widgets.markdown import html
 from kernel_ext_widgets.parts import Box, Column, Html, Press, style_sheet
+from kernel_ext_widgets.telling import TellField
 
 # Each paint costs a few messages whatever it adds, so a long answer is painted less often.
 _SHORTEST_PAUSE = 0.06
@@ -43,6 +45,9 @@ class TaskView:
         self._drawn = 0  # how many of the task's items can no longer change
         self._reply = ReplyView(self._column)
         self._later: dict[int, StepView | None] = {}  # items past those, that have been drawn
+        self._steers: dict[Steer, Html] = {}  # those that stand in the column
+        self._unheard: Html | None = None
+        self.field: TellField | None = None
         self._board: BoardView | None = None
         self._cards: CardsView | None = None
         self._problem = ""
@@ -61,6 +66,7 @@ class TaskView:
             self._show_items(task, running)
             if not task.ending:
                 self._reply.show(task.draft.text, task.draft.reasoning)
+            self._show_field(task)
             self._show_cards(cards)
             board = _board(task)
             self._show_board(board)
@@ -83,6 +89,8 @@ class TaskView:
             self._over = True
             self._show_items(task, ())
             self._reply.show([task.ending.partial] if task.ending else task.draft.text, ())
+            if task.unheard:
+                self._column.append(Html(value=_unheard(task)))
             if children:
                 self._column.append(results(children))
             if task.ending and task.ending.error and task.ending.status == "failed":
@@ -117,9 +125,33 @@ class TaskView:
                     self._reply = ReplyView(self._column)
                 elif isinstance(item, Note):
                     self._column.append(note(item.text))
+                elif isinstance(item, Steer):
+                    self._show_steer(item)
             if index == self._drawn and not (isinstance(item, Step) and item.result is None):
                 del self._later[index]
                 self._drawn += 1
+        for steer in self._steers.keys() & task.unheard:  # its request came to nothing
+            self._column.remove(self._steers.pop(steer))
+        for steer in task.relayed:
+            self._show_steer(steer)
+
+    def _show_steer(self, steer: Steer) -> None:
+        if steer not in self._steers:
+            self._reply.show((), ())  # any text that is still there is of a reply that was cut off
+            self._steers[steer] = Html(value=steer_html(steer))
+            self._column.append(self._steers[steer])
+
+    def _show_field(self, task: Task) -> None:
+        if task.started.kind != "turn":
+            return
+        if self.field is None:
+            self.field = TellField(self._root, partial(self._actions.tell, task.id))
+        if task.unheard and self._unheard is None:
+            self._unheard = Html("kx-waiting")
+            self._root.children += (self._unheard,)
+        if self._unheard:
+            self._unheard.value = _unheard(task)
+        self.field.confirm()
 
     def _show_step(self, index: int, step: Step, running: Sequence[Json], *, ended: bool) -> None:
         view = self._later.get(index)
@@ -158,6 +190,10 @@ def _board(task: Task) -> Board | None:
         return task.board or Board(len(task.started.plan.assignments))
     board = task.board
     return board if board and (board.active or board.queued) and task.open_step else None
+
+
+def _unheard(task: Task) -> str:
+    return "".join(steer_html(steer, wording.unheard(task)) for steer in task.unheard)
 
 
 def _runs_in_kernel(task: Task) -> bool:

@@ -11,7 +11,7 @@ from kernel_ext.values.task import Step, Task
 from kernel_ext.values.text import count, cut_middle, headline, visible
 from kernel_ext_widgets import wording
 from kernel_ext_widgets.markdown.document import Document
-from kernel_ext_widgets.saved import add_children
+from kernel_ext_widgets.saved import add_children, add_unheard
 from kernel_ext_widgets.wording import duration, tokens
 
 _LONGEST_RESULT = 2000
@@ -51,7 +51,10 @@ def outcome(task: Task, children: Sequence[Task] = ()) -> Json:
     end = task.ended_at or time.time()
     page.heading(f"{task.started.kind.capitalize()} {task.id}: {task.state}")
     page.quote(cut_middle(task.started.prompt, _LONGEST_RESULT))
+    for steer in task.steers[: len(task.steering)]:
+        page.quote(wording.steer(steer))
     page.prose(task.text)
+    add_unheard(page, task)
     if task.ending and (error := task.ending.error):
         page.heading(f"Error: {error.kind}")
         page.quote(error.message)
@@ -117,6 +120,8 @@ def _moments(task: Task) -> Iterator[tuple[float, str]]:
                 yield when, f"Call {number}, {step.call.name}: {what}"
     for note in task.notes:
         yield note.time, headline(note.text, 200)
+    for steer in task.steers:
+        yield steer.time, headline(wording.steer(steer), 200)
     if task.ended_at is not None:
         yield task.ended_at, task.state.capitalize()
 

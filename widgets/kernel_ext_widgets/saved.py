@@ -9,7 +9,7 @@ from collections.abc import Iterator, Sequence
 from kernel_ext.values.base import Json
 from kernel_ext.values.messages import Reply
 from kernel_ext.values.runs import short_labels
-from kernel_ext.values.task import Note, Step, Task
+from kernel_ext.values.task import Note, Steer, Step, Task
 from kernel_ext.values.text import printable
 from kernel_ext_widgets import wording
 from kernel_ext_widgets.markdown.document import Document
@@ -23,11 +23,13 @@ def outputs(task: Task, children: Sequence[Task] = (), *, with_error: bool = Fal
     kept: list[Json] = []
     page = Document()
     steps: list[Json] = []  # those that `page` describes, for the page extension
-    for item in task.items:
+    for item in (*task.items, *task.relayed):
         if isinstance(item, Reply):
             page.prose(item.text)
         elif isinstance(item, Note):
             page.aside(item.text)
+        elif isinstance(item, Steer):
+            page.quote(wording.steer(item))
         elif isinstance(item, Step):
             _describe(page, item, ended=task.ending is not None and not task.paused)
             if task.state == "cancelled" and _outlasted(item, task):
@@ -39,11 +41,18 @@ def outputs(task: Task, children: Sequence[Task] = (), *, with_error: bool = Fal
                 page, steps = Document(), []
     if task.ending:
         page.prose(task.ending.partial)
+    add_unheard(page, task)
     add_children(page, children)
     if with_error and task.ending and task.ending.error:
         page.quote(task.ending.error.message)
     page.aside(wording.footer(task))
     return [*kept, _display(page.bundle(), {"kernel_ext": _metadata(task, steps)})]
+
+
+def add_unheard(page: Document, task: Task) -> None:
+    for steer in task.unheard:
+        page.quote(wording.steer(steer))
+        page.aside(wording.unheard(task))
 
 
 def add_children(page: Document, children: Sequence[Task]) -> None:

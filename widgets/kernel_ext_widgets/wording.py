@@ -9,7 +9,7 @@ from kernel_ext.outputs.text import overwritten
 from kernel_ext.values.base import Json
 from kernel_ext.values.cards import Card
 from kernel_ext.values.messages import Answerer, Usage, last_error
-from kernel_ext.values.task import Step, Task
+from kernel_ext.values.task import Steer, Step, Task
 from kernel_ext.values.text import count, cut_middle, headline
 from kernel_ext.values.tools import ASK_USER, BUILT_IN, EDIT_CELLS, READ_CELLS, READ_ONLY, RUN_CELLS
 
@@ -133,6 +133,21 @@ def step_outputs(step: Step) -> Sequence[Json]:
         return result.outputs
     text = cut_middle(result.text, _LONGEST_ERROR)
     return ({"output_type": "stream", "name": "stderr", "text": text},)
+
+
+def steer(steer: Steer) -> str:
+    return f"You: {steer.text}"
+
+
+def told(turn: int) -> str:
+    return f"Told turn {turn}. The model gets it before its next reply."
+
+
+def unheard(task: Task) -> str:
+    """Say how it stands with the messages that have not gone to the model."""
+    if task.ending and not task.paused:
+        return "The model never got this: the turn ended first. Send it again as a prompt."
+    return "Waiting to be heard: the model gets this before its next reply."
 
 
 def output_text(output: Json) -> str:

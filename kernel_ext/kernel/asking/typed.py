@@ -24,6 +24,7 @@ def ask_for(extension: Extension, turn: start.NewTurn, shape: Any) -> Outcome:
     wanted = f"Answer with JSON alone, valid against this JSON Schema:\n{_schema(shape)}"
     tries = 1 + extension.info.settings.agent.value_retries
     values = []
+    wrong: set[int] = set()  # by number; an answer that the user's message overtook costs no try
 
     def judge(task: Task) -> p.Judge:
         try:
@@ -31,7 +32,8 @@ def ask_for(extension: Extension, turn: start.NewTurn, shape: Any) -> Outcome:
         except Exception as error:  # a dataclass may run checks of its own
             mismatch = str(error).rstrip(".")
             message = f"The answer is not of the type asked for: {mismatch}. Try a simpler type."
-            may_retry = sum(not reply.calls for reply in task.replies) < tries
+            wrong.add(len(task.replies))
+            may_retry = len(wrong) < tries
             correction = f"That is wrong: {mismatch}. {wanted}" if may_retry else ""
             failure = Failure("invalid_value", message)
             return p.Judge(task.id, len(task.replies), None, failure, correction)

@@ -3,12 +3,15 @@
 import secrets
 from collections.abc import Callable, Sequence
 from contextlib import suppress
+from dataclasses import replace
 from typing import TYPE_CHECKING, NamedTuple
 
 from kernel_ext.kernel.cell import Cell
 from kernel_ext.kernel.display.revival import ClosedViews
+from kernel_ext.redaction import Mask
 from kernel_ext.values.base import Json
 from kernel_ext.values.cards import Card
+from kernel_ext.values.errors import AgentError
 from kernel_ext.values.task import Task
 from kernel_ext.values.text import printable
 from kernel_ext_widgets.actions import Actions
@@ -25,7 +28,7 @@ class Screen:
     def __init__(self, cell: Cell, *, blocking: bool, quiet: bool = False) -> None:
         self.cell = cell
         self.blocking = blocking
-        self.quiet = quiet  # for `kernel_ext.ask`: show the task only if it used a tool
+        self.quiet = quiet  # for `kernel_ext.ask`: show the task only if it used a tool or was told
         self.reruns: list[Cell] = []
 
     def open(self) -> None:
@@ -46,6 +49,10 @@ class Screen:
     def is_stopped_by(self, message: Json) -> bool:
         """Whether the content of this comm message is a click on this screen's Stop button."""
         return False
+
+    def telling(self, message: Json) -> Callable[[], None] | None:
+        """What to do about the content of a comm message, if it comes from this screen's field."""
+        return None
 
     def notice_rerun(self, cell: Cell) -> None:
         """The cell was run again, so the page has wiped its output and shows that of `cell`."""
@@ -72,7 +79,7 @@ class Screen:
         return plain
 
     def _save(self, task: Task, children: Sequence[Task]) -> None:
-        if not self.quiet or task.steps:
+        if not self.quiet or task.steps or task.steers:
             for output in _saved(task, children, with_error=not self.blocking):
                 self.cell.put(output)
             self._save_in_reruns(task, children)
@@ -164,6 +171,7 @@ class WidgetScreen(Screen):
         self._owns_cell = is_ours and not shares_cell
         self._other_pages: set[str] = set()
         self._shown_on = {cell.page}
+        self._refused: list[str] = []  # what was said about messages that the host did not take
 
     @property
     def model_id(self) -> str:
@@ -173,18 +181,30 @@ class WidgetScreen(Screen):
         if self._view is None:
             from kernel_ext_widgets.live import TaskView
 
-            self._view = TaskView(self.actions)
+            self._view = TaskView(replace(self.actions, tell=self._tell))
             self.cell.show_widget(self.model_id, self._display_id, self._task)
             for cell in self.reruns:
                 cell.show_widget(self.model_id, task=self._task)
 
     def paint(self, task: Task, cards: Sequence[Card], running: Sequence[Json]) -> float:
-        if not self.quiet or task.steps or task.draft.status:
+        if not self.quiet or task.steps or task.steers or task.draft.status:
             self.open()
         return self._view.show(task, cards, running) if self._view else 1.0
 
     def is_stopped_by(self, message: Json) -> bool:
         return self._view is not None and self._view.stop.is_pressed_by(message)
+
+    def telling(self, message: Json) -> Callable[[], None] | None:
+        return self._view.field.action_for(message) if self._view and self._view.field else None
+
+    def _tell(self, task: int, text: str, ticket: str) -> None:
+        """The field is empty by now, and may be gone, so a refusal gives the text back."""
+        try:
+            self.actions.tell(task, text, ticket)
+        except AgentError as error:
+            masked = Mask.of_kernel(self.cell.shell.user_ns).text(text)
+            self._refused.append(f"The model never got your message. {error}\n{masked}")
+            self.cell.say(self._refused[-1], "stderr")
 
     def notice_rerun(self, cell: Cell) -> None:
         super().notice_rerun(cell)
@@ -206,6 +226,8 @@ class WidgetScreen(Screen):
         outputs = _saved(task, children, with_error=not self.blocking)
         if self._owns_cell and self.blocking:
             self.cell.clear()
+            for said in self._refused:
+                self.cell.say(said, "stderr")
         else:
             first = outputs.pop(0)
             self.cell.update(self._display_id, first["data"], first["metadata"])

@@ -8,7 +8,7 @@ from kernel_ext.kernel.display.screens import Screen
 from kernel_ext.values.base import Json
 from kernel_ext.values.cards import Card
 from kernel_ext.values.messages import Reply
-from kernel_ext.values.task import Note, Step, Task
+from kernel_ext.values.task import Note, Steer, Step, Task
 from kernel_ext.values.text import printable
 from kernel_ext_widgets import terminal, wording
 from kernel_ext_widgets.actions import Actions
@@ -25,6 +25,7 @@ class TerminalScreen(Screen):
         self._items = 0  # how many have been printed
         self._streamed = ""
         self._status = ""
+        self._steers: set[Steer] = set()  # those that have been printed
 
     def paint(self, task: Task, cards: Sequence[Card], running: Sequence[Json]) -> float:
         for item in task.items[self._items :]:
@@ -37,6 +38,10 @@ class TerminalScreen(Screen):
                 print(terminal.step(item))
             elif isinstance(item, Note):
                 self._line(item.text)
+            elif isinstance(item, Steer):
+                self._steer(item)
+        for steer in task.relayed:
+            self._steer(steer)
         if task.draft.status and task.draft.status != self._status:
             self._line(task.draft.status)
         self._status = task.draft.status
@@ -52,9 +57,16 @@ class TerminalScreen(Screen):
             return super().finish(task, children)
         self.paint(task, (), ())
         self._stream(task.ending.partial if task.ending else "", last=True)
+        for steer in task.unheard:
+            self._line(f"{wording.steer(steer)}\n{wording.unheard(task)}")
         if not self.quiet:
             self._line(wording.footer(task))
         return True
+
+    def _steer(self, steer: Steer) -> None:
+        if steer not in self._steers:
+            self._steers.add(steer)
+            self._line(wording.steer(steer))
 
     def _stream(self, text: str, *, last: bool = False) -> None:
         if self.quiet:

@@ -1,5 +1,6 @@
 """Following a task under a cell, from the request that begins it to its outcome."""
 
+from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
@@ -28,6 +29,7 @@ from kernel_ext_widgets.actions import Actions
 OnBegun = Callable[[p.Begun], None]
 
 _CANCEL_SECONDS = 2  # how long an interrupted cell waits for the host to confirm
+_RECENT_SCREENS = 4
 
 
 @dataclass(frozen=True)
@@ -60,6 +62,8 @@ class Follower:
         self._blocked: list[BlockingCell] = []
         self._joins: dict[str, tuple[int, ...]] = {}  # the tasks that a queued rerun attaches to
         self._variables: dict[str, int] = {}  # the task that each `--var` was last given to
+        # A message that was sent just as its turn ended arrives when its screen has finished.
+        self._recent: deque[Screen] = deque(maxlen=_RECENT_SCREENS)
         self._waker = Waker(self._needs_main_thread, client.lock)
         client.listeners.append(self._waker.wake)
 
@@ -135,16 +139,24 @@ class Follower:
         def cancel(task: int) -> None:
             self._client.request(p.Cancel(task))
 
+        def tell(task: int, text: str, ticket: str) -> None:
+            self._client.request(p.Tell(text, ticket, task))
+
         names = partial(rebinds, self.shell)
         hears_stop = receives_while_busy(cell.kernel)
         return Actions(
-            answer, cancel, names, edit, hears_stop, self._audience.catches_up(cell.page)
+            answer, cancel, names, edit, tell, hears_stop, self._audience.catches_up(cell.page)
         )
 
     def stopped_by(self, message: Json) -> int | None:
         """The task whose Stop button this comm message presses, if any."""
         displays = self._painter.displays.copy()
         return next((each.task for each in displays if each.screen.is_stopped_by(message)), None)
+
+    def telling(self, message: Json) -> Callable[[], None] | None:
+        """What to do about a comm message, if it holds text that was typed into a turn's field."""
+        screens = [*(each.screen for each in self._painter.displays.copy()), *self._recent.copy()]
+        return next(filter(None, (screen.telling(message) for screen in screens)), None)
 
     def notice_page(self, page: str, cell: Cell | None = None) -> None:
         """A page has attached, or is running `cell`. That page may not show the open cards yet."""
@@ -196,6 +208,7 @@ class Follower:
         task = self._client.tasks[begun.task]
         bind = partial(self._bind, options.variable, task.started.origin.variable)
         screen = self._screen(cell, task.id, options, blocked.why_no_clicks if blocked else "")
+        self._recent.append(screen)
         display = TaskDisplay(
             begun.task, screen, bind, from_journal=begun.from_journal, repeated=begun.repeated
         )

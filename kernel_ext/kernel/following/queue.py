@@ -1,4 +1,4 @@
-"""Acting on a Stop, a `%consent` cell or a rerun while it still waits in the kernel's queue.
+"""Acting on a Stop, a message, a `%consent` cell or a rerun while it waits in the kernel's queue.
 
 Such a message is meant for the task that keeps the kernel busy, so it cannot wait for that to end.
 """
@@ -19,7 +19,7 @@ from kernel_ext.values.errors import AgentError
 
 QueuedMagics = dict[str, Callable[[str, Cell], object]]  # each takes its line and its cell
 
-_COMMAND = re.compile(r"%(consent|session(?= +cancel))(?: +(.*))?")
+_COMMAND = re.compile(r"%(consent|session(?= +(?:cancel|tell)))(?: +(.*))?")
 _NEEDS_CARD = ("allow", "always", "deny", "answer")
 # An early action waits this long, so that an idle kernel runs the cell in the ordinary way.
 _HEAD_START_SECONDS = 0.05
@@ -85,6 +85,8 @@ class QueueWatcher:
                 self._early.plan(message, lambda: self._act_on(cell, by_hand))
         elif task := self._follower.stopped_by(message["content"]):
             self._early.plan(message, lambda: self._stop(task))
+        elif tell := self._follower.telling(message["content"]):
+            self._early.plan(message, tell)
 
     def _is_by_hand(self, cell: Cell) -> bool:
         """Tell a cell that was run by itself from one of Run All, which must keep its place."""
@@ -122,7 +124,7 @@ class QueueWatcher:
 
 
 def _commands(source: str) -> list[tuple[str, str]]:
-    """Give a cell's `%consent` and `%session cancel` lines, if all its others are comments."""
-    lines = [line.strip() for line in source.splitlines()]
+    """Give a cell's lines that may act early, if all its others are comments."""
+    lines = [line.strip() for line in source.split("\n")]
     found = [_COMMAND.fullmatch(line) for line in lines if line and not line.startswith("#")]
     return [(match[1], match[2] or "") for match in found if match] if all(found) else []

@@ -21,6 +21,7 @@ _SHOW_FIGURE = "import matplotlib.pyplot as plt\nplt.show()"
 
 
 class Piece(NamedTuple):
+    call: str  # the id of the call that it comes from
     code: str
     outputs: tuple[Json, ...] = ()
 
@@ -33,9 +34,9 @@ def pieces(shell: InteractiveShell, task: Task) -> list[Piece]:
         code, result = _code(step), step.result
         assert code is not None and result
         if not result.is_error:
-            found.append(Piece(code.strip("\n"), result.outputs))
+            found.append(Piece(step.call.id, code.strip("\n"), result.outputs))
         elif step.code is not None:
-            found.append(Piece(_as_far_as_it_got(shell, code, result)))
+            found.append(Piece(step.call.id, _as_far_as_it_got(shell, code, result)))
     found = [piece for piece in found if piece.code.strip()]
     return [piece for piece, after in zip_longest(found, found[1:]) if not _is_redone(piece, after)]
 

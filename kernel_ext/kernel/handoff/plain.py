@@ -8,17 +8,18 @@ from contextlib import suppress
 
 from kernel_ext.ipc import protocol as p
 from kernel_ext.ipc.reading import gather, read
+from kernel_ext.kernel.asking.line import split_flags
 from kernel_ext.kernel.cell import Cell
 from kernel_ext.kernel.extension import Extension
-from kernel_ext.kernel.handoff.effective import pieces
+from kernel_ext.kernel.handoff.effective import Piece, pieces
 from kernel_ext.kernel.handoff.stripping import Stripper
-from kernel_ext.kernel.outcome import Outcome
+from kernel_ext.kernel.outcome import Outcome, read_outcome
 from kernel_ext.redaction import Mask
 from kernel_ext.values.base import Json
 from kernel_ext.values.cells import NotebookCell, asks, is_prompt
 from kernel_ext.values.errors import AgentError
 from kernel_ext.values.state import Entry
-from kernel_ext.values.task import Task
+from kernel_ext.values.task import Steer, Step, Task
 from kernel_ext.values.text import headline
 from kernel_ext.values.tools import DELEGATE, EDIT_FILE, WRITE_FILE
 from kernel_ext_widgets import saved, wording
@@ -28,6 +29,8 @@ AGENT_TAG = "from-agent"
 MAY_RAISE_TAG = "raises-exception"  # Jupyter's runners go on after a cell with this tag
 
 _AGENT_LINE = re.compile(r"^%agent[ \t]+(\S.*)\n?", re.M)
+_CHILDS_VALUE = re.compile(r"(?<![\w.])kernel_ext\.outcome\((\d{1,18})\)\.value\b")
+_SHARED_IMPORT = re.compile(r"^import kernel_ext *; *", re.M)
 _LONGEST_LITERAL = 100_000
 
 
@@ -106,10 +109,10 @@ class PlainNotebook:
         for index, part in enumerate(parts):
             if index % 2 == 0:
                 self._add_own_code(number, cell, part)
-            elif line := by_prompt.get(part.strip()):
+            elif line := by_prompt.get(part.strip()) or by_prompt.get(split_flags(part)[1].strip()):
                 self._add_task(number, line)
             else:
-                self._add_unanswered(number, part)
+                self._add_unanswered(number, split_flags(part)[1])
 
     def _add_own_code(self, number: int, cell: NotebookCell, source: str) -> None:
         code, lost = self._stripper.strip(source)
@@ -136,21 +139,44 @@ class PlainNotebook:
 
     def _add_task(self, number: int, task: Task) -> None:
         self._add_prompt(task.started.prompt)
-        for piece in pieces(self._shell, task):
-            if self._is_kept(piece.code):
-                self.notes.append(f"A step of cell {number} is left to the cell that has its code.")
-            else:
-                self._add_code(piece.code, piece.outputs, {"tags": [AGENT_TAG]})
+        by_call = {piece.call: piece for piece in pieces(self._shell, task)}
+        for item in task.items:
+            if isinstance(item, Steer):
+                self._add_prompt(wording.steer(item))
+            elif isinstance(item, Step) and item.call.id in by_call:
+                self._add_step(number, by_call[item.call.id])
         used = {step.call.name for step in task.steps if step.claim}
         if elsewhere := used & {WRITE_FILE.name, EDIT_FILE.name, DELEGATE.name}:
             self.notes.append(f"Cell {number} used {', '.join(sorted(elsewhere))}: not repeated.")
         answer, children = Document(), gather(task, self._client)
         answer.prose(task.text)
+        saved.add_unheard(answer, task)
         saved.add_children(answer, children)
         answer.aside(wording.footer(task) if task.ending else "Not finished")
         self._add("markdown", answer.bundle()["text/markdown"])
         if name := task.started.origin.variable:
             self._stand_in(name, Outcome(task, children))
+
+    def _add_step(self, number: int, piece: Piece) -> None:
+        if self._is_kept(piece.code):
+            self.notes.append(f"A step of cell {number} is left to the cell that has its code.")
+            return
+        code = _CHILDS_VALUE.sub(self._spell_value, piece.code)
+        # The stripper drops the whole line of an import, so nothing else may stand on it.
+        code, lost = self._stripper.strip(_SHARED_IMPORT.sub("import kernel_ext\n", code))
+        if lost:
+            self.notes.append(f"A step of cell {number} needs kernel-ext, and is commented out.")
+        if code:
+            self._add_code(code, () if lost else piece.outputs, {"tags": [AGENT_TAG]})
+
+    def _spell_value(self, reading: re.Match[str]) -> str:
+        """Add a cell that holds a child's value, if code can spell it, and give its name."""
+        name = f"value_of_child_{reading[1]}"
+        with suppress(AgentError):
+            if spelled := _literal(read_outcome(self._client, int(reading[1])).value):
+                self._add_code(f"{name} = {spelled}", (), {})
+                return name
+        return reading[0]
 
     def _is_kept(self, code: str) -> bool:
         """Whether a cell that has not run holds this step, as after "Keep as cell"."""
@@ -163,9 +189,9 @@ class PlainNotebook:
     def _stand_in(self, name: str, outcome: Outcome) -> None:
         """Give later cells what they are likely to use of a `--var`, if code can spell it."""
         self._stripper.ours.add(name)
-        with suppress(AgentError, ValueError, SyntaxError):
+        with suppress(AgentError):
             fields = {"status": outcome.status, "text": outcome.text, "value": outcome.value}
-            if len(spelled := repr(fields)) < _LONGEST_LITERAL and ast.literal_eval(spelled):
+            if _literal(fields):
                 given = ", ".join(f"{key}={value!r}" for key, value in fields.items())
                 code = f"from types import SimpleNamespace\n\n{name} = SimpleNamespace({given})"
                 self._add_code(code, (), {})
@@ -179,3 +205,12 @@ class PlainNotebook:
     def _add(self, kind: str, source: str, **fields: object) -> None:
         cell = {"cell_type": kind, "id": f"cell-{len(self.cells) + 1}", "metadata": {}}
         self.cells.append(cell | {"source": source} | fields)
+
+
+def _literal(value: object) -> str:
+    """Give code that makes this value with no import, or "" if there is none that is short."""
+    with suppress(ValueError, SyntaxError):
+        if len(spelled := repr(value)) < _LONGEST_LITERAL:
+            ast.literal_eval(spelled)
+            return spelled
+    return ""

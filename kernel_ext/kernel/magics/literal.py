@@ -3,7 +3,7 @@
 import re
 
 _CELL = re.compile(r"\s*%%(agent|delegate)(?:[ \t]+(.*?))?\s*")
-_LINE = re.compile(r"(\s*)%(agent|consent|session(?= +context ))[ \t]+(\S.*?)\r?\n?")
+_LINE = re.compile(r"(\s*)%(agent|consent|session(?= +(?:context|tell) ))[ \t]+(\S.*?)\r?\n?")
 
 
 def keep_literal(lines: list[str]) -> list[str]:

@@ -1,6 +1,7 @@
 """`%session`."""
 
 import json
+import secrets
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
@@ -24,6 +25,8 @@ class SessionMagic(Subcommands):
         %session                  Its name, state and tokens.
         %session attach           Follow its open work to the end. Interrupting only stops waiting.
         %session cancel [ID]      End open work. Alone in a cell, it works while another blocks.
+        %session tell TEXT        Say something to the open turn, before the model's next reply.
+                                  Alone in a cell, it works while another blocks.
         %session new              Begin an empty conversation, with the same providers.
         %session use NAME         Join a conversation by name, or begin it.
         %session list             Every conversation.
@@ -82,6 +85,14 @@ class SessionMagic(Subcommands):
         ended = self.client.request(p.Cancel(task_id(typed) if typed else None))
         self.extension.painter.finish_ended()
         self.say("Cancelled." if ended else "Nothing is open.")
+
+    def do_tell(self, rest: str) -> None:
+        from kernel_ext_widgets import wording
+
+        accepted = self.client.request(p.Tell(rest, secrets.token_hex(8)))
+        self.say(wording.told(accepted.task))
+        if accepted.paused:
+            self.say("It is paused. `%session attach` goes on with it.")
 
     def do_new(self, rest: str) -> None:
         self.no_arguments("new", rest)

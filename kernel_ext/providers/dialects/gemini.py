@@ -35,7 +35,7 @@ class Gemini(Dialect):
             config["thinkingConfig"] = {"includeThoughts": True, "thinkingLevel": effort.upper()}
         return {
             "systemInstruction": {"parts": [{"text": system}]} if system else None,
-            "contents": [_content(turn) for turn in turns],
+            "contents": [content for turn in turns for content in _contents(turn)],
             "tools": [{"functionDeclarations": [_tool(tool) for tool in tools]}] if tools else None,
             "generationConfig": config or None,
         }
@@ -59,10 +59,12 @@ def _tool(tool: ToolSpec) -> Json:
     return {"name": tool.name, "description": tool.description, "parametersJsonSchema": schema}
 
 
-def _content(turn: Turn) -> Json:
+def _contents(turn: Turn) -> list[Json]:
     if isinstance(turn, Reply):
-        return {"role": "model", "parts": list(_model(turn))}
-    return {"role": "user", "parts": list(_user(turn))}
+        return [{"role": "model", "parts": list(_model(turn))}]
+    # Recent models refuse a content that has anything else beside its function responses.
+    halves = list(_responses(turn)), list(_said(turn))
+    return [{"role": "user", "parts": parts} for parts in halves if parts]
 
 
 def _named(call: Call) -> Json:
@@ -80,10 +82,13 @@ def _model(reply: Reply) -> Iterator[Json]:
             yield {"text": part, **native}
 
 
-def _user(turn: UserTurn) -> Iterable[Json]:
+def _responses(turn: UserTurn) -> Iterable[Json]:
     for call, result in turn.results:
         response = {"error" if result.is_error else "output": result.text}
         yield {"functionResponse": {**_named(call), "response": response}}
+
+
+def _said(turn: UserTurn) -> Iterable[Json]:
     for image in (*(image for _, result in turn.results for image in result.images), *turn.images):
         yield {"inlineData": {"mimeType": image.media_type, "data": image.data}}
     if turn.text:

@@ -3,4 +3,14 @@
 # ruff: noqa: F401  (importing a module registers its handlers)
 from kernel_ext.host.rpc.peer import serve as serve
 
-from . import asking, cards, conversations, delegating, delivery, outcomes, providers, steering
+from . import (
+    asking,
+    cards,
+    conversations,
+    delegating,
+    delivery,
+    outcomes,
+    providers,
+    steering,
+    telling,
+)

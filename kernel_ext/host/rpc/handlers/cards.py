@@ -43,7 +43,7 @@ def respond(request: p.Respond, peer: Peer) -> Card:
 def edit(request: p.Edit, peer: Peer) -> None:
     conversation, card = _find(peer, request.card)
     conversation.record(
-        _masked(peer, conversation, card, e.Edited(card.work, card.call, request.text))
+        masked_for(peer, conversation, card.root, e.Edited(card.work, card.call, request.text))
     )
 
 
@@ -62,7 +62,7 @@ def _without_secrets(peer: Peer, conversation: Conversation, card: Card, answer:
     unchanged = card.kind != "question" and encode(answer.arguments) == encode(card.arguments)
     if answer.decision == "deny" or unchanged:
         answer = replace(answer, arguments=None)
-    masked = _masked(peer, conversation, card, answer)
+    masked = masked_for(peer, conversation, card.root, answer)
     if card.kind != "question" and masked.arguments != answer.arguments:
         raise AgentError(
             "The edit holds the value of a secret variable, and those are never stored. "
@@ -71,9 +71,9 @@ def _without_secrets(peer: Peer, conversation: Conversation, card: Card, answer:
     return masked
 
 
-def _masked(peer: Peer, conversation: Conversation, card: Card, value: T) -> T:
+def masked_for(peer: Peer, conversation: Conversation, root: int, value: T) -> T:
     """Mask with the job's secrets too: a terminal that answers may lack the asking kernel's."""
-    job = conversation.jobs.get(card.root)
+    job = conversation.jobs.get(root)
     return peer.masked(job.mask.value(value) if job else value)
 
 
