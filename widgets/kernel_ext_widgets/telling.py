@@ -64,7 +64,7 @@ class TellField:
 
 class _Carrier(Text):
     def __init__(self, take: Callable[[Json], None], confirmed: str) -> None:
-        super().__init__("kx-hidden kx-carrier", placeholder=confirmed, continuous_update=False)
+        super().__init__(placeholder=confirmed, continuous_update=False)
         self._take = take
 
     def set_state(self, sync_data: Json) -> None:
