@@ -21,12 +21,14 @@ PICTURES = ("image/png", "image/jpeg", "image/gif", "image/webp")
 WIDGET_VIEW = "application/vnd.jupyter.widget-view+json"
 
 _BARE_REPR = re.compile(r"(<[\w.]+( object)?( at 0x\w+)?>)?")
-_MARKUP = re.compile(r"<(?:style|script)\b[^<]*|<[^<>]*>")
+_MARKUP = re.compile(r"<(style|script)\b.*?(?:</\1>|\Z)|<[^<>]*>", re.S)
 
 
 def words(data: Json) -> str:
     """Say what a bundle holds, as well as text can."""
     plain = str(data.get("text/plain", ""))
+    if chart := _chart(data):
+        return chart
     if any(kind.startswith("image/") for kind in data):
         return f"[The user sees this figure: {plain or 'an image'}]"
     if not _BARE_REPR.fullmatch(plain):
@@ -36,6 +38,17 @@ def words(data: Json) -> str:
             return str(data[kind])
     page = without_markup(str(data.get("text/html", "")))
     return page or plain or f"[The user sees {', '.join(data) or 'nothing'}]"
+
+
+def _chart(data: Json) -> str:
+    if not any(kind == "text/html" or kind.startswith("application/vnd.") for kind in data):
+        return ""
+    from kernel_ext.outputs.charts import plotly, vega
+
+    try:
+        return plotly.describe(data) or vega.describe(data)
+    except (AttributeError, LookupError, TypeError, ValueError, RecursionError):
+        return ""  # a bundle may hold anything under any type
 
 
 def without_markup(page: str) -> str:

@@ -4,9 +4,11 @@ from __future__ import annotations
 
 import json
 import threading
+from collections.abc import Sequence
 from typing import Protocol
 
 from kernel_ext.outputs.bundles import Json, as_json, words
+from kernel_ext.outputs.tables import Table, behind_text
 from kernel_ext.outputs.text import Cut, Ends, Masking, Text, overwritten
 
 TEXT_CHARACTERS = 20_000  # of one stream, value or traceback, unless the model is to get more
@@ -19,7 +21,8 @@ class Collector:
     """Owns the outputs of running code, built from iopub-shaped messages. Any thread may use it.
 
     Two types of message are our own. `ended` says how the code ended, and `gap` stands for outputs
-    that another collector has dropped.
+    that another collector has dropped. A stream or a display may also bring `tables`, which the
+    model gets in place of their abridged text.
     """
 
     def __init__(self, room: int, mask: Masking) -> None:
@@ -32,7 +35,9 @@ class Collector:
     def add(self, msg_type: str, content: Json) -> None:
         with self._lock:
             if msg_type == "stream" and content["text"]:
-                self._stream(content["name"]).text.write(content["text"])
+                stream = self._stream(content["name"])
+                stream.text.write(content["text"])
+                stream.tables += _tables(content)
             elif msg_type in ("display_data", "execute_result"):
                 self._append(self._display(msg_type, content))
             elif msg_type == "update_display_data":
@@ -90,7 +95,9 @@ class Collector:
         transient = content.get("transient") or {}
         if transient.get("is_assignment"):  # in `password = '…'`, the name gives a secret away
             plain = self._mask.source(str(self._text(plain)))
-        return _Display(output_type, self._text(plain), data, metadata, size, transient)
+        display = _Display(output_type, self._text(plain), data, metadata, size, transient)
+        display.tables = _tables(content)
+        return display
 
     def _error(self, content: Json) -> _Error:
         name, value = content["ename"], content["evalue"]
@@ -127,6 +134,11 @@ class Collector:
         self._gap.characters += characters
 
 
+def _tables(content: Json) -> list[Table]:
+    """They are no part of any output, so they are masked only when a model is told of them."""
+    return [Table(*as_json(fields)) for fields in content.get("tables", ())]
+
+
 class _Entry(Protocol):
     size: int
 
@@ -134,8 +146,11 @@ class _Entry(Protocol):
     def output(self) -> Json:
         """This entry as a notebook output, for the user."""
 
-    def tell(self, ends: Ends) -> None:
-        """Add this entry to the model's text."""
+    def abridged(self) -> list[Table]:
+        """The tables of which this entry's text shows only a part."""
+
+    def tell(self, ends: Ends, swaps: Sequence[tuple[str, str]] = ()) -> None:
+        """Add this entry to the model's text, with fuller texts for its abridged tables."""
 
     def message(self) -> tuple[str, Json]:
         """This entry as a message for another collector."""
@@ -148,16 +163,20 @@ class _Stream:
 
     def __init__(self, name: str, text: Text) -> None:
         self.name, self.text = name, text
+        self.tables: list[Table] = []
 
     @property
     def output(self) -> Json:
         return {"output_type": "stream", "name": self.name, "text": overwritten(str(self.text))}
 
-    def tell(self, ends: Ends) -> None:
-        self.text.tell(ends)
+    def abridged(self) -> list[Table]:
+        return self.tables
+
+    def tell(self, ends: Ends, swaps: Sequence[tuple[str, str]] = ()) -> None:
+        self.text.tell(ends, swaps)
 
     def message(self) -> tuple[str, Json]:
-        return "stream", {"name": self.name, "text": self.text.cut()}
+        return "stream", {"name": self.name, "text": self.text.cut(), "tables": self.tables}
 
 
 class _Display:
@@ -168,6 +187,7 @@ class _Display:
     ) -> None:
         self.size, self.id = size, transient.get("display_id")
         self._plain = plain
+        self.tables: list[Table] = []
         self._content = {"data": data, "metadata": metadata, "transient": as_json(transient)}
         if text := str(plain):
             data = {**data, "text/plain": text}
@@ -175,15 +195,25 @@ class _Display:
         if kind == "execute_result":
             self.output["execution_count"] = None
 
-    def tell(self, ends: Ends) -> None:
+    def abridged(self) -> list[Table]:
+        page = self.output["data"].get("text/html")
+        if self.tables or not isinstance(page, str):
+            return self.tables
+        table = behind_text(page, str(self._plain))
+        return [table] if table else []
+
+    def tell(self, ends: Ends, swaps: Sequence[tuple[str, str]] = ()) -> None:
         said = words(self.output["data"])
-        if said == str(self._plain):
-            self._plain.tell(ends)  # it knows how long it was before it was cut
+        if said in dict(swaps):
+            ends.add_lines(dict(swaps)[said])
+        elif said == str(self._plain):
+            self._plain.tell(ends, swaps)  # it knows how long it was before it was cut
         else:
             ends.add_lines(said)
 
     def message(self) -> tuple[str, Json]:
-        return self.output["output_type"], {**self._content, "plain": self._plain.cut()}
+        content = {**self._content, "plain": self._plain.cut(), "tables": self.tables}
+        return self.output["output_type"], content
 
 
 class _Error:
@@ -201,7 +231,10 @@ class _Error:
             "traceback": str(self._trace).split("\n"),
         }
 
-    def tell(self, ends: Ends) -> None:
+    def abridged(self) -> list[Table]:
+        return []
+
+    def tell(self, ends: Ends, swaps: Sequence[tuple[str, str]] = ()) -> None:
         self._trace.tell(ends)
 
     def message(self) -> tuple[str, Json]:
@@ -222,7 +255,10 @@ class _Gap:
         note = f"[… {self.outputs:,} output{'' if self.outputs == 1 else 's'} left out …]\n"
         return {"output_type": "stream", "name": "stdout", "text": note}
 
-    def tell(self, ends: Ends) -> None:
+    def abridged(self) -> list[Table]:
+        return []
+
+    def tell(self, ends: Ends, swaps: Sequence[tuple[str, str]] = ()) -> None:
         ends.skip(self.characters)
 
     def message(self) -> tuple[str, Json]:

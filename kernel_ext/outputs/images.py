@@ -2,12 +2,26 @@
 
 import base64
 import io
+from pathlib import Path
 
 from kernel_ext.values.messages import Image
 
 PIXELS = 800
 _FORMATS = ("PNG", "JPEG", "GIF", "WEBP")
 _LARGEST_UNSCALED = 2**20
+_LARGEST_FILE = 32 * 2**20
+_SUFFIXES = {".png": "png", ".jpg": "jpeg", ".jpeg": "jpeg", ".gif": "gif", ".webp": "webp"}
+
+
+def is_picture(path: Path) -> bool:
+    return path.suffix.lower() in _SUFFIXES
+
+
+def read_picture(path: Path, pixels: int) -> Image | None:
+    """Read a picture's file and shrink it. None if it is too large or damaged."""
+    if path.stat().st_size > _LARGEST_FILE:
+        return None
+    return shrink(path.read_bytes(), f"image/{_SUFFIXES[path.suffix.lower()]}", pixels)
 
 
 def shrink(picture: bytes, media_type: str, pixels: int) -> Image | None:

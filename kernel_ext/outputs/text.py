@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+from collections.abc import Sequence
 from typing import Any, NamedTuple, Protocol
 
 from kernel_ext.values.text import LONGEST_SECRET, well_formed
@@ -94,13 +95,16 @@ class Text:
     def cut(self) -> Cut:
         return Cut(self._ends.head, self._ends.left_out, self._ends.tail + self._unsettled())
 
-    def tell(self, ends: Ends) -> None:
-        """Add this to the model's text."""
+    def tell(self, ends: Ends, swaps: Sequence[tuple[str, str]] = ()) -> None:
+        """Add this to the model's text. Each of `swaps` is a part of it, and what to put there."""
         head, left_out, tail = self.cut()
+        parts = [head, tail] if left_out else [head + tail]
+        for old in dict(swaps):
+            parts = _swapped(parts, old, [new for each, new in swaps if each == old])
         if left_out:
-            ends.add(_plain(head))
+            ends.add(_plain(parts[0]))
             ends.skip(left_out)
-        ends.add_lines(tail if left_out else head + tail)
+        ends.add_lines(parts[-1])
 
     def __str__(self) -> str:
         return str(self._ends) + self._unsettled()
@@ -135,6 +139,15 @@ def overwritten(text: str) -> str:
     if "\r" not in text:
         return text
     return "\n".join(line.rstrip("\r").rpartition("\r")[2] for line in text.split("\n"))
+
+
+def _swapped(parts: list[str], old: str, news: list[str]) -> list[str]:
+    """Put `news` in the places of `old`, unless their numbers differ and it is unclear which."""
+    if sum(part.count(old) for part in parts) != len(news):
+        return parts
+    following = iter(news)
+    pieces = [part.split(old) for part in parts]
+    return [first + "".join(next(following) + each for each in rest) for first, *rest in pieces]
 
 
 def _plain(text: str) -> str:

@@ -5,12 +5,14 @@ import base64
 from kernel_ext.outputs.bundles import PICTURES
 from kernel_ext.outputs.collector import TEXT_CHARACTERS, Collector
 from kernel_ext.outputs.images import PIXELS, shrink
+from kernel_ext.outputs.tables import GAP, Table
 from kernel_ext.outputs.text import Ends
 from kernel_ext.redaction import Mask
 from kernel_ext.values.base import Json
 from kernel_ext.values.messages import Image, Result
 
 _MOST_IMAGES = 3
+_LEAST_FOR_TABLE = 1000
 
 
 class Transcript(Collector):
@@ -30,12 +32,40 @@ class Transcript(Collector):
             return self._conclusion
         with self._lock:
             outputs, told = self.outputs, Ends(self._limit)
-            for entry in self._entries:
-                entry.tell(told)
+            tables = [list(map(self._masked, entry.abridged())) for entry in self._entries]
+            texts = iter(self._fitted([table for each in tables for table in each]))
+            for entry, own in zip(self._entries, tables, strict=True):
+                entry.tell(told, [(table.shown, next(texts)) for table in own])
         # Taking colours out may have joined the halves of a secret.
         text = self._mask.text(str(told)).strip("\n").rstrip() or "(no output)"
         images = self._images(outputs)
         return Result(text, self._failed, images, outputs, statements=self._statements)
+
+    def _masked(self, table: Table) -> Table:
+        def masked(cell: str) -> str:
+            is_cut = cell.endswith(GAP)  # so it may end on the start of a secret
+            return self._mask.split(cell[:-1])[0] + GAP if is_cut else self._mask.text(cell)
+
+        rows = [list(map(masked, row)) for row in table.rows]
+        return table._replace(shown=self._mask.text(table.shown), rows=rows)
+
+    def _fitted(self, tables: list[Table]) -> list[str]:
+        """Share among the tables the room that the other text leaves. Small ones pass theirs on."""
+        if not tables:
+            return []
+        abridged = Ends(0)
+        for entry in self._entries:
+            entry.tell(abridged)
+        other = max(0, len(abridged) - sum(len(table.shown) for table in tables))
+        # Where there is too much else, its middle is cut, and a table at either end survives.
+        room = max(self._limit - other - 2, self._limit * 2 // 5)
+        sizes = [sum(len(cell) + 3 for row in table.rows for cell in row) for table in tables]
+        texts: dict[int, str] = {}
+        for place in sorted(range(len(tables)), key=sizes.__getitem__):
+            share = max(room // (len(tables) - len(texts)), min(self._limit, _LEAST_FOR_TABLE))
+            texts[place] = tables[place].text(share)
+            room -= len(texts[place])
+        return [texts[place] for place in range(len(tables))]
 
     def _images(self, outputs: tuple[Json, ...]) -> tuple[Image, ...]:
         """The last few figures: a later one tends to be the corrected one."""

@@ -39,7 +39,7 @@ def test_a_frame_shows_its_columns_with_true_figures(library):
         (pd.Series([1, 2], index=["a", "b"]), "['a', 'b']"),
         (pd.Series([1, None], dtype="Int64"), "1 missing"),
         (pd.Series(["a", "a"], dtype="category"), "'a' ×2"),
-        (pd.Series(pd.to_datetime(["2024-01-02", None], utc=True)), "1 missing; first [2024-01-02"),
+        (pd.Series(pd.to_datetime(["2024-01-02", None], utc=True)), "1 missing; min 2024-01-02"),
         (pd.DataFrame([[1, 2]], columns=["a b", "a b"]), "'a b' (int64), 'a b' (int64)"),
         (pd.DataFrame({("a", "b"): [1]}), "('a', 'b') (int64)"),
         (pd.DataFrame(), "0 rows, 0 columns"),
@@ -63,7 +63,6 @@ def test_views_are_bounded_and_say_what_is_missing():
         assert len(view(value)) < 7000
         assert " more" in view(value)
     assert view("a" * 10**7).endswith("a…'")
-    assert "from a sample" in view(np.arange(10**6))
 
 
 def test_no_code_of_an_unknown_object_runs():
@@ -101,7 +100,7 @@ def test_nothing_lazy_is_computed():
     calls = []
     query = pl.LazyFrame({"a": [1]}).map_batches(lambda frame: calls.append(1) or frame)
     numbers = (number for number in range(3))
-    assert view(query) == "x: polars LazyFrame, not computed yet"
+    assert view(query) == "x: polars LazyFrame, not computed yet\n1 column: a (Int64)"
     assert "generator" in view(numbers)
     assert (calls, next(numbers)) == ([], 0)
 

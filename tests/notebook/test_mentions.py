@@ -1,6 +1,7 @@
 import base64
 import io
 import os
+import re
 
 import PIL.Image
 import pytest
@@ -111,3 +112,59 @@ def test_instructions_are_read_as_people_save_them(folder):
 def test_instructions_that_link_out_of_the_folder_are_not_read(folder):
     (folder / "AGENTS.md").symlink_to(folder / "../outside.txt")
     assert instructions(folder, Context()).text.startswith("[AGENTS.md was not read")
+
+
+@pytest.mark.parametrize(
+    ("prompt", "labels"),
+    [
+        ("请看@df2的列", ["df2"]),
+        ("比较@df和@df2，谢谢", ["df", "df2"]),
+        ("これは＠df2です。", ["df2"]),
+        ("@df2를 보여줘", ["df2"]),
+        ("ดู@df2หน่อย", ["df2"]),
+        ("请看@数据表的列", ["数据表"]),
+        ("请看@数据的列", ["数据"]),
+        ("读@notes.txt的内容", ["@notes.txt"]),
+        ("读@数据.csv的内容", ["@数据.csv"]),
+        ("请看@df23的列", []),
+        ("写信给张三@df.com，或李四@数据中心.cn，或me@df2的", []),
+        ("josé@df2", []),
+    ],
+)
+def test_a_mention_needs_no_spaces_in_scripts_that_have_none(prompt, labels, folder):
+    (folder / "数据.csv").write_text("1")
+    namespace = dict.fromkeys(["df", "df2", "数据", "数据表"], 1)
+    text = mentions(prompt, namespace, folder, Context(), within=None).text
+    assert re.findall(r"^(?:Variable )?(\S+)(?:: int| is a file)", text, re.M) == labels
+
+
+@pytest.mark.parametrize(
+    ("prompt", "typed", "meant"),
+    [
+        ("plot @dff, and @dff.", "dff", "df"),
+        ("@DF's mean", "DF", "df"),
+        ("请看@dff的列", "dff", "df"),
+        ("see @note.txt", "note.txt", "notes.txt"),
+        ("see @my_notes.txt", "my_notes.txt", '"my notes.txt"'),
+    ],
+)
+def test_a_mistyped_mention_gets_a_note_unless_the_prompt_may_be_data(prompt, typed, meant, folder):
+    note = f"@{typed} names no variable or file. Did you mean @{meant}?"
+    assert mentions(prompt, NAMESPACE, folder, Context(), within=None) == ("", (), (note,))
+    assert mentions(prompt, NAMESPACE, folder, Context(), within=folder) == ("", (), ())
+
+
+@pytest.mark.parametrize(
+    "prompt",
+    [
+        "ask @someone",
+        "df @ dff, df@dff",
+        "me@examples.org",
+        "@cached\ndef f(): pass",
+        "use @cached(3) or @property",
+        "@.hiden @nowhere/notes.txt @\0/x",
+    ],
+)
+def test_what_is_no_mistyped_mention_gets_no_note(prompt, folder):
+    namespace = NAMESPACE | {"properties": 1}
+    assert mentions(prompt, namespace, folder, Context(), within=None).problems == ()

@@ -1,12 +1,17 @@
+import base64
 import difflib
+import io
 import os
 import re
+import sqlite3
 import stat
 import sys
 import threading
 import tracemalloc
+from contextlib import closing
 
 import anyio
+import PIL.Image
 import pytest
 from hypothesis import example, given, settings
 from hypothesis import strategies as st
@@ -289,3 +294,22 @@ async def test_a_call_that_cannot_work_says_why(bench, tool, arguments, message)
 async def test_a_folders_name_is_not_written_as_a_file(bench):
     with pytest.raises(ToolError, match="names a folder"):
         await bench.use(WriteFile, path="out/", content="a")
+
+
+@pytest.mark.parametrize("name", ["a.png", "a.JPG", "a.gif", "a.webp"])
+async def test_an_image_is_read_scaled_down(bench, name):
+    PIL.Image.new("RGB", (1600, 400)).save(bench.folder / name)
+    result = await (await bench.card(ReadFile, path=name))[1]()
+    [image] = result.images
+    assert result.text == f"{name} is an image."
+    assert PIL.Image.open(io.BytesIO(base64.b64decode(image.data))).size == (800, 200)
+    bench.put(name, b"no")
+    with pytest.raises(ToolError, match="damaged"):
+        await bench.use(ReadFile, path=name)
+
+
+async def test_a_database_is_read_as_its_schema(bench):
+    with closing(sqlite3.connect(bench.folder / "a.db")) as connection:
+        connection.execute("CREATE TABLE t AS SELECT 1 AS n")
+    text = await bench.use(ReadFile, path="a.db")
+    assert text == "a.db is a SQLite database.\ntable t, 1 row: n"

@@ -17,8 +17,10 @@ from msgspec import Struct
 
 from kernel_ext.agent.tools.base import HostTool, Review, ToolError, Use, describe, parse
 from kernel_ext.agent.tools.textfile import TextFile, staged, with_lf
+from kernel_ext.outputs.images import is_picture, read_picture
 from kernel_ext.redaction import without_keys
 from kernel_ext.settings import Settings
+from kernel_ext.system import databases
 from kernel_ext.system.paths import is_hidden, restriction
 from kernel_ext.values.base import Json
 from kernel_ext.values.environment import Environment
@@ -95,7 +97,9 @@ class _Place:
 
 
 class ReadFile(HostTool):
-    spec = describe(READ_FILE.name, "Read a text file, or list a folder.", _Read)
+    spec = describe(
+        READ_FILE.name, "Read a text file, an image or a SQLite schema, or list a folder.", _Read
+    )
     nature = "quick"
     repeatable = True
 
@@ -112,19 +116,23 @@ class ReadFile(HostTool):
         limits = Settings.of(use.environment).context
         size = max(limits.output_characters - _FOOTER, 1)
 
-        def read() -> str:
+        def read() -> Result:
             place = _Place.find(asked.path, use.environment)
             if (place.guarded or use.fingerprint) and use.fingerprint != place.fingerprint:
                 raise ToolError(f"{asked.path} now leads to another file. Call again.")
             if place.path.is_dir():
-                return _listing(place.path, size)
+                return Result(_listing(place.path, size))
             place.require_regular()
             if place.is_notebook and not limits.cell_outputs:
                 raise ToolError("The user keeps notebooks' outputs private. Use read_cells.")
+            if is_picture(place.path):
+                return _picture(place.path, asked.path, limits.image_pixels)
+            if schema := databases.schema(place.path, size):
+                return Result(without_keys(f"{asked.path} is a SQLite database.\n{schema}"))
             with place.path.open(encoding="utf-8-sig") as file:
-                return without_keys(_page(file, asked.path, max(asked.line, 1), size))
+                return Result(without_keys(_page(file, asked.path, max(asked.line, 1), size)))
 
-        return Result(await _off_loop(asked.path, read))
+        return await _off_loop(asked.path, read)
 
 
 class _ChangeFile(HostTool, Generic[Change]):
@@ -256,6 +264,12 @@ def _load(place: _Place, environment: Environment) -> TextFile:
     if b"\0" in data:
         raise _not_text(place.name)
     return TextFile(place.path, data)
+
+
+def _picture(path: Path, name: str, pixels: int) -> Result:
+    if (image := read_picture(path, pixels)) is None:
+        raise ToolError(f"{name} is an image too large or damaged to send. Use run_python.")
+    return Result(f"{name} is an image.", images=(image,))
 
 
 def _page(file: TextIO, name: str, first: int, size: int) -> str:

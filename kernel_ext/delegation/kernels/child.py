@@ -23,7 +23,9 @@ SENT = (
     "kernel/compat/patches.py",
     "kernel/compat/shell.py",
     "outputs/bundles.py",
+    "outputs/charts/[!_]*.py",
     "outputs/collector.py",
+    "outputs/tables.py",
     "outputs/text.py",
     "values/text.py",
 )

@@ -5,8 +5,10 @@ from typing import Any
 
 from kernel_ext.kernel.context import tables
 from kernel_ext.kernel.context.preview import Preview
+from kernel_ext.kernel.steps.frames import as_base, dask_meta
 from kernel_ext.kernel.steps.objects import attributes, fitted, kind_of, learn, library, type_name
 from kernel_ext.redaction import Mask
+from kernel_ext.system import databases
 from kernel_ext.values.errors import AgentError, suggestion
 from kernel_ext.values.text import count, headline
 
@@ -27,7 +29,7 @@ def inspect_name(namespace: Mapping[str, object], name: str, room: int = 6000) -
     learn()
     value, preview = namespace[name], Preview(Mask.of_kernel(namespace))
     try:
-        body = _body(name, value, preview, room)
+        body = _body(name, as_base(value), preview, room)
     except Exception as error:  # a half-built object, or one that another thread is changing
         body = f"It could not be read: {type_name(error)}."
     return f"{summary(name, value, preview, room // 4)}\n{body}".rstrip()
@@ -36,7 +38,9 @@ def inspect_name(namespace: Mapping[str, object], name: str, room: int = 6000) -
 def summary(name: str, value: Any, preview: Preview, room: int) -> str:
     """Give the name, the type and the shape on one line."""
     try:
-        shape = _shape(name, value, preview, room)
+        plain = as_base(value)
+        base = "" if plain is value else f" (a {library(plain)} {type_name(plain)})"
+        shape = base + _shape(name, plain, preview, room)
     except Exception:  # no variable, however broken, may stop a prompt
         shape = ""
     origin = library(value)
@@ -67,6 +71,8 @@ def _shape(name: str, value: Any, preview: Preview, room: int) -> str:
             return f"({', '.join(code.co_varnames[: code.co_argcount + code.co_kwonlyargcount])})"
         case "lazy":
             return ", not computed yet"
+        case "other" if kind_of(meta := dask_meta(value)) in ("frame", "series"):
+            return f", not computed yet, {tables.layout(meta, preview, room)}"
     return ""
 
 
@@ -80,9 +86,24 @@ def _body(name: str, value: Any, preview: Preview, room: int) -> str:
             return preview(value, room // 2, name=name)
         case "function" if type(value.__doc__) is str:
             return preview.cut(value.__doc__, room // 2)
+        case "lazy":
+            from kernel_ext.kernel.context import lazy
+
+            return lazy.columns(name, value, preview, room * 3 // 4)
+        case "database":
+            return preview.cut(_schema(value, room * 3 // 4), room)
+        case "other" if kind_of(meta := dask_meta(value)) in ("frame", "series"):
+            whole = tables.layout(meta, preview, room * 3 // 4)
+            return "" if whole == tables.layout(meta, preview, room // 4) else whole
         case "other":
             return _fields(value, preview, room // 2)
     return ""
+
+
+def _schema(connection: Any, room: int) -> str:
+    from kernel_ext.system import sqlite_schema  # it imports sqlite3, as the user has by now
+
+    return sqlite_schema.of_connection(connection, room, databases.schema)
 
 
 def _fields(value: object, preview: Preview, room: int) -> str:

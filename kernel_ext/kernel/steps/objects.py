@@ -14,7 +14,7 @@ from typing import Any, Literal
 
 Kind = Literal[
     "number", "text", "plain", "moment", "missing", "mapping", "collection",
-    "frame", "series", "index", "array", "lazy", "function", "other",
+    "frame", "series", "index", "array", "lazy", "database", "function", "other",
 ]  # fmt: skip
 TABLES = ("frame", "series", "index", "array")
 
@@ -31,6 +31,7 @@ _KNOWN: dict[str, dict[Kind, str]] = {
     "datetime": {"plain": "date timedelta", "moment": "datetime time"},
     "decimal": {"plain": "Decimal"},
     "pathlib": {"plain": "PosixPath WindowsPath"},
+    "sqlite3": {"database": "Connection"},
     "uuid": {"plain": "UUID"},
     "numpy": {
         "number": "bool_ int8 int16 int32 int64 uint8 uint16 uint32 uint64 "
@@ -59,6 +60,12 @@ _BRACKETS = {"list": "[]", "tuple": "()", "set": "{}", "frozenset": "{}"}
 def kind_of(value: object) -> Kind:
     """Look an exact type up. Call `learn` first if a library may have been imported since."""
     return _kinds.get(id(type(value)), "other")
+
+
+def known_base(value: object, kinds: tuple[Kind, ...]) -> type | None:
+    """Give the nearest class of one of these kinds that a value's type is, or derives from."""
+    bases = _of_class(type(value), "__mro__")
+    return next((base for base in bases if _kinds.get(id(base)) in kinds), None)
 
 
 def learn() -> None:

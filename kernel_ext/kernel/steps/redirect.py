@@ -13,6 +13,7 @@ from kernel_ext.kernel.compat.patches import Patches
 from kernel_ext.kernel.compat.shell import drop_advice_to_exit, refuse_kernel_input
 from kernel_ext.kernel.steps.commands import Commands
 from kernel_ext.kernel.steps.streams import Streams
+from kernel_ext.kernel.steps.tables import Abridged
 from kernel_ext.kernel.steps.widgets import WidgetOutputs
 from kernel_ext.outputs.bundles import Emit, Json, words
 
@@ -25,6 +26,7 @@ class Redirect:
         self._widgets = WidgetOutputs(emit)
         self._streams = Streams(self._write, self.note)
         self._display_ids: set[str] = set()
+        self.tables = Abridged()
 
     def capture(self, patches: Patches) -> None:
         shell, publisher = self._shell, self._shell.display_pub
@@ -50,7 +52,8 @@ class Redirect:
         """Emit an output other than a stream. A forked worker can only print its text."""
         if not self._streams.in_fork:
             self.drain()
-            self._widgets.emit(msg_type, content)
+            plain = (content.get("data") or {}).get("text/plain")
+            self._widgets.emit(msg_type, self._with_tables(content, plain))
         elif "data" in content:
             self._streams.write("stdout", f"{content['data'].get('text/plain') or ''}\n")
 
@@ -66,7 +69,11 @@ class Redirect:
         self._streams.drain()
 
     def _write(self, name: str, text: str) -> None:
-        self._widgets.emit("stream", {"name": name, "text": text})
+        self._widgets.emit("stream", self._with_tables({"name": name, "text": text}, text))
+
+    def _with_tables(self, content: Json, text: object) -> Json:
+        tables = self.tables.within(text) if isinstance(text, str) else []
+        return {**content, "tables": tables} if tables else content
 
     def _publish(
         self, theirs: Any, data: Json, metadata: Json | None = None, *_: Any, **options: Any

@@ -74,6 +74,7 @@ class StepRunner:
 
         async def run(nodes: list[ast.stmt], file: str, interactivity: str, **options: Any) -> bool:
             for count, node in enumerate(nodes[:statements], 1):
+                self._redirect.tables.watch(self._patches)
                 is_last = count == len(nodes)
                 showing = interactivity if is_last or interactivity == "all" else "none"
                 if self._interrupted or await run_nodes([node], file, showing, **options):
@@ -83,6 +84,7 @@ class StepRunner:
                     return True
                 self._completed = count
                 if is_last:
+                    self._redirect.tables.watch(self._patches)
                     self._values.show_assigned(node)
             return False
 
@@ -94,6 +96,7 @@ class StepRunner:
 
         async def run(*_: object, result: Any, **__: object) -> bool:
             try:
+                self._redirect.tables.watch(self._patches)
                 value = function()
                 if inspect.isawaitable(value):
                     value = self._wait_for(value)

@@ -7,6 +7,7 @@ import sys
 from typing import TYPE_CHECKING, Any
 
 from kernel_ext.kernel.compat.patches import Patches
+from kernel_ext.kernel.steps.frames import as_base
 from kernel_ext.kernel.steps.objects import TABLES, Preview, kind_of, learn
 from kernel_ext.outputs.bundles import Emit
 
@@ -47,7 +48,7 @@ class LastValue:
         if self._shell.ast_node_interactivity == "last_expr_or_assign" and len(names) == 1:
             return  # IPython has shown it
         learn()
-        if len(names) == 1 and kind_of(first) in TABLES:
+        if len(names) == 1 and kind_of(as_base(first)) in TABLES:
             self._show(first)  # its library abridges it
         else:
             lines = (f"{name} = {self._glance(name, value)}" for name, value in values.items())
