@@ -48,7 +48,7 @@ class Context(Section):
         12000, min=1000, help="How much the `@` mentions of one prompt may add together."
     )
     instruction_characters = Int(
-        8000, min=0, help="How much of AGENTS.md is sent. With 0 it is not read."
+        8000, min=0, help="How much of the project's AGENTS.md files is sent. With 0 none is read."
     )
     image_pixels = Int(
         PIXELS, min=16, help="The longer side of a figure or an image as the model gets it."

@@ -98,7 +98,10 @@ class _Place:
 
 class ReadFile(HostTool):
     spec = describe(
-        READ_FILE.name, "Read a text file, an image or a SQLite schema, or list a folder.", _Read
+        READ_FILE.name,
+        "Read a text file from `line` on, an image or a SQLite schema, or list a folder. "
+        "Paths start at the working folder.",
+        _Read,
     )
     nature = "quick"
     repeatable = True
@@ -191,7 +194,7 @@ class _ChangeFile(HostTool, Generic[Change]):
 
 
 class WriteFile(_ChangeFile[_Write]):
-    spec = describe(WRITE_FILE.name, "Create or overwrite a text file.", _Write)
+    spec = describe(WRITE_FILE.name, "Create or overwrite a text file, but no notebook.", _Write)
     shape = _Write
 
     def rewrite(self, asked: _Write, file: TextFile) -> str:
@@ -199,7 +202,9 @@ class WriteFile(_ChangeFile[_Write]):
 
 
 class EditFile(_ChangeFile[_Edit]):
-    spec = describe(EDIT_FILE.name, "Replace the exact text `old` in a file with `new`.", _Edit)
+    spec = describe(
+        EDIT_FILE.name, "Replace `old`, which must occur exactly once in a file, with `new`.", _Edit
+    )
     shape = _Edit
 
     def rewrite(self, asked: _Edit, file: TextFile) -> str:

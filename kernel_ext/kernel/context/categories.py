@@ -7,7 +7,8 @@ from itertools import islice
 from typing import Any
 
 from kernel_ext.kernel.context.preview import Preview
-from kernel_ext.kernel.steps.objects import fitted, kind_of, library
+from kernel_ext.kernel.steps.frames import as_base
+from kernel_ext.kernel.steps.objects import fitted, kind_of, known_base, library
 
 # This runs before every prompt, so it reads little.
 _MOST_FRAMES = 4
@@ -21,11 +22,11 @@ def categories(
     variables: Mapping[str, object], preview: Preview, most: int, room: int
 ) -> dict[str, str]:
     """Give a line for each frame that has columns of at most `most` different texts."""
-    frames = ((name, value) for name, value in variables.items() if kind_of(value) == "frame")
+    frames = ((name, value) for name, value in variables.items() if known_base(value, ("frame",)))
     reader, lines = _Reader(preview, most), {}
     for name, frame in islice(frames, _MOST_FRAMES if most else 0):
         with suppress(Exception):  # no variable, however broken, may stop a prompt
-            if room > 0 and (parts := list(reader.columns(frame))):
+            if room > 0 and (parts := list(reader.columns(as_base(frame)))):
                 lines[name] = f"Values in {name}: {fitted(parts, len(parts), room, '; ')}"
                 room -= len(lines[name])
     return lines

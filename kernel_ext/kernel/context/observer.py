@@ -14,7 +14,7 @@ from kernel_ext.kernel.context.categories import categories
 from kernel_ext.kernel.context.describe import summary
 from kernel_ext.kernel.context.facts import facts
 from kernel_ext.kernel.context.preview import Preview
-from kernel_ext.kernel.steps.objects import attributes, fitted, kind_of, learn
+from kernel_ext.kernel.steps.objects import attributes, fitted, known_base, learn
 from kernel_ext.kernel.steps.tracebacks import failing_line, short_traceback
 from kernel_ext.redaction import Mask
 from kernel_ext.settings.context import Context
@@ -262,5 +262,5 @@ def user_variables(shell: InteractiveShell) -> tuple[dict[str, object], dict[str
 def foremost(variables: Mapping[str, object], fresh: Container[str], most: int) -> list[str]:
     """Pick `most` names: `fresh` ones first, then the newest. Data frames get up to half first."""
     ranked = sorted(variables, key=fresh.__contains__)[::-1]
-    frames = (name for name in ranked if kind_of(variables[name]) in ("frame", "lazy"))
+    frames = (name for name in ranked if known_base(variables[name], ("frame", "lazy")))
     return list(dict.fromkeys([*islice(frames, (most + 1) // 2), *ranked[:most]]))[:most]
