@@ -95,6 +95,12 @@ def test_a_call_that_was_only_thought_of_or_copied_or_has_no_tool_is_not_one():
     assert not read(TAGGED, tools=()).calls
 
 
+def test_a_result_that_the_model_made_up_after_its_call_is_neither_answer_nor_history():
+    reply = read(f"\n{TAGGED}\n{TAGGED}\nThere are 6.")
+    assert (len(reply.calls), reply.text, reply.reasoning) == (2, "", "There are 6.")
+    assert reply.written == f"{TAGGED}\n{TAGGED}"
+
+
 def test_several_calls_broken_json_and_typed_elements():
     assert len(read(f"{TAGGED}\n{TAGGED}").calls) == 2
     (broken,) = read('<tool_call>{"name": "run_python", "arguments": {"code": "a"b"}}').calls

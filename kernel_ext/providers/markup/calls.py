@@ -1,7 +1,8 @@
 """Reading the tool calls that a model wrote as text, and telling them from quoted ones.
 
-A model that calls a tool stops to wait for the result. So a call counts only if it ends the reply,
-outside any code span, and is no copy of something that the model was shown.
+A call counts only outside code spans, and if it is no copy of something that the model was shown.
+It must end the reply, since a model that calls a tool stops to wait for the result. Or else it must
+begin the reply: a small model may run on, and make the result up.
 """
 
 import ast
@@ -11,7 +12,6 @@ from contextlib import suppress
 from typing import Any
 
 import msgspec
-from msgspec.structs import replace
 
 from kernel_ext.values.base import Json, encode
 from kernel_ext.values.messages import Call, Reply, Request, ToolSpec, new_call_id
@@ -29,23 +29,26 @@ _SENTENCE_ENDS = (".", "!", "。", "！")
 _FENCED_JSON = re.compile(r"```(?:json)?[ \t]*\n(.*)```", re.S)
 _NAMED = re.compile(r"(?:<function=)?([\w.-]{1,64})(?:>|\[ARGS\]|(?=\{))(.*)", re.S)
 _NAME_FIELD = re.compile(r"""["']name["']\s*:\s*["']([\w.-]{1,64})["']""")
+_EXPLAINS = re.compile(r"\b(example|format|syntax|looks? like|is how|quot\w+|not run)\b", re.I)
 _UNREADABLE = (ValueError, SyntaxError, TypeError, RecursionError, MemoryError)
 
 _Tools = dict[str, ToolSpec]
 
 
 def with_calls(reply: Reply, request: Request) -> Reply:
-    """Give the reply with the calls at the end of its text as real ones, if it has any."""
+    """Give the reply with the calls in its text as real ones, if it has any."""
     if reply.stop != "end" or not request.tools:
         return reply
     tools, start = {tool.name: tool for tool in request.tools}, _first_opener(reply.text)
-    written = reply.text[start:].strip()
+    prose, written, run_on = reply.text[: start or 0].rstrip(), reply.text[start:].strip(), ""
+    if start is not None and not prose:
+        written, run_on = _without_run_on(written)
     calls = _bare(written, tools) if start is None else _tagged(written, tools)
     shown = (message.text for message in request.messages if not isinstance(message, Reply))
     if not calls or any(written in text for text in shown):
         return reply
-    prose = reply.text[: start or 0].rstrip()
-    return replace(reply, text=prose, calls=tuple(calls), stop="tool_calls", written=written)
+    reasoning = f"{reply.reasoning}\n\n{run_on}".strip()
+    return Reply(prose, tuple(calls), "tool_calls", reasoning, native=reply.native, written=written)
 
 
 def holds_call(text: str) -> bool:
@@ -70,6 +73,19 @@ def _first_opener(text: str) -> int | None:
     return None
 
 
+def _without_run_on(text: str) -> tuple[str, str]:
+    """Split the calls that begin a text from any lines after them, unless those explain them."""
+    opener, closer = _tags(text)
+    end = closer and re.search(rf"{re.escape(closer)}[ \t]*\n(?!\s*{re.escape(opener)})", text)
+    if not end or _EXPLAINS.search(text, end.end()):
+        return text, ""
+    return text[: end.end()].rstrip(), text[end.end() :]
+
+
+def _tags(text: str) -> tuple[str, str]:
+    return next(tags for tags in CLOSERS.items() if text.startswith(tags[0]))
+
+
 def _bare(text: str, tools: _Tools) -> list[Call]:
     """Read a reply that is JSON alone. With no tag to vouch for it, it must name real tools."""
     fenced = _FENCED_JSON.fullmatch(text)
@@ -78,8 +94,7 @@ def _bare(text: str, tools: _Tools) -> list[Call]:
 
 
 def _tagged(text: str, tools: _Tools) -> list[Call]:
-    opener = next(opener for opener in CLOSERS if text.startswith(opener))
-    closer, calls = CLOSERS[opener], []
+    (opener, closer), calls = _tags(text), []
     between = rf"{re.escape(closer)}\s*{re.escape(opener)}"
     for part in re.split(between, text.removeprefix(opener).removesuffix(closer)):
         body = part.strip()
