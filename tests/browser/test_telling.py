@@ -44,7 +44,9 @@ def test_it_takes_several_messages_while_the_cell_blocks_and_is_not_saved(notebo
     expect(page.output(1).locator("blockquote").first).to_have_text(f"You: {MARKUP}")
     assert "widget" not in str(page.save().cells[1].outputs)
 
-    model.add(Say("Next.", gate=threading.Event()))
+    model.add(following := Say("Next.", gate=threading.Event()))
     page.fill_cell(1, "%agent Go on.")
     page.run(1)
     expect(field).to_have_value("And")
+    following.gate.set()
+    expect(field).to_have_count(0)

@@ -23,7 +23,9 @@ def converse(world):
     kernel.run("%session use thesis\n%config Context.automatic = False\n%provider use scripted")
     model.add(Fail(503), run_python("6 * 7"), Say("It is **42**.", reasoning="Multiply."))
     run = kernel.start("%%agent\nWhat is 6 × 7?", "first")
-    world.cli("allow", "--always", world.card().id)
+    card = world.card()
+    world.cli("tell", 1, "Put it in bold.")
+    world.cli("allow", "--always", card.id)
     run.wait()
     ticket = world.request(p.Read(1)).started.origin.ticket
     extension = "__import__('kernel_ext.kernel.extension', fromlist='_').current()"
@@ -39,6 +41,7 @@ def converse(world):
     kernel.run("%agent And 84?")
     run = kernel.start("%%agent\nWhat is 6 × 7?", "first")
     until(lambda: len(model.requests) == 9 and world.request(p.Read(6)).draft.text)
+    world.cli("tell", 6, "Never mind.")
     world.cli("cancel")
     run.wait()
     kernel.settle()
