@@ -1,9 +1,12 @@
-"""The system prompts of the two tiers. They hold nothing that changes, so providers can cache them.
+"""The system prompts of the two tiers. They stay the same from request to request, for caching.
 
-What does change, such as the date and the variables, comes with each prompt of the user's.
+What changes in a notebook, such as the date and the variables, comes with each prompt.
 """
 
+from datetime import date
+
 from kernel_ext.providers.provider import Room
+from kernel_ext.settings import Settings
 from kernel_ext.values.environment import Environment
 
 _ANALYST = """\
@@ -28,9 +31,8 @@ How to answer: give the result first, in a few sentences of Markdown. Say what y
 out, and what is uncertain. If you did not succeed, say so."""
 
 _CAREFUL_CHILD = """\
-You do one task for a data scientist, in a Python kernel of your own. Nobody reads along.
-- The variable `item`, if the task shows it, and the shared variables that it names already exist. \
-Nothing else is loaded or imported.
+You do one task for a data scientist, in a Python kernel of your own.
+- Nothing is loaded or imported, except `item` or shared variables that the task is shown with.
 - Call run_python. Look at the data before you assume its types, spellings or units, and check \
 what comes out.
 - Leave the answer in the variable `result`. Then state it briefly, with anything uncertain.
@@ -74,8 +76,19 @@ def system_prompt(environment: Environment, room: Room, *, child: bool) -> str:
     elif room.tier == "small":
         return f"{_SMALL_CHILD if child else _SMALL}\n\n{own}".rstrip()
     else:
-        role = _CAREFUL_CHILD if child else _ANALYST
+        role = _CAREFUL_CHILD + _facts(environment) if child else _ANALYST
     return f"{role}\n\nThe project's own instructions:\n{own}" if own else role
+
+
+def _facts(environment: Environment) -> str:
+    """A child has no notebook to be told of. These hold for all the children of a run."""
+    settings = Settings.of(environment)
+    if not settings.context.automatic:
+        return ""
+    return (
+        f"\n\nToday is {date.today()}. The user's working folder is {environment.folder}. "
+        f"You have up to {settings.agent.max_steps} replies, tool calls included."
+    )
 
 
 def replies_left(left: int, *, child: bool) -> str:

@@ -123,7 +123,8 @@ def behind_text(page: str, shown: str) -> Table | None:
     names = (re.sub(r" \(.*\)$", "", title) for title in table.rows[0][table.labels :])
     if not words.issuperset(re.findall(r"\w+", " ".join(names))):
         return table
-    return table._replace(is_needed=False) if is_wrapped else None
+    # Where both lack columns, only the table says how many.
+    return table._replace(is_needed=GAP in table.rows[0]) if is_wrapped else None
 
 
 def _rows(markup: str) -> list[list[tuple[str, str]]]:

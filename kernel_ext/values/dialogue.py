@@ -8,6 +8,8 @@ from kernel_ext.values.messages import Message, Prompt, Reply, Result
 from kernel_ext.values.task import Steer, Step, Task
 from kernel_ext.values.text import cut_middle
 
+WHILE_WORKING = "[Added while you were working:]"  # or it would read as a new request
+
 
 def messages(task: Task, limit: int | None = None) -> list[Message]:
     """Give a task's messages. `limit` cuts each text that neither user nor model wrote."""
@@ -29,7 +31,7 @@ def messages(task: Task, limit: int | None = None) -> list[Message]:
             case Told():
                 told.append(Prompt(cut(item.text)))
             case Steer():
-                told.append(Prompt(item.text))
+                told.append(Prompt(f"{WHILE_WORKING} {item.text}"))
             case Step():
                 result = _result(item, task)
                 images = result.images if limit is None else ()

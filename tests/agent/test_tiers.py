@@ -57,6 +57,12 @@ def test_each_tier_gets_its_own_prompt_tools_and_facts(world, kernel, model):
         assert fact in full.prompt
 
 
+def test_a_child_is_told_the_facts_too(world, kernel, model):
+    model.add("Done.")
+    kernel.run("%%delegate\nSay so.")
+    assert f"working folder is {world.work}. You have up to 25 replies" in system(model.requests[0])
+
+
 def test_a_fallback_gets_the_prompt_of_its_own_tier(world, kernel, model):
     spare = world.provider("Done.")
     model.add(Fail(401))

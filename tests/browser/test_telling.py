@@ -5,6 +5,7 @@ import threading
 from playwright.sync_api import expect
 
 from kernel_ext.testing import Say, run_python
+from kernel_ext.values.dialogue import WHILE_WORKING
 
 MARKUP = "<img src=x onerror=alert(1)> costs $5 or $6, **not** more"
 
@@ -40,7 +41,8 @@ def test_it_takes_several_messages_while_the_cell_blocks_and_is_not_saved(notebo
     last.gate.set()
     expect(page.tab.locator(".kx")).to_have_count(0)
     page.tab.keyboard.type("ddxx")  # commands that would delete cells, if the notebook got them
-    assert [seen.prompt for seen in model.requests[1:]] == [MARKUP, "Use metres.\n\nAnd round."]
+    heard = [seen.prompt.replace(f"{WHILE_WORKING} ", "") for seen in model.requests[1:]]
+    assert heard == [MARKUP, "Use metres.\n\nAnd round."]
     expect(page.output(1).locator("blockquote").first).to_have_text(f"You: {MARKUP}")
     assert "widget" not in str(page.save().cells[1].outputs)
 

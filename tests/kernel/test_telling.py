@@ -8,6 +8,7 @@ import pytest
 
 from kernel_ext.ipc import protocol as p
 from kernel_ext.testing import Fail, Say, call, run_python
+from kernel_ext.values.dialogue import WHILE_WORKING
 from kernel_ext.values.errors import AgentError
 from tests.support.kernels import until
 
@@ -50,11 +51,12 @@ def test_messages_during_a_reply_follow_it_and_get_another(world, kernel, model)
 
     assert (run.wait().status, queued.wait().status) == ("ok", "ok")
     assert queued.text.count("Told turn 1") == 1
-    said = f"{LITERAL}\n\n--and blue"
+    steering = [LITERAL, "--and blue"]
+    said = "\n\n".join(f"{WHILE_WORKING} {text}" for text in steering)
     assert dialogue(model.requests[1]) == [("assistant", "It is red."), ("user", said)]
     assert run.text.startswith(f"It is red.\n\nYou: {LITERAL}\n\nYou: --and blue\n\nNow blue.")
     assert not run.has_widget
-    assert kernel.value("r.text, r.steering, r.unheard") == ("Now blue.", said.split("\n\n"), [])
+    assert kernel.value("r.text, r.steering, r.unheard") == ("Now blue.", steering, [])
     assert "You: --and blue" in kernel.run("%outcome").text
     assert "It is red.\n\nYou: use {x}" in kernel.run("%%agent --replay\nWhich colour?").text
 
@@ -81,7 +83,7 @@ def test_a_message_during_a_card_or_code_follows_the_result(world, model, gate):
 
     assert run.wait().status == "ok"
     assert roles(model.requests[1]) == ["tool", "user"]
-    assert model.requests[1].prompt.endswith("\n\nHurry.")
+    assert model.requests[1].prompt.endswith(f"\n\n{WHILE_WORKING} Hurry.")
     assert key not in json.dumps([world.events(), model.requests[1].body, run.text])
     kernel.save()
     kernel.run("%session export plain.ipynb --plain")
@@ -100,7 +102,7 @@ def test_a_message_outlives_the_host_and_is_taken_once(world, kernel, model):
 
     until(lambda: kernel.value("'r' in dir() and r.status == 'completed'"))
     assert world.request(again) == p.Accepted(1)
-    assert model.requests[1].prompt.endswith("Go.\n\nBe brief.")
+    assert model.requests[1].prompt.endswith(f"Go.\n\n{WHILE_WORKING} Be brief.")
     assert kernel.value("r.to_dict()['steering']") == ["Be brief."]
 
 

@@ -28,5 +28,5 @@ def test_cards_are_prompts_and_model_text_cannot_steer_the_terminal(world, model
             shell.sendline(typed)
         shell.expect_exact("43")
     assert "It is ⟨U+001B⟩]0;owned⟨U+0007⟩ done." in printed
-    assert model.requests[0].prompt == "go on?"
+    assert model.requests[0].prompt.endswith("\n\ngo on?")
     assert model.requests[-1].results == ["The user denied this call. not that", "blue", "x = 42"]

@@ -195,7 +195,7 @@ COLUMNS = (
 )
 def test_the_values_of_a_column_with_few_are_listed(run, facts, frame):
     run(f"import pandas as pd, polars as pl\nN = 2\ndf = {frame}")
-    assert facts().startswith("Values in df: sex: 'female', 'male'\n")
+    assert facts().startswith("Values in df: sex: 'female', 'male', and missing ones\n")
 
 
 def test_a_rare_value_is_listed_or_the_list_says_that_it_is_a_sample(run, facts):

@@ -162,6 +162,11 @@ def test_a_plotly_figure_is_told_in_words(kernel, told, renderer):
         assert 'Plotly figure titled "Mass".\nx axis: "Age"' in text
         assert "scatter markers; x: 50 values, from 0 to 7, first [0, 0.142857," in text
         assert len(text) < 500
+    assert "markers; x: 50 values, from 0 to 7," in told(call("inspect", name="figure"))
+
+
+def test_a_short_polars_frame_is_told_with_all_its_rows(told):
+    assert told("pl.DataFrame({'month': range(1, 13)})").split()[-12:] == [*map(str, range(1, 13))]
 
 
 @pytest.mark.parametrize("renderer", ["default", "mimetype"])
@@ -170,7 +175,7 @@ def test_an_altair_chart_is_told_in_words(kernel, told, renderer):
     for text in (told(code), as_read(as_a_page_sends(kernel.run(code).outputs))):
         assert 'chart titled "Mass".\nMark bar, from 50 rows' in text
         assert 'x: age, quantitative, titled "Age"; in the data: 50 values, from 0 to 49' in text
-        assert "y: mean(mass)" in text
+        assert "y: mean(mass), quantitative; mass before that: 50 values" in text
 
 
 @pytest.mark.parametrize(

@@ -2,6 +2,7 @@ import json
 
 import pytest
 
+from kernel_ext.providers.dialects.history import UserTurn, caption
 from kernel_ext.providers.dialects.openai_chat import OpenAIChat
 from kernel_ext.providers.faults import Fault
 from kernel_ext.settings.presets import DIALECTS
@@ -181,3 +182,10 @@ async def test_a_plug_in_can_add_a_dialect(rig, raw):
     assert (await rig.ask()).text == "Hello"
     assert server.requests[0].path == "/ask/a-model"
     assert server.requests[0].headers["x-gateway-key"] == rig.variables["A_KEY"]
+
+
+def test_a_figure_that_must_go_in_the_user_s_message_is_not_passed_off_as_theirs():
+    drew = Call("c1", "run_python", {}), Result("", images=(PLOT,))
+    note = "[Attached, from your last tool calls: 1 image from call 1 (run_python).]"
+    assert caption(UserTurn((drew,), "Use kg.")) == f"{note}\n\nUse kg."
+    assert caption(UserTurn((), "What is this?", (PLOT,))) == "What is this?"

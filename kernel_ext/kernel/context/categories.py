@@ -1,7 +1,7 @@
 """The values of text columns that have only a few, so that a model need not guess a spelling."""
 
 import math
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from itertools import islice
 from typing import Any
@@ -15,7 +15,7 @@ _MOST_FRAMES = 4
 _MOST_COLUMNS = 60
 _SAMPLE = 1000
 _VALUES_READ_WHOLE = 150_000
-_LONGEST_VALUE = 40
+_LONGEST_VALUE = 60
 
 
 def categories(
@@ -54,18 +54,24 @@ class _Reader:
         if found and stride > 1 and rows <= self._left:
             self._left -= rows
             found, stride = self._few(column[:].to_list()), 1
-        shown = ", ".join(self._preview(value, _LONGEST_VALUE, name=label) for value in found)
+        shown = ", ".join(
+            "and missing ones"
+            if value is None
+            else self._preview(value, _LONGEST_VALUE, name=label)
+            for value in found
+        )
         return f"{shown} (in a sample)" if found and stride > 1 else shown
 
-    def _few(self, values: list[Any]) -> list[str]:
-        """Give the different texts, if they are few and short, and some of them recur."""
+    def _few(self, values: list[Any]) -> Sequence[str | None]:
+        """Give the different texts if they are few, short and recur, and None for any missing."""
         texts = [value for value in values if type(value) is str]
-        found = set(texts)
-        if len(found) > min(self._most, len(texts) - 1):
+        found = sorted(set(texts))
+        if len(found) > min(self._most, len(texts) - 1) or max(map(len, found)) > _LONGEST_VALUE:
             return []
+        if len(texts) == len(values):
+            return found
         others = (value for value in values if type(value) is not str)
-        is_mixed = len(texts) < len(values) and not all(map(_is_missing, others))
-        return [] if is_mixed or max(map(len, found)) > _LONGEST_VALUE else sorted(found)
+        return [*found, None] if all(map(_is_missing, others)) else []
 
 
 def _is_missing(value: object) -> bool:

@@ -95,6 +95,10 @@ def _body(name: str, value: Any, preview: Preview, room: int) -> str:
         case "other" if kind_of(meta := dask_meta(value)) in ("frame", "series"):
             whole = tables.layout(meta, preview, room * 3 // 4)
             return "" if whole == tables.layout(meta, preview, room // 4) else whole
+        case "other" if library(value) == "plotly":
+            from kernel_ext.kernel.context.charts import plotly_figure
+
+            return plotly_figure(value, preview, room) or _fields(value, preview, room // 2)
         case "other":
             return _fields(value, preview, room // 2)
     return ""

@@ -31,7 +31,8 @@ def columns(name: str, query: Any, preview: Preview, room: int) -> str:
         if collects:
             gc.enable()
     if (schema := lookup.schema) is not None and not lookup.refused:
-        return tables.typed_columns(schema.items(), len(schema), preview, room)
+        typed = tables.typed_columns(schema.items(), len(schema), preview, room)
+        return f"{typed}\nIts rows and values take run_python."
     why = "they depend on a Python function in the query" if lookup.refused else lookup.failure
     return (
         f"Its columns are not known, as {preview.cut(why, 300)}. "

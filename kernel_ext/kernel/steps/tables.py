@@ -89,7 +89,8 @@ def _pandas(frame: Any, shown: str) -> Table | None:
 
 def _polars(frame: Any, shown: str) -> Table | None:
     height, width = frame.shape
-    rows = _rows(min(height, _polars_limit("MAX_ROWS", 10)), width)
+    rows_shown = min(height, _polars_limit("MAX_ROWS", 10))
+    rows = _rows(height if height <= _MOST_ROWS else rows_shown, width)  # as pandas would
     columns, lacks_text, limit = [], False, _polars_limit("STR_LEN", 30)
     places = _ends(height, rows)
     for place in _ends(width, _MOST_COLUMNS):
@@ -100,7 +101,7 @@ def _polars(frame: Any, shown: str) -> Table | None:
         cells = [GAP if row is None else _cell(column.slice(row, 1).to_list()[0]) for row in places]
         lacks_text |= not column.dtype.is_temporal() and any(len(cell) > limit for cell in cells)
         columns.append([f"{column.name} ({column.dtype.base_type()})", *cells])
-    if width <= _polars_limit("MAX_COLS", 8) and not lacks_text:
+    if width <= _polars_limit("MAX_COLS", 8) and rows <= rows_shown and not lacks_text:
         return None
     grid = [list(row) for row in zip(*columns)]  # noqa: B905, for Python 3.8
     return Table(shown, grid, 0, height, width)

@@ -30,11 +30,13 @@ def describe(data: dict[str, Any]) -> str:
         figure = _from_json(figure)
     if not figure and isinstance(page, str) and (call := _CALL.search(page)):
         figure = _from_call(page, call.end())
-    if not figure:
-        return ""
+    return f"[The user sees a {in_words(figure)}]" if figure else ""
+
+
+def in_words(figure: dict[str, Any]) -> str:
     traces, layout = figure.get("data") or [], figure.get("layout") or {}
     name = title(layout.get("title"))
-    lines = [f"The user sees a Plotly figure{f' titled {name}' if name else ''}.", *_layout(layout)]
+    lines = [f"Plotly figure{f' titled {name}' if name else ''}.", *_layout(layout)]
     lines += (f"Trace {n}: {_trace(trace)}" for n, trace in enumerate(traces[:MOST_PARTS], 1))
     if rest := traces[MOST_PARTS:]:
         names = in_brief([trace.get("name") for trace in rest])
@@ -47,7 +49,7 @@ def describe(data: dict[str, Any]) -> str:
             "It is too large to read whole, so values and traces are left out"
             + (f", of type {kinds}." if kinds else ".")
         )
-    return "[" + "\n".join(lines) + "]"
+    return "\n".join(lines)
 
 
 def _from_json(text: str) -> Any:

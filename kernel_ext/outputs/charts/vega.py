@@ -104,7 +104,8 @@ def _channel(given: dict[str, Any], rows: list[Any]) -> str:
     records = [row for row in rows if isinstance(row, dict)]
     if isinstance(field, str) and any(field in row for row in records):
         # The browser filters and aggregates, so these are not always the values that are drawn.
-        text += f"; in the data: {in_brief([row.get(field) for row in records])}"
+        where = f"{headline(field)} before that" if "aggregate" in given else "in the data"
+        text += f"; {where}: {in_brief([row.get(field) for row in records])}"
     return text
 
 

@@ -8,6 +8,7 @@ from msgspec.structs import replace
 from kernel_ext.providers.endpoint import Endpoint
 from kernel_ext.values.base import Value
 from kernel_ext.values.messages import Call, Image, Message, Prompt, Reply, Result
+from kernel_ext.values.text import count
 
 _UNANSWERED = Result("This call has no result: the turn ended first.", is_error=True)
 
@@ -25,6 +26,17 @@ Turn = UserTurn | Reply
 
 def wire_id(call: Call) -> str:
     return call.vendor_id or call.id
+
+
+def caption(turn: UserTurn) -> str:
+    """Give the text for a dialect in which the images of results must go in the user's message."""
+    sources = [
+        f"{count(len(result.images), 'image')} from call {number} ({call.name})"
+        for number, (call, result) in enumerate(turn.results, 1)
+        if result.images
+    ]
+    note = f"[Attached, from your last tool calls: {', '.join(sources)}.]" if sources else ""
+    return _joined(note, turn.text) or "See the images."
 
 
 def turns(messages: Iterable[Message], endpoint: Endpoint) -> list[Turn]:

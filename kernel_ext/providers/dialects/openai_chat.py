@@ -6,7 +6,7 @@ from typing import Any
 from urllib.parse import urlsplit
 
 from kernel_ext.providers.dialects.base import Dialect, arguments_text, data_url
-from kernel_ext.providers.dialects.history import Turn, UserTurn, wire_id
+from kernel_ext.providers.dialects.history import Turn, UserTurn, caption, wire_id
 from kernel_ext.providers.dialects.reader import Part, Reader, Streamed, laid_out
 from kernel_ext.providers.endpoint import Endpoint
 from kernel_ext.providers.faults import Fault, stream_fault
@@ -87,7 +87,7 @@ def _user(turn: UserTurn) -> Iterator[Json]:
         yield {"role": "assistant", "content": "I have the tool results."}
     if images:
         parts = [{"type": "image_url", "image_url": {"url": data_url(image)}} for image in images]
-        text = {"type": "text", "text": turn.text or "These images belong to the message above."}
+        text = {"type": "text", "text": caption(turn)}
         yield {"role": "user", "content": [text, *parts]}
     elif turn.text:
         yield {"role": "user", "content": turn.text}

@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 
 from kernel_ext.providers.dialects.base import Dialect, arguments_text, data_url
-from kernel_ext.providers.dialects.history import Turn, UserTurn, wire_id
+from kernel_ext.providers.dialects.history import Turn, UserTurn, caption, wire_id
 from kernel_ext.providers.dialects.reader import Part, Reader, Streamed, laid_out
 from kernel_ext.providers.endpoint import Endpoint
 from kernel_ext.providers.faults import Fault, stream_fault
@@ -72,8 +72,7 @@ def _user(turn: UserTurn) -> Iterator[Json]:
         parts = [
             {"type": "input_image", "image_url": data_url(i), "detail": "auto"} for i in images
         ]
-        text = turn.text or "These images belong to the message above."
-        yield {"role": "user", "content": [{"type": "input_text", "text": text}, *parts]}
+        yield {"role": "user", "content": [{"type": "input_text", "text": caption(turn)}, *parts]}
     elif turn.text:
         yield {"role": "user", "content": turn.text}
 

@@ -17,6 +17,7 @@ from kernel_ext.values.task import Task
 from kernel_ext.values.text import count
 
 _VARIABLES_GONE = "[This is a new kernel. The variables and imports of earlier turns are gone.]"
+_CELLS_LISTED = "The list of cells is compacted too. read_cells with no ids gives it again."
 _ANOTHER_IS_OPEN = (
     "Another turn is still open, so this answer is shown from the journal, and its code did not "
     "run again. To ask anew, run the cell when that turn has ended."
@@ -96,10 +97,11 @@ def _turn(peer: Peer, request: p.Ask, after: int | None) -> e.Started:
         facts if is_full else "",
         notebook.mentions,
     )
+    overview = (notebook.overview, notebook.facts, notebook.outline and _CELLS_LISTED)
     return replace(
         started,
         briefing="\n\n".join(filter(None, parts)),
-        overview="\n".join(filter(None, (notebook.overview, notebook.facts if is_full else ""))),
+        overview="\n".join(filter(None, overview if is_full else overview[:1])),
         images=notebook.images,
         after=after,
         aside=request.aside,
