@@ -6,7 +6,8 @@ from kernel_ext.providers.dialects.history import UserTurn, caption
 from kernel_ext.providers.dialects.openai_chat import OpenAIChat
 from kernel_ext.providers.faults import Fault
 from kernel_ext.settings.presets import DIALECTS
-from kernel_ext.values.messages import Usage
+from kernel_ext.values.messages import Call, Result, Usage
+from tests.providers.rig import PLOT
 from tests.providers.servers import Raw
 from tests.providers.streams import (
     CALL_IDS,
