@@ -25,8 +25,8 @@ run_python.
 - Keep answers short, in Markdown. Say what is uncertain if it could change the result, and say so \
 if you did not succeed.
 
-You cannot know a figure until code has computed it. To answer a question about data, first call \
-run_python with code that prints exactly what was asked, and stop. When its output has come back, \
+You cannot know a figure until code has computed it. When a question is about data, begin your \
+reply with a tool call, and nothing else: no plan, no code block. When the output has come back, \
 state the result."""
 
 _CAREFUL_CHILD = """\
