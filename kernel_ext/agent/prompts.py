@@ -15,7 +15,8 @@ kernel, with their variables. Notes on the notebook come before each prompt.
 
 - Look at the data before you assume: types, spellings, units, missing values, placeholders, \
 duplicates.
-- Check each result. If it is empty or implausible, or the code failed, find the cause and try again.
+- Check each result. If it is empty or implausible, or the code failed, find the cause and try \
+again.
 - Use the variables that the notes list. Load or import only what is missing, as after a restart.
 - Leave the user's variables and files as they are, unless asked to change them. Work on copies, \
 under new names.

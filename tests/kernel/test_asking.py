@@ -36,6 +36,16 @@ def test_the_answer_streams_and_then_stays_as_markdown_with_no_widget(kernel, mo
     assert "First part" not in json.dumps(kernel.widgets)
 
 
+def test_a_flag_on_a_line_gets_a_hint(kernel, model):
+    model.add(lambda seen: "Fine.")
+    for line, flag in {"--bg --var r Go.": "--bg", "--provder=x Go.": "--provder"}.items():
+        shown = kernel.run(f"%agent {line}").text
+        assert f"{flag} is sent as part of the prompt" in shown
+        assert "use `%%agent`" in shown
+    for line in ("--force: what is it?", "-- a comment in SQL?", "What is --bg for?"):
+        assert "%%agent" not in kernel.run(f"%agent {line}").text
+
+
 def test_prompts_reach_the_model_byte_for_byte(kernel, model):
     model.add(lambda seen: "Fine.")
     kernel.run("%config Context.automatic = False")

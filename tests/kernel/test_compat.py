@@ -12,8 +12,9 @@ from kernel_ext.kernel.compat.inbox import Pump
 
 ROOT = Path(kernel_ext.__file__).parent
 OF_PYTHON_AND_PANDAS = {"_current_frames", "_exit", "_fields", "_replace", "_metadata"}
+OF_POLARS = {"_ldf"}
 ONLY_WHERE_MENDED = {"_shell_socket"}  # a kernel without it lacks nothing
-OUR_OWN = {"_dispatch", "_ended", "_row"}
+OUR_OWN = {"_dispatch", "_ended", "_resolve", "_row"}
 
 
 def private_names(source):
@@ -33,7 +34,7 @@ def names_in(files):
 
 def test_private_names_are_used_in_compat_alone():
     outside = (file for file in ROOT.rglob("*.py") if file.parent.name != "compat")
-    assert names_in(outside) == OF_PYTHON_AND_PANDAS | OUR_OWN
+    assert names_in(outside) == OF_PYTHON_AND_PANDAS | OF_POLARS | OUR_OWN
 
 
 def test_the_probe_looks_for_each_of_them():

@@ -93,7 +93,7 @@ def test_a_message_during_a_card_or_code_follows_the_result(world, model, gate):
 
 def test_a_message_outlives_the_host_and_is_taken_once(world, kernel, model):
     model.add(held("Lost."), "Heard.")
-    kernel.run("%agent --bg --var r Go.")
+    kernel.run("%%agent --bg --var r\nGo.")
     streaming(world)
     again = p.Tell("Be brief.", "ticket", 1)
     world.request(again)
@@ -110,7 +110,7 @@ def test_a_turn_that_ends_first_shows_the_text_and_keeps_it_from_the_model(world
     for steps, ending, then in ((9, "cancel", ()), (1, "allow", ()), (9, "allow", [Fail(400)])):
         kernel.run(f"%config Agent.max_steps = {steps}")
         model.add(run_python("1"), *then)
-        run = kernel.start("%agent --var r Go.")
+        run = kernel.start("%%agent --var r\nGo.")
         card = world.card()
         tell(kernel, "Too late.")
         world.cli(ending, card.id)

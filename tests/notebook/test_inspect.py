@@ -100,7 +100,10 @@ def test_nothing_lazy_is_computed():
     calls = []
     query = pl.LazyFrame({"a": [1]}).map_batches(lambda frame: calls.append(1) or frame)
     numbers = (number for number in range(3))
-    assert view(query) == "x: polars LazyFrame, not computed yet\n1 column: a (Int64)"
+    assert view(query) == (
+        "x: polars LazyFrame, not computed yet\n1 column: a (Int64)\n"
+        "Its rows and values take run_python."
+    )
     assert "generator" in view(numbers)
     assert (calls, next(numbers)) == ([], 0)
 

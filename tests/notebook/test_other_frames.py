@@ -71,7 +71,7 @@ def test_a_lazy_frame_shows_its_columns_only_on_request(tmp_path):
     assert line(query) == "x: polars LazyFrame, not computed yet"
     assert view(query).endswith(
         "7 columns: a (Int64), b (String), c (Enum), d (Datetime), e (Struct), f (Categorical), "
-        "g (Decimal)"
+        "g (Decimal)\nIts rows and values take run_python."
     )
     assert "FileNotFoundError" in view(pl.scan_csv(tmp_path / "gone.csv"))
 

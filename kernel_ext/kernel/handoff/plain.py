@@ -8,7 +8,6 @@ from contextlib import suppress
 
 from kernel_ext.ipc import protocol as p
 from kernel_ext.ipc.reading import gather, read
-from kernel_ext.kernel.asking.line import split_flags
 from kernel_ext.kernel.cell import Cell
 from kernel_ext.kernel.extension import Extension
 from kernel_ext.kernel.handoff.effective import Piece, pieces
@@ -109,10 +108,10 @@ class PlainNotebook:
         for index, part in enumerate(parts):
             if index % 2 == 0:
                 self._add_own_code(number, cell, part)
-            elif line := by_prompt.get(part.strip()) or by_prompt.get(split_flags(part)[1].strip()):
+            elif line := by_prompt.get(part.strip()):
                 self._add_task(number, line)
             else:
-                self._add_unanswered(number, split_flags(part)[1])
+                self._add_unanswered(number, part)
 
     def _add_own_code(self, number: int, cell: NotebookCell, source: str) -> None:
         code, lost = self._stripper.strip(source)

@@ -2,6 +2,7 @@
 
 import argparse
 import keyword
+import re
 from collections.abc import Sequence
 from functools import cached_property
 
@@ -13,6 +14,8 @@ from kernel_ext.kernel.magics.base import Flags, Magic
 from kernel_ext.kernel.magics.provider import provider_names
 from kernel_ext.kernel.outcome import Outcome
 from kernel_ext.values.errors import AgentError
+
+_LEADING_FLAG = re.compile(r"\s*(--[a-z][\w-]*)(?:[\s=]|$)")
 
 
 class _Starter(Magic):
@@ -57,7 +60,7 @@ class AgentMagic(_Starter):
         %%agent [--bg] [--var NAME] [--provider P] [--replay]
         PROMPT
 
-        %agent [--bg] [--var NAME] [--provider P] [--replay] PROMPT
+        %agent PROMPT
 
     --bg          Return at once, and go on in the background.
     --var NAME    Bind the Outcome to NAME when the turn ends, also when it fails.
@@ -81,11 +84,12 @@ class AgentMagic(_Starter):
 
     def run(self, line: str, cell: str | None) -> None:
         if cell is None:
-            flags, prompt = self._read_line(line)
-            source = start.digest("%agent", prompt, *filter(None, [flags.provider]))
-        else:
-            flags, prompt = self.read(line), cell.removesuffix("\n")
-            source = start.digest(self.name, prompt, flags.provider or "")
+            self._hint_at_flags(line)
+            turn = start.NewTurn(line, source=start.digest("%agent", line), is_line=True)
+            self.conclude(start.ask(self.extension, turn, FollowOptions()), FollowOptions())
+            return
+        flags, prompt = self.read(line), cell.removesuffix("\n")
+        source = start.digest(self.name, prompt, flags.provider or "")
         options = FollowOptions(flags.bg, variable=flags.var)
         if flags.replay and (recorded := self.client.request(p.Recall(source))):
             from kernel_ext.kernel.asking.replay import choose, replay
@@ -95,22 +99,16 @@ class AgentMagic(_Starter):
                 self.shell.user_ns[flags.var] = outcome
             start.raise_unless_completed(outcome)
         else:
-            turn = start.NewTurn(prompt, flags.provider, source, is_line=cell is None)
+            turn = start.NewTurn(prompt, flags.provider, source)
             self.conclude(start.ask(self.extension, turn, options), options)
 
-    def _read_line(self, line: str) -> tuple[argparse.Namespace, str]:
-        from kernel_ext.kernel.asking.line import mistyped_flag, split_flags
-
-        given, prompt = split_flags(line)
-        if mistake := mistyped_flag(prompt):
-            raise AgentError(
-                f"There is no flag {mistake[0]}. Did you mean `{mistake[1]}`? "
-                "To begin a prompt with that word, put it in backticks."
+    def _hint_at_flags(self, line: str) -> None:
+        """Such a line may be a question about a flag, so it is still sent as typed."""
+        if flag := _LEADING_FLAG.match(line):
+            self.say(
+                f"`%agent` takes no flags, so {flag[1]} is sent as part of the prompt. For "
+                f"{', '.join(self.flags.names)}, use `%%agent`, with the prompt on the next line."
             )
-        flags = self.read(given)
-        if given and not prompt:
-            raise AgentError("The prompt is empty. With `%agent`, it goes after the flags.")
-        return flags, prompt
 
 
 class DelegateMagic(_Starter):
