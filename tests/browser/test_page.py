@@ -1,5 +1,6 @@
 """The ways in which the page extension helps."""
 
+import re
 import shutil
 from pathlib import Path
 
@@ -20,8 +21,9 @@ def test_a_long_card_far_above_is_noticed_and_answered_by_keyboard(
     page = open_page(server.write(setup, "%%agent\nGo.", *["\n" * 5 + "1"] * 31), kind)
     page.tab.set_viewport_size({"width": 1100, "height": 700})
     page.run_all()
+    expect(page.tab).to_have_title(re.compile("^●"))
+    page.tab.locator(".jp-Notebook-footer:visible").scroll_into_view_if_needed()
     expect(page.banner).to_contain_text(f"The agent in {page.name} is waiting")
-    assert page.tab.title().startswith("●")
     page.tab.keyboard.press("Alt+Shift+A")
     expect(page.banner).to_have_count(0)
     expect(page.card).to_contain_text("70 lines")

@@ -53,6 +53,7 @@ shows_errors = get_ipython().showtraceback
 """
 
 
+@pytest.mark.timeout(600)  # a turn for each of hundreds of places
 @pytest.mark.parametrize(("magic", "line"), [("agent", "go"), ("session", "list")])
 def test_an_interrupt_at_any_place_ends_the_cell_and_leaves_the_kernel_whole(
     kernel, model, magic, line
