@@ -157,8 +157,15 @@ class ProviderClient:
         self, request: Request, listener: Listener, without: Set[str] = frozenset()
     ) -> Reply:
         """Make exactly one attempt."""
-        sifter = markup.Sifter(listener.streamed)
-        reader = self._dialect.reader(sifter.take)
+        sifter, watch = markup.Sifter(listener.streamed), markup.RunOnWatch(request)
+
+        def take(text: str, reasoning: str) -> None:
+            sifter.take(text, reasoning)
+            if held_back := watch.take(text):
+                listener.streamed("", held_back)  # the estimate of its tokens counts what streamed
+                reader.break_off()
+
+        reader = self._dialect.reader(take)
         listener.requested(Answerer(self.name, self.model), request)
         began = (time.time(), time.monotonic())
         try:

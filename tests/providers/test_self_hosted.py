@@ -1,6 +1,7 @@
 """Servers that leave calls and thoughts in the text, or refuse a part of the request."""
 
 import json
+import threading
 
 import pytest
 from hypothesis import given, settings
@@ -157,6 +158,28 @@ async def test_neither_thoughts_nor_a_call_stream_as_the_answer(rig, scripted):
     scripted("a", Say(f"<think>Hm.</think>\nI will look.\n{TAGGED}", chunk=3))
     await rig.ask()
     assert (rig.heard.reasoning, rig.heard.text) == ("Hm.", "I will look.\n")
+
+
+@pytest.mark.parametrize("before", ["", "<think>Hm.</think>\n"])
+async def test_a_model_that_runs_on_after_its_call_is_not_waited_for(rig, scripted, before):
+    end = threading.Event()
+    text = f"{before}{TAGGED}\n{TAGGED}\n{'The mean is 4. ' * 100}"
+    scripted("a", Say(text, gate=end, gate_at=600))
+    try:
+        reply = await rig.ask()
+    finally:
+        end.set()
+    assert [call.arguments for call in reply.calls] == [{"code": CODE}] * 2
+    assert (reply.text, "The mean is 4." in reply.reasoning) == ("", True)
+
+
+@pytest.mark.parametrize(
+    "start", [f"{TAGGED}\nThis is an example. ", f"I could write:\n{TAGGED}\n", "<think>Hm. "]
+)
+async def test_a_long_answer_that_only_holds_a_call_is_read_whole(rig, scripted, start):
+    scripted("a", f"{start}{'And more. ' * 100}</think>The end.")
+    reply = await rig.ask()
+    assert (reply.calls, reply.text[-8:]) == ((), "The end.")
 
 
 async def test_an_answer_of_thoughts_alone_is_asked_for_again(rig, scripted):

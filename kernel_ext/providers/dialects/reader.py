@@ -60,6 +60,10 @@ class Reader(ABC):
         """Take in `[DONE]`."""
         self.done = True
 
+    def break_off(self) -> None:
+        """Take what has come for the whole reply."""
+        self.stop, self.done = "end", True
+
     def part(self, key: Hashable, kind: Kind) -> Part:
         """Give the part with this key, which begins here if it is new."""
         if key not in self.parts:
