@@ -41,10 +41,11 @@ class Name(Struct):
 
 
 class Inspect(KernelTool):
+    # If this lists what it shows, a model of a few billion parameters calls it and then guesses.
     spec = describe(
         INSPECT.name,
-        "Describe one variable, given its bare name: for a table, each column's type, missing "
-        "count, range and values. It runs no code, so the user is not asked.",
+        "Describe one variable that the notes leave out, given its bare name. "
+        "It cannot answer a question about the data: run_python can.",
         Name,
     )
     nature = "quick"
