@@ -1,4 +1,9 @@
-"""Tools that need a kernel or a person, and `give_up`."""
+"""Tools that need a kernel or a person, and `give_up`.
+
+The descriptions are short on purpose. Given longer ones, a model of a few billion parameters
+writes about code and makes no call, or calls `inspect` and guesses. Score a change to them with
+`benchmarks/tasks.py`.
+"""
 
 from msgspec import Struct
 
@@ -19,15 +24,10 @@ class RunPython(KernelTool):
 
     def in_full(self, limits: Context, *, child: bool) -> str:
         """Give the description for the full tier. That in `spec` is the small tier's."""
-        where = (
-            "your own kernel."
-            if child
-            else "the user's kernel. They approve it first, and see its output and figures."
-        )
+        where, seen = ("your kernel", "") if child else ("the notebook", " The user sees it too.")
         return (
-            f"Run Python as an IPython cell in {where} Variables persist. You get what it prints "
-            f"and the value of its last line, cut in the middle past {limits.output_characters:,} "
-            "characters, and its last three figures. `%pip install` and `!command` work, and "
+            f"Run Python code in {where} and get its output, up to {limits.output_characters:,} "
+            f"characters and three figures.{seen} `%pip install` and `!command` work, and "
             "`input()` does not."
         )
 
@@ -41,13 +41,7 @@ class Name(Struct):
 
 
 class Inspect(KernelTool):
-    # If this lists what it shows, a model of a few billion parameters calls it and then guesses.
-    spec = describe(
-        INSPECT.name,
-        "Describe one variable that the notes leave out, given its bare name. "
-        "It cannot answer a question about the data: run_python can.",
-        Name,
-    )
+    spec = describe(INSPECT.name, "Describe one variable, given its bare name.", Name)
     nature = "quick"
 
     async def review(self, arguments: Json, environment: Environment) -> None:
@@ -62,12 +56,7 @@ class Question(Struct):
 class AskUser(Tool):
     """Asks the user a question. Nothing runs: the answer on the card is the call's result."""
 
-    spec = describe(
-        ASK_USER.name,
-        "Ask the user a question that only they can answer, and wait. Never ask for what code can "
-        "find out, or for leave to run it.",
-        Question,
-    )
+    spec = describe(ASK_USER.name, "Ask the user a question that only they can answer.", Question)
     nature = "person"
 
     async def review(self, arguments: Json, environment: Environment) -> Review:
