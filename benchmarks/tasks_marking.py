@@ -104,7 +104,8 @@ def is_right(text: str, prompt: Prompt) -> bool:
     """A number may be rounded, by up to 1%. A name must be the first of its rivals to be named."""
     if isinstance(prompt.answer, str):
         names = sorted({prompt.answer, *prompt.rivals}, key=len, reverse=True)
-        first = re.search(rf"\b({'|'.join(map(re.escape, names))})\b", text, re.IGNORECASE)
+        # Not `\b`, which needs a letter beside it: a name may end in a bracket.
+        first = re.search(rf"(?<!\w)({'|'.join(map(re.escape, names))})(?!\w)", text, re.I)
         return first is not None and first[0].lower() == prompt.answer.lower()
     return any(_rounds_to(prompt.answer, said.replace(",", "")) for said in _NUMBER.findall(text))
 

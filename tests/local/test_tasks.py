@@ -63,6 +63,11 @@ def test_marking_allows_rounding_and_nothing_more(answer, text, right):
     assert is_right(text, Prompt("", answer, SITES)) == right
 
 
+def test_every_question_can_be_answered_rightly():
+    prompts = [task.prompts[0] for task in load_questions()]
+    assert [p.text for p in prompts if not is_right(f"It is {p.answer}.", p)] == []
+
+
 def test_sqlite_and_pandas_agree_on_every_answer():
     tasks = load_questions()
     read = {".json": pd.read_json, ".csv": pd.read_csv}
