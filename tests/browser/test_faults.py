@@ -75,6 +75,8 @@ class Round:
 
     def restart(self):
         self.page.restart_kernel()
+        # An outage while the kernel is starting can leave even plain Jupyter running no cell.
+        self.page.wait_for_reply()
 
     def lacking(self):
         cells = self.page.server.read(self.page.name).cells

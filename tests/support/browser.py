@@ -162,6 +162,10 @@ class Page:
     def wait_for_kernel(self):
         self.tab.wait_for_function(f"{_KERNEL}?.connectionStatus == 'connected'")
 
+    def wait_for_reply(self):
+        """A page counts as connected before a restarted kernel has begun to listen."""
+        self.tab.evaluate(f"async () => {{ await {_KERNEL}.requestKernelInfo() }}")
+
     def close(self):
         self.tab.close()
 
