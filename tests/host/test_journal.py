@@ -130,5 +130,5 @@ def test_deleting_a_conversation_leaves_none_of_its_bytes(world, model):
     kept = other.ended(other.ask())
     other.request(p.Delete("patient-4711"))
     for path in filter(lambda path: path.is_file(), world.home.path.rglob("*")):
-        assert not any(word in path.read_bytes() for word in (b"confidential", b"4711")), path
+        assert not any(word in path.read_bytes() for word in (b"confidential", b"patient")), path
     assert other.ended(kept.id).text == "Unrelated."
