@@ -11,7 +11,7 @@ from kernel_ext.values.release import RELEASE as __version__
 if TYPE_CHECKING:
     from IPython.core.interactiveshell import InteractiveShell
 
-    from kernel_ext.kernel.api import ack, answer, ask, cards, delegate, outcome, peek
+    from kernel_ext.kernel.api import ack, answer, ask, cards, delegate, outcome, peek, undo
     from kernel_ext.kernel.outcome import Outcome
     from kernel_ext.kernel.user_tools import tool
     from kernel_ext.values.cards import Card
@@ -31,6 +31,7 @@ __all__ = [
     "outcome",
     "peek",
     "tool",
+    "undo",
     "unload_ipython_extension",
 ]
 

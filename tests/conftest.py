@@ -6,7 +6,8 @@ from tests.support.world import World
 
 def pytest_addoption(parser):
     parser.addoption("--kills", type=int, default=12, help="how many kills the crash test deals")
-    parser.addoption("--seed", type=int, default=1, help="the seed of both")
+    parser.addoption("--seed", type=int, default=1, help="the seed of the random tests")
+    parser.addoption("--undos", type=int, default=30, help="a quarter of the namespaces to undo in")
     parser.addoption("--faults", type=int, default=8, help="how many the browser's test deals")
 
 

@@ -17,8 +17,16 @@ from kernel_ext.agent.tools.cells import ReviewedInKernel
 from kernel_ext.redaction import find_marker
 from kernel_ext.values.base import encode
 from kernel_ext.values.cards import Answer, Card
-from kernel_ext.values.errors import AgentError, innermost, suggestion
-from kernel_ext.values.events import Claimed, Decided, Noted, Raised, Returned, ReviewWanted
+from kernel_ext.values.errors import AgentError, DiskFull, innermost, suggestion
+from kernel_ext.values.events import (
+    Claimed,
+    Decided,
+    FileKept,
+    Noted,
+    Raised,
+    Returned,
+    ReviewWanted,
+)
 from kernel_ext.values.messages import Call, Result
 from kernel_ext.values.task import Step
 from kernel_ext.values.text import cut_middle, headline
@@ -119,9 +127,8 @@ class CallRunner:
             if not step.answer:
                 return None
         await checkpoint_if_cancelled()
-        use = Use(
-            self.job.task.id, step.call.id, step.arguments, self.job.environment, step.fingerprint
-        )
+        task, environment = self.job.task.id, self.job.environment
+        use = Use(task, step.call.id, step.arguments, environment, step.fingerprint, self._keep)
         if not isinstance(tool, HostTool):
             return await self.executor.execute(tool.spec.name, use)
         if not step.claim:
@@ -130,6 +137,12 @@ class CallRunner:
             raise ToolError(EFFECT_UNKNOWN)
         with _contained(tool):
             return await tool.run(use)
+
+    def _keep(self, write: FileKept, old: bytes | None) -> None:
+        try:
+            self.job.keep_file(write, old)
+        except DiskFull as error:
+            raise ToolError(f"Nothing was written, since it could not be undone. {error}") from None
 
     async def _enforce_deadline(self, step: Step, tool: Tool, scope: anyio.CancelScope) -> None:
         """End a quick call that hangs. Waiting for a busy kernel to begin it does not count."""

@@ -4,7 +4,7 @@ import secrets
 from collections.abc import Set
 from dataclasses import dataclass
 
-from kernel_ext.values.cards import Answer, Card, Mode
+from kernel_ext.values.cards import APPROVALS, GRANTS, Answer, Card, Mode
 from kernel_ext.values.errors import AgentError
 from kernel_ext.values.events import Decider
 
@@ -12,7 +12,7 @@ from kernel_ext.values.events import Decider
 @dataclass(frozen=True)
 class Rules:
     mode: Mode = "ask"
-    always: Set[str] = frozenset()
+    granted: Set[str] = frozenset()
     unattended: bool = False
 
     def rule(self, card: Card) -> tuple[Answer, Decider] | None:
@@ -26,7 +26,7 @@ class Rules:
             return None
         elif self.mode == "allow":
             return Answer("allow"), "mode"
-        elif card.tool in self.always and not card.guarded:
+        elif card.tool in self.granted and not card.guarded:
             return Answer("allow"), "rule"
         if self.unattended:
             raise AgentError(
@@ -43,12 +43,15 @@ def new_card_id() -> str:
 
 
 def check_answer(card: Card, answer: Answer) -> None:
-    if card.kind == "question" and answer.decision in ("allow", "always"):
+    if card.kind == "question" and answer.decision in APPROVALS:
         raise AgentError(f"This card is a question. Use `answer {card.id} TEXT`, or deny it.")
     if card.kind != "question" and answer.decision == "answer":
         raise AgentError(f"This card asks for consent. Use `allow {card.id}`, or deny it.")
-    if card.guarded and answer.decision == "always":
-        raise AgentError(f'"Always" never covers a hidden or outside path. Use `allow {card.id}`.')
+    if card.guarded and answer.decision in GRANTS:
+        raise AgentError(
+            f'"{answer.decision.title()}" never covers a hidden or outside path. '
+            f"Use `allow {card.id}`."
+        )
     if card.edit is not None and answer.decision != "deny" and answer.arguments is None:
         raise AgentError(
             f"Card {card.id} has been edited, and this answer does not say which text it approves. "

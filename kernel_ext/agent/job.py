@@ -7,7 +7,7 @@ from kernel_ext.redaction import Mask
 from kernel_ext.settings import Settings
 from kernel_ext.values.environment import Environment
 from kernel_ext.values.errors import DiskFull, Failure, innermost
-from kernel_ext.values.events import AnyEvent
+from kernel_ext.values.events import AnyEvent, FileKept
 from kernel_ext.values.messages import Usage
 from kernel_ext.values.task import Delta, Task
 
@@ -25,6 +25,9 @@ class Job(Protocol):
 
     def record(self, *events: AnyEvent) -> None:
         """Journal the events and fold them into `task`, all or none."""
+
+    def keep_file(self, write: FileKept, old: bytes | None) -> None:
+        """Journal under `root` that a file is about to be written, and what it holds."""
 
     def stream(self, delta: Delta) -> None:
         """Send text or progress to the clients at once, without journalling it."""

@@ -17,7 +17,7 @@ from kernel_ext.settings import Settings
 from kernel_ext.settings.files import load_settings
 from kernel_ext.system import processes
 from kernel_ext.values.base import encode
-from kernel_ext.values.cards import Answer, Card, arguments_from
+from kernel_ext.values.cards import Answer, Card, Decision, arguments_from
 from kernel_ext.values.environment import Environment, Process
 from kernel_ext.values.errors import AgentError
 from kernel_ext.values.text import headline, printable
@@ -108,7 +108,7 @@ def _list_tasks(connection: Connection, name: str, only: set[int] | None = None)
         print(printable(f"{each.id:>6}  {each.status or 'open':<9}  {headline(each.prompt, 60)}"))
 
 
-def allow(id: str, always: bool, yes: bool) -> int:
+def allow(id: str, turn: bool, always: bool, yes: bool) -> int:
     """Show a card, and allow it."""
     with host() as connection:
         shown = None
@@ -118,7 +118,8 @@ def allow(id: str, always: bool, yes: bool) -> int:
             if sys.stdin.isatty() and not yes and not _confirmed():
                 print("Left open.")
                 return 1
-        _respond(connection, id, Answer("always" if always else "allow", "", shown), "Allowed.")
+        decision: Decision = "always" if always else "turn" if turn else "allow"
+        _respond(connection, id, Answer(decision, "", shown), "Allowed.")
     return 0
 
 
@@ -145,8 +146,9 @@ def _card(connection: Connection, id: str) -> Card | None:
 
 
 def _respond(connection: Connection, id: str, given: Answer, said: str) -> None:
-    root = read(connection, connection.request(p.Respond(id, given)).root)
-    print(said)
+    card = connection.request(p.Respond(id, given))
+    root = read(connection, card.root)
+    print(printable(wording.granted(card, given.decision)) or said)
     if not root.ending and (
         root.paused or (root.started.kind == "turn" and not processes.is_alive(root.kernel))
     ):

@@ -16,13 +16,14 @@ from kernel_ext.values.choice import ProviderReport
 from kernel_ext.values.conversations import Identity, Summary
 from kernel_ext.values.environment import Environment
 from kernel_ext.values.errors import Failure
-from kernel_ext.values.events import Origin, Record, Reviewed
+from kernel_ext.values.events import Kind, Origin, Record, Reviewed, Undone
 from kernel_ext.values.runs import Parcel
 from kernel_ext.values.services import Diagnostic, ServiceReport
 from kernel_ext.values.state import Entry
 from kernel_ext.values.task import Delta, Task
+from kernel_ext.values.undo import Report
 
-PROTOCOL = 4
+PROTOCOL = 5
 
 R = TypeVar("R")
 
@@ -297,6 +298,31 @@ class Fetch(Request[bytes], frozen=True):
     blob: str
 
 
+class KeepCells(Request[None], frozen=True):
+    """Keep what a call of `edit_cells` has overwritten."""
+
+    uses_environment = False
+    task: int
+    call: str
+    cells: tuple[str, ...]
+    edits: bytes
+    is_secret: bool
+
+
+class FetchKept(Request[bytes | None], frozen=True):
+    uses_environment = False
+    key: str
+
+
+class RestoreFiles(Request[Report], frozen=True):
+    task: int
+    force: bool
+
+
+class RecordUndo(Request[None], frozen=True):
+    undone: Undone
+
+
 class Recall(Request[list[Entry]], frozen=True):
     """Each cell's latest completed turn for this source, the newest first."""
 
@@ -321,7 +347,17 @@ class ListCards(Request[list[Card]], frozen=True):
 
 
 class ListRules(Request[list[str]], frozen=True):
-    pass
+    """The tools that are always allowed."""
+
+
+class TaskGrant(Value, frozen=True, rename=STORED_NAMES):
+    task: int
+    kind: Kind
+    tool: str
+
+
+class ListTaskGrants(Request[list[TaskGrant]], frozen=True):
+    """The tools that are allowed until an open turn or run ends."""
 
 
 class Revoke(Request[None], frozen=True):

@@ -11,7 +11,7 @@ from kernel_ext.kernel.asking import start
 from kernel_ext.kernel.cell import Cell
 from kernel_ext.kernel.extension import current
 from kernel_ext.kernel.following.follower import FollowOptions
-from kernel_ext.kernel.outcome import Outcome, read_outcome
+from kernel_ext.kernel.outcome import Outcome, Undone, read_outcome
 from kernel_ext.values.base import Json
 from kernel_ext.values.cards import Answer, Card
 from kernel_ext.values.errors import AgentError
@@ -85,6 +85,24 @@ def ack(id: int | str, conversation: str | None = None) -> bool:
     return str(id).isdecimal() and current().client.request(p.Ack(task_id(id), conversation))
 
 
+def undo(id: int | str | None = None, *, force: bool = False) -> Undone:
+    """Take back a turn's changes to variables, its cell edits and its file tools' writes.
+
+    With no id, that is the newest turn that changed something and is not undone yet. Whatever you
+    have changed since is left as it is, unless `force`. The result says how far the undo went.
+    """
+    from kernel_ext.kernel.taking_back import take_back
+
+    return take_back(current(), None if id is None else task_id(id), bool(force))
+
+
+def press_undo(id: int, ticket: str, force: bool) -> None:
+    """The page extension calls this for a click on Undo."""
+    from kernel_ext.kernel.taking_back import press
+
+    press(current(), id, ticket, force)
+
+
 def cards() -> list[Card]:
     """The cards that wait for an answer."""
     return current().client.request(p.ListCards())
@@ -93,7 +111,7 @@ def cards() -> list[Card]:
 def answer(
     card: Card | str, decision: str = "allow", *, text: str = "", arguments: Json | None = None
 ) -> None:
-    """Answer a card with "allow", "always", "deny" or "answer".
+    """Answer a card with "allow", "turn", "always", "deny" or "answer".
 
     `text` is the reason or the reply. `arguments` replaces the call's own, as an edit on the card
     does, or fills in a question as a form.

@@ -63,6 +63,7 @@ class Extension:
             undo.enter_context(self.pages.listening())
         for part in (self.info, self.client, self.courier, self.painter, self.follower, self.early):
             undo.callback(part.close)
+        undo.callback(self.executor.close)
         self.observer.start()
         undo.callback(self.observer.stop)
         undo.enter_context(keep_listening(kernel))

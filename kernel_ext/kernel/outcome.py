@@ -1,7 +1,7 @@
 """What came of a turn, a run or a child, as users hold it."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
 
@@ -21,10 +21,15 @@ from kernel_ext.values.text import headline
 class ToolCall:
     name: str
     arguments: Json  # as they ran, after any edit
-    decision: str | None  # "allow", "always", "deny" or "answer"; None if it never came to one
+    decision: str | None  # "allow", "turn", "always", "deny" or "answer"; None if there was none
     decided_by: str | None  # "user", "rule", "mode", or "policy" where no card is needed
     result: str | None  # as the model read it
     is_error: bool
+    changes: list[str] = field(default_factory=list)  # what it did to existing variables
+
+    def __setstate__(self, state: Json) -> None:
+        """Release 0.1.0 had no `changes`."""
+        vars(self).update({"changes": []} | state)
 
     @classmethod
     def of(cls, step: Step) -> "ToolCall":
@@ -36,6 +41,7 @@ class ToolCall:
             step.decided_by,
             result.text if result else None,
             result.is_error if result else False,
+            list(result.effect.changes) if result else [],
         )
 
 
@@ -93,7 +99,7 @@ class Outcome:
         attempts = [
             {"error_kind": attempt.error_kind, **_plain(attempt)} for attempt in self.attempts
         ]
-        fields = {name: field for name, field in vars(self).items() if name[0] != "_"}
+        fields = {name: value for name, value in vars(self).items() if name[0] != "_"}
         fields.pop("value", None)
         children = [child.to_dict() for child in self.children]
         plain: Json = _plain(fields | {"attempts": attempts, "children": children})
@@ -131,6 +137,31 @@ class Outcome:
         from kernel_ext_widgets import reports
 
         return reports.outcome(self._task, self._children)
+
+
+class Undone:
+    """What an undo did. Each list has a few words on each variable, cell or file.
+
+    `restored` are as they were before the turn, and `removed` were made by it. `left` have changed
+    since, or could not be reached, and another undo tries them again. `lost` cannot be taken back.
+    """
+
+    def __init__(self, task: Task, *, was_repeated: bool = False) -> None:
+        self._task, self._was_repeated, report = task, was_repeated, task.undos[-1].report
+        self.id: int = task.id
+        self.restored: list[str] = [] if was_repeated else list(report.restored)
+        self.removed: list[str] = [] if was_repeated else list(report.removed)
+        self.left: list[str] = list(report.left)
+        self.lost: list[str] = list(report.lost)
+
+    def __repr__(self) -> str:
+        return str(self._repr_mimebundle_()["text/plain"])
+
+    def _repr_mimebundle_(self, **_: object) -> Json:
+        from kernel_ext_widgets import undoing
+
+        last = len(self._task.undos) - 1
+        return undoing.bundle(self._task, last, was_repeated=self._was_repeated)
 
 
 def _plain(value: Any) -> Any:

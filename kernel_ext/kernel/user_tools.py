@@ -61,6 +61,10 @@ def declared() -> tuple[UserTool, ...]:
     return tuple(entry.tool for entry in _declared.values())
 
 
+def function_of(name: str) -> Callable[..., object] | None:
+    return _declared[name].function if name in _declared else None
+
+
 def bind(name: str, arguments: Json) -> Callable[[], object]:
     """Check and convert a call's arguments, and give the call, ready to be made."""
     if name not in _declared:

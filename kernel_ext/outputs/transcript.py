@@ -2,6 +2,8 @@
 
 import base64
 
+from msgspec.structs import replace
+
 from kernel_ext.outputs.bundles import PICTURES
 from kernel_ext.outputs.collector import TEXT_CHARACTERS, Collector
 from kernel_ext.outputs.images import PIXELS, shrink
@@ -10,6 +12,7 @@ from kernel_ext.outputs.text import Ends
 from kernel_ext.redaction import Mask
 from kernel_ext.values.base import Json
 from kernel_ext.values.messages import Image, Result
+from kernel_ext.values.undo import Effect
 
 _MOST_IMAGES = 3
 _LEAST_FOR_TABLE = 1000
@@ -22,14 +25,20 @@ class Transcript(Collector):
         super().__init__(max(limit, TEXT_CHARACTERS), mask)
         self._limit, self._pixels = limit, pixels
         self._conclusion: Result | None = None
+        self._effect: Effect | None = None
 
     def conclude(self, result: Result) -> None:
         """For a tool that words its own result. What was collected only served the live view."""
         self._conclusion = result
 
+    def note_effect(self, effect: Effect) -> None:
+        self._effect = self._mask.value(effect)
+
     def result(self) -> Result:
-        if self._conclusion:
-            return self._conclusion
+        result = self._conclusion or self._collected()
+        return replace(result, effect=self._effect or result.effect)
+
+    def _collected(self) -> Result:
         with self._lock:
             outputs, told = self.outputs, Ends(self._limit)
             tables = [list(map(self._masked, entry.abridged())) for entry in self._entries]

@@ -11,6 +11,7 @@ from kernel_ext.settings.core import Agent, Consent, Host
 from kernel_ext.settings.delegation import Delegation, Watchdog
 from kernel_ext.settings.providers import Local, Providers
 from kernel_ext.settings.tools import Files, Mcp
+from kernel_ext.settings.undo import Undo
 from kernel_ext.values.base import Json, encode
 from kernel_ext.values.environment import Environment
 
@@ -20,6 +21,7 @@ class Settings:
         config = config or Config()
         self.agent = Agent(config=config)
         self.consent = Consent(config=config)
+        self.undo = Undo(config=config)
         self.context = Context(config=config)
         self.providers = Providers(config=config)
         self.local = Local(config=config)

@@ -7,8 +7,11 @@ from kernel_ext.values.base import Free, Json, Value
 from kernel_ext.values.errors import AgentError
 
 CardKind = Literal["code", "edit", "read", "run", "tool", "question"]
-Decision = Literal["allow", "always", "deny", "answer"]
+Decision = Literal["allow", "turn", "always", "deny", "answer"]
 Mode = Literal["ask", "allow", "deny"]
+
+GRANTS = ("turn", "always")  # the decisions that also cover later calls of the tool
+APPROVALS = ("allow", *GRANTS)
 
 
 class Card(Value, frozen=True):
@@ -25,7 +28,7 @@ class Card(Value, frozen=True):
     arguments: Free[Json]
     title: Free[str] = ""
     detail: Free[str] = ""
-    guarded: bool = False  # a hidden or outside path, which "Always allow" never covers
+    guarded: bool = False  # a hidden or outside path, which no grant covers
     fingerprint: str = ""  # a digest of what the tool reviewed, to detect a later change
     work: int = 0  # the id of the task that asks; `work` is the released name
     call: str = ""

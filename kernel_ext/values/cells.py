@@ -1,6 +1,7 @@
 """A notebook's cells, the changes that a model asks for, and what is on its way to a cell."""
 
 import re
+from collections.abc import Mapping
 from typing import Annotated, Any, Literal, TypeVar
 
 import msgspec
@@ -28,6 +29,15 @@ def is_prompt(source: str) -> bool:
 def asks(source: str) -> bool:
     """Whether running this cell would begin a task."""
     return is_prompt(source) or bool(_ASKING_LINE.search(source))
+
+
+def listing_of(sources: Mapping[int, str]) -> str:
+    """Give the sources of cells, by their numbers, as one text for a card."""
+    return "\n\n".join(f"# Cell {number}\n{source}" for number, source in sources.items())
+
+
+def cells_in(listing: str) -> list[str]:
+    return re.split(r"(?:^|\n\n)# Cell \d+\n", listing)[1:]
 
 
 class NotebookCell(Value, frozen=True):

@@ -7,8 +7,10 @@ from kernel_ext.values.events import Ended, Told
 from kernel_ext.values.messages import Message, Prompt, Reply, Result
 from kernel_ext.values.task import Steer, Step, Task
 from kernel_ext.values.text import cut_middle
+from kernel_ext.values.undo import Effect
 
 WHILE_WORKING = "[Added while you were working:]"  # or it would read as a new request
+CHANGED = "[This changed existing variables:]"
 
 
 def messages(task: Task, limit: int | None = None) -> list[Message]:
@@ -53,11 +55,13 @@ def _closing(task: Task, ending: Ended) -> str:
 def _result(step: Step, task: Task) -> Result:
     if step.result is None:
         return Result(_why_unanswered(step, task), is_error=True, call=step.call.id)
+    text = step.result.text
     if step.edited:
         ran = encode(step.arguments).decode()
-        text = f"The user edited the call. This ran instead: {ran}\n{step.result.text}"
-        return replace(step.result, text=text)
-    return step.result
+        text = f"The user edited the call. This ran instead: {ran}\n{text}"
+    if changes := step.result.effect.changes:
+        text = "\n".join([text, CHANGED, *changes])
+    return replace(step.result, text=text, effect=Effect())
 
 
 def _why_unanswered(step: Step, task: Task) -> str:

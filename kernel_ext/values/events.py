@@ -9,6 +9,7 @@ from kernel_ext.values.environment import Process
 from kernel_ext.values.errors import Failure
 from kernel_ext.values.messages import Answerer, Attempt, Image, Reply, Result, Tier, Usage
 from kernel_ext.values.runs import Plan
+from kernel_ext.values.undo import Report
 
 Kind = Literal["turn", "run", "child"]
 Status = Literal["completed", "failed", "cancelled"]
@@ -128,6 +129,32 @@ class Returned(Event, frozen=True, tag="Returned"):
     result: Result
 
 
+class FileKept(Event, frozen=True, tag="FileKept"):
+    """A file tool is about to write, for this turn or run or for one of its children."""
+
+    path: str
+    name: Free[str]
+    before: str  # the file's fingerprint, and the one that it will have
+    after: str
+    size: int
+    old: str = ""  # the key of what it holds; empty if there is no such file
+
+
+class CellsKept(Event, frozen=True, tag="CellsKept"):
+    """`edit_cells` has changed these cells."""
+
+    call: str
+    cells: tuple[str, ...]
+    old: str  # the key of what they were
+
+
+class Undone(Event, frozen=True, tag="Undone"):
+    """The user has taken an ended task back, as far as the report says."""
+
+    report: Report
+    ticket: str
+
+
 class Told(Event, frozen=True, tag="Told"):
     """A message to the model that the user did not write, and does not see."""
 
@@ -230,6 +257,12 @@ class Granted(Event, frozen=True, tag="Granted"):
     kernel: Process
 
 
+class GrantedForTask(Event, frozen=True, tag="GrantedForTask"):
+    """A tool is allowed for a turn or a run, and for its children, until it ends."""
+
+    tool: str
+
+
 class Revoked(Event, frozen=True, tag="Revoked"):
     tool: str | None
 
@@ -242,8 +275,11 @@ ModelEvent = Requested | Attempted | Replied | Told | Steered | Relayed | Summar
 CardEvent = ReviewWanted | Reviewed | Raised | Edited | Decided | Lapsed
 CallEvent = CardEvent | Offered | Claimed | Returned
 TaskEvent = Started | Noted | Moved | Paused | Resumed | ChildAdded | Reordered | Ended
-ChoiceEvent = Chosen | Granted | Revoked | ModeSet
-AnyEvent = ModelEvent | CallEvent | TaskEvent | ChoiceEvent | Followed | Delivered | Acked
+ChoiceEvent = Chosen | Granted | GrantedForTask | Revoked | ModeSet
+UndoEvent = FileKept | CellsKept | Undone
+AnyEvent = (
+    ModelEvent | CallEvent | TaskEvent | ChoiceEvent | UndoEvent | Followed | Delivered | Acked
+)
 
 
 class Record(Value, frozen=True, tag="Record"):

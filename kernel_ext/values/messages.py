@@ -7,6 +7,7 @@ from typing import Any, Literal
 
 from kernel_ext.values.base import Free, Json, Value
 from kernel_ext.values.errors import Failure
+from kernel_ext.values.undo import Effect
 
 Stop = Literal["end", "tool_calls", "length", "refusal"]
 Tier = Literal["full", "small"]  # which prompt and tools a model gets
@@ -64,6 +65,7 @@ class Result(Value, frozen=True, tag="Result"):
     outputs: Free[tuple[Json, ...]] = ()  # as in an .ipynb file
     call: str = ""  # the id of the call; the turn fills it in
     statements: int | None = None  # if code raised: how many top-level statements finished
+    effect: Effect = Effect()
 
 
 def last_error(result: Result) -> Json | None:

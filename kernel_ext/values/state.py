@@ -5,7 +5,7 @@ from collections import Counter
 from msgspec import Struct
 from msgspec.structs import replace
 
-from kernel_ext.values import dialogue, sizes
+from kernel_ext.values import dialogue, sizes, undo
 from kernel_ext.values import events as e
 from kernel_ext.values.cards import Card
 from kernel_ext.values.cells import Owed
@@ -37,6 +37,10 @@ class Entry(Struct, omit_defaults=True):
     acked: bool = False
     delivered: e.Delivered | None = None
     tier: Tier = "full"
+    has_effect: bool = False  # it changed something, so an undo has something to say of it
+    is_undone: bool = False  # and nothing is left to try again
+    undo_note: str = ""  # for the model, if there has been an undo
+    undone_after: int = 0  # the latest task at that time
 
     def unseen_by(self, origin: e.Origin) -> bool:
         """Whether running this task's cell from `origin` is to show its ending, not ask anew."""
@@ -93,6 +97,15 @@ class ConversationState:
             task = self.open[task.started.parent]
         return task
 
+    def granted_to(self, task: Task) -> set[str]:
+        """The tools that need no card. What a run was granted never reaches the turn above it."""
+        root = self.root_of(task)
+        tools = self.grants.get(root.kernel, set()) | task.granted_until_end
+        while task.started.parent in self.open:
+            task = self.open[task.started.parent]
+            tools |= task.granted | task.granted_until_end
+        return tools
+
     def earlier(self, origin: e.Origin) -> Entry | None:
         """The latest task of the cell that asks. With no lasting id, its text must tell."""
         if not origin.source:
@@ -113,6 +126,11 @@ class ConversationState:
             last = entry.after
         return found[::-1]
 
+    def untold_undos(self, last: int | None) -> list[str]:
+        """The notes on undos that a turn which builds on `last` has yet to be given."""
+        undone = (entry for entry in self.thread(last) if entry.undo_note)
+        return [entry.undo_note for entry in undone if (last or 0) <= entry.undone_after]
+
     def answerers_of(self, run: Task) -> tuple[Answerer, ...]:
         """Who has answered the children of a run, the commonest first."""
         counts = Counter(filter(None, map(self.answerers.get, run.children.values())))
@@ -124,16 +142,16 @@ class ConversationState:
             e.Lapsed(task.id, step.call.id)
             for task in self.open.values()
             if (step := task.open_step) and step.is_about_to_run
-            if not self._stands(step, self.root_of(task))
+            if not self._stands(step, task)
         ]
 
-    def _stands(self, step: Step, root: Task) -> bool:
+    def _stands(self, step: Step, task: Task) -> bool:
+        root = self.root_of(task)
         if step.decided_by == "policy" or root.mode == "allow":
             return True
         if step.decided_by == "mode" or root.mode == "deny":
             return False
-        granted = self.grants.get(root.kernel, set()) | root.granted
-        return step.decided_by == "user" or step.call.name in granted
+        return step.decided_by == "user" or step.call.name in self.granted_to(task)
 
     def apply(self, record: e.Record) -> None:
         self.number = record.number
@@ -156,6 +174,14 @@ class ConversationState:
                 self.unfollowed.discard(event.task)
                 if self.slot == event.task:
                     self.slot = None
+            case e.Returned(result=result) if event.task in self.entries:
+                # The result of a step that was stopped comes after its turn's ending.
+                effect = result.effect
+                self.entries[event.task].has_effect |= bool(effect.names or effect.lasting)
+            case e.FileKept() | e.CellsKept() if event.task in self.entries:
+                self.entries[event.task].has_effect = True
+            case e.Undone() if event.task in self.entries:
+                self._undo(self.entries[event.task], event.report)
             case e.Summarized():
                 self.summaries[event.through] = event.text
             case e.Chosen():
@@ -163,8 +189,19 @@ class ConversationState:
             case e.Granted():
                 self.grants.setdefault(event.kernel, set()).add(event.tool)
             case e.Revoked():
-                for tools in (*self.grants.values(), *(each.granted for each in self.roots)):
-                    tools -= {event.tool} if event.tool else set(tools)
+                self._revoke(event.tool)
+
+    def _undo(self, entry: Entry, report: undo.Report) -> None:
+        note = undo.for_model(f'the {entry.kind} "{headline(entry.prompt, 60)}"', report)
+        entry.undo_note = f"{entry.undo_note}\n{note}".strip()
+        entry.is_undone, entry.undone_after = not report.left, self.last_asked or 0
+
+    def _revoke(self, tool: str | None) -> None:
+        held = list(self.grants.values())
+        for task in self.open.values():
+            held += [task.granted, task.granted_until_end]
+        for tools in held:
+            tools -= {tool} if tool else set(tools)
 
     def _advance(self, task: Task, record: e.Record) -> None:
         held = [step.card for step in task.steps if step.card]
@@ -214,6 +251,7 @@ class ConversationState:
             entry.seconds = time - task.began_at
             entry.usage, entry.size = task.usage, sizes.of_messages(dialogue.messages(task))
             entry.kernel, self.latest = task.kernel, task.id
+            entry.has_effect |= bool(task.lasting)
             if task.started.kind == "turn" and not task.started.aside:
                 self.gists[task.id] = Gist.of([task.started.prompt, *task.steering])
             self.unfollowed.add(task.id)

@@ -9,13 +9,14 @@ from msgspec.structs import replace
 
 from kernel_ext.values import events as e
 from kernel_ext.values.base import STORED_NAMES, Json, Value
-from kernel_ext.values.cards import Answer, Card, Mode
+from kernel_ext.values.cards import APPROVALS, Answer, Card, Mode
 from kernel_ext.values.environment import Process
 from kernel_ext.values.errors import Failure
 from kernel_ext.values.messages import Answerer, Attempt, Call, Reply, Result, Usage
 from kernel_ext.values.runs import Board
 from kernel_ext.values.sizes import USUAL_CHARACTERS_PER_TOKEN
-from kernel_ext.values.tools import code_of
+from kernel_ext.values.tools import BUILT_IN, code_of
+from kernel_ext.values.undo import subject
 
 State = e.Status | Literal["running", "waiting", "paused", "not started"]
 
@@ -92,7 +93,7 @@ class Step(Struct, tag="Step"):
 
     @property
     def is_about_to_run(self) -> bool:
-        approved = self.answer is not None and self.answer.decision in ("allow", "always")
+        approved = self.answer is not None and self.answer.decision in APPROVALS
         return approved and not self.claim and not self.result
 
     def lapse(self) -> None:
@@ -110,7 +111,7 @@ class Task(Struct):
     items: list[Reply | Step | Note | e.Told | Steer] = []
     attempts: list[Attempt] = []
     children: dict[int, int] = {}  # index in the plan -> id
-    granted: set[str] = set()
+    granted: set[str] = set()  # with "always", which its children keep if that kernel ends
     draft: Draft = field(default_factory=Draft)
     board: Board | None = None
     move_untold: bool = False  # the model has not yet been told that the kernel changed
@@ -124,6 +125,10 @@ class Task(Struct):
     unstarted: bool = field(default=False, name="unborn")  # a child that has not left the queue
     relayed: list[Steer] = []  # in the request under way; they join `items` with its reply
     unheard: list[Steer] = []  # waiting for a request, or too late if the task has ended
+    granted_until_end: set[str] = set()  # for this turn or this run
+    writes: list[e.FileKept] = []
+    cell_edits: list[e.CellsKept] = []
+    undos: list[e.Undone] = []  # there are several if one left something to try again
 
     @classmethod
     def begin(cls, started: e.Started, time: float) -> "Task":
@@ -206,6 +211,38 @@ class Task(Struct):
     @property
     def awaits_judgement(self) -> bool:
         return bool(self.started.tries) and not self.ending and self.has_answer
+
+    @property
+    def subjects(self) -> set[str]:
+        """The variables, cells and files that it changed or made."""
+        effects = (step.result.effect for step in self.steps if step.result)
+        return {
+            *(subject("variable", name) for effect in effects for name in effect.names),
+            *(subject("cell", cell) for edit in self.cell_edits for cell in edit.cells),
+            *(subject("file", write.path) for write in self.writes),
+        }
+
+    @property
+    def settled(self) -> set[str]:
+        """The subjects that an undo has dealt with."""
+        return {each for undone in self.undos for each in undone.report.settled}
+
+    @property
+    def lasting(self) -> tuple[str, ...]:
+        """What it may have done that no undo takes back."""
+        found: list[str] = []
+        for step in self.steps:
+            name, claim = step.call.name, step.claim
+            found += step.result.effect.lasting if step.result else ()
+            if claim and not claim.kernel and name not in BUILT_IN:
+                found.append(f"whatever the tool {name} did")
+        if self.children:
+            found.append("whatever the code of its children did")
+        return tuple(dict.fromkeys(found))
+
+    @property
+    def is_undone(self) -> bool:
+        return bool(self.undos) and not self.undos[-1].report.left
 
     @property
     def state(self) -> State:
@@ -311,6 +348,14 @@ class Task(Struct):
                 self.order = event.order
             case e.Granted():
                 self.granted.add(event.tool)
+            case e.GrantedForTask():
+                self.granted_until_end.add(event.tool)
+            case e.FileKept():
+                self.writes.append(event)
+            case e.CellsKept():
+                self.cell_edits.append(event)
+            case e.Undone():
+                self.undos.append(event)
             case e.ModeSet():
                 self.mode = event.mode
             case e.Ended():
@@ -330,6 +375,8 @@ class Task(Struct):
 
     def _move(self, kernel: Process) -> None:
         self.kernel, self.move_untold = kernel, True
+        if self.started.kind == "turn":
+            self.granted_until_end.clear()
         for step in self.steps:
             if step.is_about_to_run:
                 step.lapse()

@@ -1,6 +1,6 @@
 import pytest
 
-from kernel_ext.kernel.display.rebinds import rebinds
+from kernel_ext.kernel.undo.rebinds import rebinds
 
 
 @pytest.mark.parametrize(

@@ -7,6 +7,7 @@ import pytest
 from comm.base_comm import BaseComm
 from ipywidgets.widgets import widget as registry
 
+from kernel_ext.values.undo import Forecast
 from kernel_ext_widgets.actions import Actions
 
 ENVELOPE = 750  # bytes of a message's header, parent header and signature
@@ -25,7 +26,7 @@ class Front:
         self.actions = Actions(
             lambda card, answer: self.answers.append((card, answer)),
             self.cancelled.append,
-            lambda code: [name for name in ("df", "x") if f"{name} =" in code],
+            lambda card, code: Forecast([name for name in ("df", "x") if f"{name} =" in code]),
             lambda card, text: self.edits.append((card, text)),
             lambda task, text, ticket: self.told.append((task, text)),
             True,

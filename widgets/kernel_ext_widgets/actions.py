@@ -1,9 +1,10 @@
 """The callbacks through which a view acts on the kernel and the host."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from dataclasses import dataclass
 
-from kernel_ext.values.cards import Answer
+from kernel_ext.values.cards import Answer, Card
+from kernel_ext.values.undo import Forecast
 
 
 @dataclass(frozen=True)
@@ -12,7 +13,7 @@ class Actions:
 
     answer: Callable[[str, Answer], None]  # takes the card's id
     cancel: Callable[[int], None]  # takes the id of a turn, run or child
-    rebinds: Callable[[str], Sequence[str]]  # the existing names that some code would rebind
+    forecast: Callable[[Card, str], Forecast | None]  # None if the card runs no code here
     edit: Callable[[str, str | None], None]  # takes the card's id, and what is typed over it
     tell: Callable[[int, str, str], None]  # takes the turn's id, a message, and its ticket
     stops_running_code: bool  # whether a click on Stop arrives while the kernel runs code

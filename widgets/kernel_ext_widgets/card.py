@@ -10,7 +10,7 @@ from msgspec.structs import replace
 from kernel_ext.values.cards import Answer, Card, Decision, arguments_from
 from kernel_ext.values.errors import AgentError
 from kernel_ext.values.text import count, visible
-from kernel_ext_widgets import wording
+from kernel_ext_widgets import undoing, wording
 from kernel_ext_widgets.actions import Actions
 from kernel_ext_widgets.fields import Editor, Line
 from kernel_ext_widgets.markdown import html
@@ -65,12 +65,15 @@ class CardView:
             listing.append(self._editor)
         self._frame, self._remark = Box("kx-listing", listing), Html("kx-remark")
         self._draw_listing()
-        allow, always = partial(self._approval, "allow"), partial(self._approval, "always")
+        allow, grants = partial(self._approval, "allow"), _grants(self._card)
         controls = [self._button("Allow", allow, "mod-primary", self._editor)]
-        if not self._card.guarded:
-            controls.append(self._button("Always allow", always, field=self._editor))
+        for decision, label in grants.items():
+            controls.append(
+                self._button(label, partial(self._approval, decision), "", self._editor)
+            )
         controls += [self._button("Deny", self._denial, field=self._field), self._field]
-        return [self._frame, self._remark, Box("kx-row", controls)]
+        legend = [Html("kx-command", value=_legend(self._card))] if grants else []
+        return [self._frame, self._remark, Box("kx-row", controls), *legend]
 
     @property
     def _text(self) -> str:
@@ -88,16 +91,13 @@ class CardView:
     def _draw_listing(self) -> None:
         text = self._text
         self._shown.value = html.code(text, self._listing.language)
-        warnings = []
-        runs_here = self._card.kind == "code" and not self._card.label  # a child has its own kernel
-        if runs_here and (names := self._actions.rebinds(text)):
-            listed = ", ".join(f"<code>{html.exact(name)}</code>" for name in names)
-            warnings.append(f"Rebinds {listed}.")
+        foreseen, caveat = undoing.foresee(self._card, text, self._actions)
+        warnings = list(map(html.exact, foreseen))
         if visible(text) != text:
             warnings.append("Holds invisible characters, which are spelled out above.")
         if self._card.guarded:
             warnings.append("This path is hidden or outside the notebook's folder.")
-        remarks = [f"<strong>{warning}</strong>" for warning in warnings]
+        remarks = [f"<strong>{warning}</strong>" for warning in warnings] + [caveat]
         if self._editor:
             remarks.append("Click the text to edit it." if self._edit is None else "Edited.")
         lines = text.split("\n")
@@ -107,7 +107,7 @@ class CardView:
             remarks.insert(
                 0, f"<strong>{count(len(lines), 'line')}: scroll to read it all.</strong>"
             )
-        self._remark.value = " ".join(remarks)
+        self._remark.value = " ".join(filter(None, remarks))
 
     def _button(
         self,
@@ -143,6 +143,23 @@ class CardView:
         if not self._field.text.strip():
             raise AgentError("Type an answer first.")
         return Answer("answer", self._field.text.strip())
+
+
+def _grants(card: Card) -> dict[Decision, str]:
+    """Give the labels of the buttons that cover later calls too."""
+    if card.guarded:
+        return {}
+    always = "Always allow, in my kernel too" if wording.is_of_child(card) else "Always allow"
+    return {"turn": f"Allow for this {wording.scope(card)}", "always": always}
+
+
+def _legend(card: Card) -> str:
+    covers = wording.covers(card)
+    return (
+        f"“This {wording.scope(card)}” covers <code>{html.exact(card.tool)}</code> "
+        f"{html.text(covers['turn'])}. “Always” covers it {html.text(covers['always'])}. "
+        "<code>%consent revoke</code> takes either back."
+    )
 
 
 def _title(card: Card) -> str:

@@ -16,10 +16,11 @@ from kernel_ext_widgets.parts import Press, Text, Textarea
 
 
 class _Submits(HasTraits):
-    """A field has a flag for each of the two buttons that may submit it."""
+    """A field has a flag for each of the three buttons that may submit it."""
 
     first = Bool().tag(sync=True)
     second = Bool().tag(sync=True)
+    third = Bool().tag(sync=True)
     shown = Unicode().tag(sync=True)  # each page copies `value` here, whoever has changed it
     value: str
 
@@ -37,7 +38,7 @@ class _Submits(HasTraits):
         return self.value if self._submitted is None else self._submitted
 
     def button(self, label: str, clicked: Callable[[], None], classes: str = "") -> Press:
-        flag = ("first", "second")[len(self._buttons)]
+        flag = ("first", "second", "third")[len(self._buttons)]
         self._buttons[flag] = _Submit(self, flag, label, clicked, classes)
         return self._buttons[flag]
 

@@ -110,7 +110,10 @@ def _head(step: Step, remarks: Sequence[str]) -> str:
     marks = {"code": "" if code is None else "python", "fold": wording.fold_label(step)}
     data = "".join(f' data-{name}="{escape(mark)}"' for name, mark in marks.items() if mark)
     notes = "".join(f'<div class="kx-note">{html.text(r)}</div>' for r in remarks if r)
-    return f'<div class="kx-head"{data}>{call}{notes}</div>'
+    changes = "".join(
+        f'<div class="kx-change">{html.exact(line)}</div>' for line in wording.changes(step)
+    )
+    return f'<div class="kx-head"{data}>{call}{notes}{changes}</div>'
 
 
 def _shown(output: Json, *, running: bool = False) -> Json:

@@ -11,7 +11,7 @@ from kernel_ext.values.errors import AgentError
 from kernel_ext.values.messages import Reply
 from kernel_ext.values.runs import Board
 from kernel_ext.values.task import Note, Steer, Step, Task
-from kernel_ext_widgets import wording
+from kernel_ext_widgets import undoing, wording
 from kernel_ext_widgets.actions import Actions
 from kernel_ext_widgets.board import BoardView, results
 from kernel_ext_widgets.cards import CardsView
@@ -95,7 +95,7 @@ class TaskView:
                 self._column.append(results(children))
             if task.ending and task.ending.error and task.ending.status == "failed":
                 self._column.append(note(task.ending.error.message, "kx-error"))
-            self._column.append(note(_how_to_keep(task)))
+            self._column.append(note(f"{_how_to_keep(task)} {undoing.hint(task)}".rstrip()))
             self._footer.value = _footer(task, "")
             self._show_cards(())
             self._root.hold(self._root.children[:3])

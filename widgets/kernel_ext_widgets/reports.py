@@ -9,7 +9,7 @@ from kernel_ext.values.cards import Card
 from kernel_ext.values.events import Told
 from kernel_ext.values.task import Step, Task
 from kernel_ext.values.text import count, cut_middle, headline, visible
-from kernel_ext_widgets import wording
+from kernel_ext_widgets import undoing, wording
 from kernel_ext_widgets.markdown.document import Document
 from kernel_ext_widgets.saved import add_children, add_unheard
 from kernel_ext_widgets.wording import duration, tokens
@@ -18,6 +18,7 @@ _LONGEST_RESULT = 2000
 _DECIDERS = {"user": "you", "rule": "a rule", "mode": "the consent mode", "policy": "policy"}
 _DECISIONS = {
     "allow": "allowed",
+    "turn": "allowed for the turn or run",
     "always": "always allowed",
     "deny": "denied",
     "answer": "answered",
@@ -58,6 +59,8 @@ def outcome(task: Task, children: Sequence[Task] = ()) -> Json:
     if task.ending and (error := task.ending.error):
         page.heading(f"Error: {error.kind}")
         page.quote(error.message)
+    for number in range(len(task.undos)):
+        undoing.add_report(page, task, number)
     page.table(("Summary", ""), list(_summary(task, end)))
     add_children(page, children)
     moments = sorted(_moments(task), key=lambda moment: moment[0])
@@ -161,6 +164,7 @@ def _add_call(page: Document, number: int, step: Step) -> None:
     if step.result:
         page.line("The model was told:")
         page.code(cut_middle(step.result.text, _LONGEST_RESULT) or "(empty)")
+        page.quote(visible("\n".join(wording.changes(step))))
 
 
 def _decision(step: Step) -> str:

@@ -10,8 +10,8 @@ from kernel_ext.values.base import Json
 from kernel_ext.values.messages import Reply
 from kernel_ext.values.runs import short_labels
 from kernel_ext.values.task import Note, Steer, Step, Task
-from kernel_ext.values.text import printable
-from kernel_ext_widgets import wording
+from kernel_ext.values.text import printable, visible
+from kernel_ext_widgets import undoing, wording
 from kernel_ext_widgets.markdown.document import Document
 
 _MOST_CHILDREN = 200
@@ -19,7 +19,9 @@ _URGENCY = {"failed": 0, "cancelled": 2, "not started": 2}
 
 
 def outputs(task: Task, children: Sequence[Task] = (), *, with_error: bool = False) -> list[Json]:
-    """Give notebook outputs. The first and last are displays, and the last has `_metadata`."""
+    """Give notebook outputs. The first is a display, as is the last of the answer, which has
+    `_metadata`. The reports of any undos follow that.
+    """
     kept: list[Json] = []
     page = Document()
     steps: list[Json] = []  # those that `page` describes, for the page extension
@@ -46,7 +48,11 @@ def outputs(task: Task, children: Sequence[Task] = (), *, with_error: bool = Fal
     if with_error and task.ending and task.ending.error:
         page.quote(task.ending.error.message)
     page.aside(wording.footer(task))
-    return [*kept, _display(page.bundle(), {"kernel_ext": _metadata(task, steps)})]
+    return [
+        *kept,
+        _display(page.bundle(), {"kernel_ext": _metadata(task, steps)}),
+        *undoing.outputs(task),
+    ]
 
 
 def add_unheard(page: Document, task: Task) -> None:
@@ -80,6 +86,7 @@ def _describe(page: Document, step: Step, *, ended: bool) -> None:
     if listing := wording.step_listing(step):
         page.code(*listing)
     page.aside(wording.decision(step))
+    page.quote(visible("\n".join(wording.changes(step))))
     if ended:
         page.aside(wording.unfinished(step))
 
@@ -119,6 +126,7 @@ def _metadata(task: Task, steps: list[Json]) -> Json:
         "id": task.id,
         "ticket": task.started.origin.ticket if task.ending and not task.paused else "",
         "steps": steps,
+        "undo": bool(task.subjects),
         "status": task.state,
         "seconds": round((task.ended_at or task.began_at) - task.began_at, 3),
         "input_tokens": usage.input_tokens,

@@ -3,16 +3,20 @@
 from kernel_ext.values.cards import Card
 from kernel_ext.values.task import Step
 from kernel_ext.values.text import printable, visible
-from kernel_ext_widgets import wording
+from kernel_ext_widgets import undoing, wording
+from kernel_ext_widgets.actions import Actions
 
 
-def card(card: Card) -> str:
+def card(card: Card, actions: Actions | None = None) -> str:
     """Give all that is asked. A bar marks the model's lines, so none can pass for ours."""
     title = " · ".join(filter(None, (card.label, wording.card_title(card), f"card {card.id}")))
     lines = [_line(title), _barred(wording.card_listing(card).text)]
     if card.kind == "question":
         options = enumerate(wording.card_options(card), 1)
         lines += [f"  {number}. {_line(option)}" for number, option in options]
+    if actions:
+        warnings, caveat = undoing.foresee(card, wording.card_listing(card).text, actions)
+        lines += map(_line, filter(None, [*warnings, caveat]))
     if card.edit is not None:
         lines.append("This is the text as it was edited in the notebook.")
     if card.guarded:
@@ -27,6 +31,7 @@ def step(step: Step) -> str:
         lines.append(_barred(listing.text))
     lines.append(_line(wording.decision(step)))
     lines += [printable(wording.output_text(output)) for output in wording.step_outputs(step)]
+    lines += map(_line, wording.changes(step))
     return "\n".join(filter(None, lines))
 
 

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from kernel_ext.outputs.text import overwritten
 from kernel_ext.values.base import Json
-from kernel_ext.values.cards import Card
+from kernel_ext.values.cards import Card, Decision
 from kernel_ext.values.messages import Answerer, Usage, last_error
 from kernel_ext.values.task import Steer, Step, Task
 from kernel_ext.values.text import count, cut_middle, headline
@@ -64,6 +64,32 @@ def card_verbs(card: Card) -> list[str]:
     return [accept, f"deny {card.id}"]
 
 
+def is_of_child(card: Card) -> bool:
+    return bool(card.label) or card.work != card.root
+
+
+def scope(card: Card) -> str:
+    """Say what the decision "turn" lasts for on this card."""
+    return "run" if is_of_child(card) else "turn"
+
+
+def covers(card: Card) -> dict[Decision, str]:
+    """Say how far each grant goes, as words that follow the tool's name."""
+    return {
+        "turn": "for this run's children until it ends, and never in your own kernel"
+        if is_of_child(card)
+        else "until this turn ends, also for its children",
+        "always": "in your own kernel and for all children, until that kernel ends",
+    }
+
+
+def granted(card: Card, decision: Decision) -> str:
+    """Say what a decision has granted, if it covers more than the one call."""
+    if not (extent := covers(card).get(decision)):
+        return ""
+    return f"Allowed, and so is {card.tool} {extent}. `%consent revoke` takes that back."
+
+
 def step_summary(step: Step) -> str:
     """Give a call as one line: the tool, and what it was used on."""
     arguments = step.arguments
@@ -92,7 +118,11 @@ def step_listing(step: Step) -> Listing | None:
 def fold_label(step: Step) -> str:
     """Give the line that a step may be folded to: a failed attempt, or one with nothing to see."""
     result = step.result
-    if result is None or (step.answer and step.answer.decision in ("deny", "answer")):
+    if (
+        result is None
+        or changes(step)
+        or (step.answer and step.answer.decision in ("deny", "answer"))
+    ):
         return ""
     if result.is_error:
         error = last_error(result)
@@ -115,6 +145,8 @@ def decision(step: Step) -> str:
         return f"Denied: {answer.text}" if answer.text else "Denied"
     if answer.decision == "always":
         return "Edited, and always allowed" if step.edited else "Always allowed"
+    if answer.decision == "turn":
+        return "Edited, and allowed for this turn" if step.edited else "Allowed for this turn"
     return "Edited before it ran" if step.edited else ""
 
 
@@ -133,6 +165,10 @@ def step_outputs(step: Step) -> Sequence[Json]:
         return result.outputs
     text = cut_middle(result.text, _LONGEST_ERROR)
     return ({"output_type": "stream", "name": "stderr", "text": text},)
+
+
+def changes(step: Step) -> Sequence[str]:
+    return step.result.effect.changes if step.result else ()
 
 
 def steer(steer: Steer) -> str:

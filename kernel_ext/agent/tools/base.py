@@ -10,6 +10,7 @@ import msgspec
 from kernel_ext.values.base import Json
 from kernel_ext.values.cards import CardKind
 from kernel_ext.values.environment import Environment
+from kernel_ext.values.events import FileKept
 from kernel_ext.values.messages import Result, ToolSpec
 
 Arguments = TypeVar("Arguments", bound=msgspec.Struct)
@@ -43,6 +44,8 @@ class Use:
     arguments: Json
     environment: Environment
     fingerprint: str = ""  # from the review that was approved
+    # For the file tools: journal a write that is about to be made, with what the file holds.
+    _keep: Callable[[FileKept, bytes | None], None] = lambda write, old: None
 
 
 class Tool:

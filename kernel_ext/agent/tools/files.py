@@ -2,7 +2,6 @@
 
 import hashlib
 import os
-import threading
 from abc import abstractmethod
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -16,7 +15,7 @@ import anyio.to_thread
 from msgspec import Struct
 
 from kernel_ext.agent.tools.base import HostTool, Review, ToolError, Use, describe, parse
-from kernel_ext.agent.tools.textfile import TextFile, staged, with_lf
+from kernel_ext.agent.tools.textfile import TextFile, lock_for, staged, with_lf
 from kernel_ext.outputs.images import is_picture, read_picture
 from kernel_ext.redaction import without_keys
 from kernel_ext.settings import Settings
@@ -24,6 +23,7 @@ from kernel_ext.system import databases
 from kernel_ext.system.paths import is_hidden, restriction
 from kernel_ext.values.base import Json
 from kernel_ext.values.environment import Environment
+from kernel_ext.values.events import FileKept
 from kernel_ext.values.messages import Result
 from kernel_ext.values.text import count
 from kernel_ext.values.tools import EDIT_FILE, READ_FILE, WRITE_FILE
@@ -33,8 +33,6 @@ T = TypeVar("T")
 _WARNINGS = {None: "", "hidden": " (hidden)", "outside": " (outside the notebook's folder)"}
 _BLOCK = 2**16
 _FOOTER = 90  # characters kept for the line that says how to read on
-# Children write files concurrently. With several locks, one stuck disk does not stop every write.
-_LOCKS = [threading.Lock() for _ in range(64)]
 
 
 class _Target(Struct, forbid_unknown_fields=True):
@@ -179,10 +177,15 @@ class _ChangeFile(HostTool, Generic[Change]):
         before = _load(place, use.environment)
         if use.fingerprint and use.fingerprint != before.fingerprint:
             raise stale
-        data = self._changed(asked, before, use.environment).data or b""
-        with staged(place.path, data) as draft, _LOCKS[hash(place.path) % len(_LOCKS)]:
+        after = self._changed(asked, before, use.environment)
+        data = after.data or b""
+        kept = FileKept(
+            0, str(place.path), place.name, before.fingerprint, after.fingerprint, len(data)
+        )
+        with staged(place.path, data) as draft, lock_for(place.path):
             if _load(place, use.environment).fingerprint != use.fingerprint:
                 raise stale
+            anyio.from_thread.run_sync(use._keep, kept, before.data)
             anyio.from_thread.check_cancelled()  # an abandoned call must not write later
             draft.replace(place.path)
         return f"Wrote {place.name} ({count(len(data), 'byte')})."

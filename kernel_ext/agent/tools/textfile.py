@@ -8,6 +8,7 @@ import os
 import re
 import secrets
 import stat
+import threading
 from collections import Counter
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
@@ -18,6 +19,8 @@ from pathlib import Path
 _CONTEXT = 3
 # difflib's time grows with the product of the two lengths. Past this, one block replaces another.
 _MOST_LINE_PAIRS = 2_000_000
+# Children write files concurrently. With several locks, one stuck disk does not stop every write.
+_LOCKS = [threading.Lock() for _ in range(64)]
 
 
 @dataclass(frozen=True)
@@ -53,6 +56,10 @@ class TextFile:
     @property
     def _decoded(self) -> str:
         return (self.data or b"").decode("utf-8-sig")
+
+
+def lock_for(path: Path) -> threading.Lock:
+    return _LOCKS[hash(path) % len(_LOCKS)]
 
 
 def with_lf(text: str) -> str:

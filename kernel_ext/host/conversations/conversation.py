@@ -70,6 +70,7 @@ class Conversation:
         self._overview_of = lru_cache(maxsize=4)(lambda task: journal.task(task).started.overview)
         self.deferred: list[Callable[[], object]] = []  # see `do_or_defer`
         self.remark = ""  # what its next task is to tell the user
+        self._secrets: dict[str, bytes] = {}  # see `keep`
         self._disk_full: DiskFull | None = None  # set while deferred acts wait; blocks `record`
         self._home = home
         self._change = anyio.Event()
@@ -101,6 +102,16 @@ class Conversation:
                 peer.push(p.OwedChanged(peer.owed))
         self._update_notice()
         self.wake()
+
+    def keep(self, event: Callable[[str], e.AnyEvent], old: bytes, *, is_secret: bool) -> None:
+        """Keep what a call overwrites, with an event that has its key. Secrets stay in memory."""
+        key = self.journal.blob_key(self.id, old)
+        self.record(event(key), blobs={} if is_secret else {key: old})
+        if is_secret:
+            self._secrets[key] = old
+
+    def kept(self, key: str) -> bytes | None:
+        return self._secrets[key] if key in self._secrets else self.journal.blob_if_any(key)
 
     def do_or_defer(self, act: Callable[[], T]) -> T:
         """Do a stop, revoke or mode change. On a full disk, defer it and block all other events."""

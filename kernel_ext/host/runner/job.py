@@ -3,9 +3,11 @@
 import logging
 from collections.abc import Awaitable, Callable
 from functools import lru_cache
+from pathlib import Path
 
 import anyio
 from anyio.lowlevel import checkpoint_if_cancelled
+from msgspec.structs import replace
 
 from kernel_ext.agent.job import finish
 from kernel_ext.host.conversations.conversation import Conversation
@@ -14,6 +16,7 @@ from kernel_ext.ipc.protocol import Stuck
 from kernel_ext.providers.selection import key_variables
 from kernel_ext.redaction import Mask
 from kernel_ext.settings import Settings
+from kernel_ext.system.paths import is_hidden
 from kernel_ext.values import events as e
 from kernel_ext.values.choice import Choice
 from kernel_ext.values.environment import Environment
@@ -70,6 +73,15 @@ class HostJob:
     def record(self, *events: e.AnyEvent) -> None:
         if not self.task.ending:
             self.conversation.record(*self.mask.value(events))
+
+    def keep_file(self, write: e.FileKept, old: bytes | None) -> None:
+        write = replace(self.mask.value(write), task=self.root.id)
+        if old is None:
+            self.conversation.record(write)
+            return
+        text = old.decode(errors="replace")
+        is_secret = any(map(is_hidden, Path(write.name).parts)) or self.mask.source(text) != text
+        self.conversation.keep(lambda key: replace(write, old=key), old, is_secret=is_secret)
 
     def stream(self, delta: Delta) -> None:
         self.conversation.stream(delta)

@@ -48,11 +48,9 @@ class _Turn:
 
     def rules(self) -> Rules:
         root, origin = self._job.root, self._job.root.started.origin
-        always = self._conversation.state.grants.get(root.kernel, set())
-        if self._job.task is not root:
-            return Rules(root.mode, always | root.granted, origin.unattended)
-        if self._conversation.is_alive(root.kernel):
-            return Rules(root.mode, always, origin.unattended)
+        if self._job.task is not root or self._conversation.is_alive(root.kernel):
+            granted = self._conversation.state.granted_to(self._job.task)
+            return Rules(root.mode, granted, origin.unattended)
         return Rules("deny" if root.mode == "deny" else "ask", set(), origin.unattended)
 
     async def tools(self) -> Mapping[str, Tool]:

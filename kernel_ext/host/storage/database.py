@@ -56,6 +56,7 @@ MIGRATIONS = (
     );
     """,
     "",  # There are new kinds of event.
+    "",  # There are new kinds of event, for undo and for grants that end with their task.
 )
 
 

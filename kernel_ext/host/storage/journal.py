@@ -17,8 +17,9 @@ from kernel_ext.values.errors import AgentError
 from kernel_ext.values.task import Task
 
 _DECODER = msgspec.json.Decoder(e.Record)
-# Synced to disk, as losing one could make a call run twice, or run against the user's decision.
-_DURABLE = (e.Claimed, e.Returned, e.Decided, e.Revoked, e.Lapsed)
+# Synced to disk, as losing one could make a call run twice or against the user's decision, or
+# lose a file's old text.
+_DURABLE = (e.Claimed, e.Returned, e.Decided, e.Revoked, e.Lapsed, e.FileKept)
 
 
 class Row(NamedTuple):
@@ -147,9 +148,12 @@ class Journal:
         """Equal values share a key only within a conversation, since erasing that erases them."""
         return f"{conversation}-{hashlib.sha256(data).hexdigest()}"
 
-    def blob(self, key: str) -> bytes:
+    def blob_if_any(self, key: str) -> bytes | None:
         data: bytes | None = self._db.one("SELECT data FROM blobs WHERE key = ?", key)
-        if data is None:
+        return data
+
+    def blob(self, key: str) -> bytes:
+        if (data := self.blob_if_any(key)) is None:
             raise AgentError("That value is gone: its conversation was deleted.", "not_found")
         return data
 

@@ -8,7 +8,7 @@ from typing import NamedTuple
 from msgspec.structs import replace
 
 from kernel_ext.ipc.reading import gather, read
-from kernel_ext.kernel import user_tools
+from kernel_ext.kernel import interrupts, user_tools
 from kernel_ext.kernel.cell import Cell
 from kernel_ext.kernel.display.screens import Screen
 from kernel_ext.kernel.execution.tools import RUNNERS, top_level_statements
@@ -57,13 +57,19 @@ def replay(extension: Extension, task: Task) -> Outcome:
         raise AgentError(message, "replay")
     notes, failure = ["Replayed from the journal, with no model request."], None
     lasting = since_restart(steps)
-    if lasting != steps:
+    if task.is_undone:
+        lasting = []
+        notes.append("You undid this turn, so none of its code was run.")
+    elif lasting != steps:
         notes.append("The steps from before the kernel was restarted were not repeated.")
     try:
         for step in lasting:
             notes.append(_repeat(extension, task, step))
     except AgentError as error:
         failure = error.failure
+    finally:
+        with interrupts.held():
+            extension.executor.hand_back()
     if skipped := {step.call.name for step in ran} - in_kernel - READ_ONLY:
         notes.append(f"Not repeated: {', '.join(sorted(skipped))}.")
     task.items += [Note(text, "note", task.ended_at or 0) for text in dict.fromkeys(notes) if text]

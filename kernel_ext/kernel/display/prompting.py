@@ -9,9 +9,12 @@ from kernel_ext_widgets.actions import Actions
 
 
 def prompt(card: Card, actions: Actions) -> None:
-    print(terminal.card(card), flush=True)
+    print(terminal.card(card, actions), flush=True)
     try:
-        actions.answer(card.id, interrupts.allowing(lambda: _ask(card)))
+        answer = interrupts.allowing(lambda: _ask(card))
+        actions.answer(card.id, answer)
+        if said := wording.granted(card, answer.decision):
+            print(printable(said))
     except EOFError:
         actions.cancel(card.root)
         raise AgentError(
@@ -28,12 +31,16 @@ def _ask(card: Card) -> Answer:
         options = dict(enumerate(wording.card_options(card), 1))
         typed = input("Your answer: ").strip()
         return Answer("answer", options.get(int(typed), typed) if typed.isdecimal() else typed)
-    choices = "[y]es, [n]o" if card.guarded else "[y]es, [a]lways, [n]o"
+    choices = (
+        "[y]es, [n]o" if card.guarded else f"[y]es, [t]his {wording.scope(card)}, [a]lways, [n]o"
+    )
     while True:
         word, _, reason = input(f"Allow? {choices} and a reason: ").strip().partition(" ")
         match word.lower().rstrip(",:"):
             case "y" | "yes" | "allow" if not reason:
                 return Answer("allow", arguments=arguments_from(card, card.edit))
+            case "t" | "turn" if not reason and not card.guarded:
+                return Answer("turn", arguments=arguments_from(card, card.edit))
             case "a" | "always" if not reason and not card.guarded:
                 return Answer("always", arguments=arguments_from(card, card.edit))
             case "n" | "no" | "deny":

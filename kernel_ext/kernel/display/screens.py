@@ -224,6 +224,8 @@ class WidgetScreen(Screen):
         if self._view is None:
             return super().finish(task, children)
         outputs = _saved(task, children, with_error=not self.blocking)
+        if not self._audience.catches_up(self.cell.page):
+            outputs += _undo_hint(task)
         if self._owns_cell and self.blocking:
             self.cell.clear()
             for said in self._refused:
@@ -254,6 +256,15 @@ class WidgetScreen(Screen):
         if self._view:
             self.cell.update(self._display_id, {"text/plain": said})
             self._view.close()
+
+
+def _undo_hint(task: Task) -> list[Json]:
+    from kernel_ext_widgets import undoing
+    from kernel_ext_widgets.markdown.document import Document
+
+    page = Document()
+    page.aside(undoing.hint(task))
+    return [{"data": page.bundle(), "metadata": {}}] if page else []
 
 
 def _saved(task: Task, children: Sequence[Task], *, with_error: bool) -> list[Json]:

@@ -10,7 +10,7 @@ from kernel_ext.values.cards import Card
 from kernel_ext.values.messages import Reply
 from kernel_ext.values.task import Note, Steer, Step, Task
 from kernel_ext.values.text import printable
-from kernel_ext_widgets import terminal, wording
+from kernel_ext_widgets import terminal, undoing, wording
 from kernel_ext_widgets.actions import Actions
 
 
@@ -61,6 +61,8 @@ class TerminalScreen(Screen):
             self._line(f"{wording.steer(steer)}\n{wording.unheard(task)}")
         if not self.quiet:
             self._line(wording.footer(task))
+        if hint := undoing.hint(task):
+            self._line(hint)
         return True
 
     def _steer(self, steer: Steer) -> None:

@@ -9,6 +9,7 @@ from msgspec.structs import replace
 
 from kernel_ext.kernel.document.notebook import Contents
 from kernel_ext.kernel.document.outline import masked
+from kernel_ext.kernel.document.reverting import CellEdit
 from kernel_ext.redaction import Mask
 from kernel_ext.values.base import Json
 from kernel_ext.values.cells import TOP, Change, NotebookCell
@@ -18,6 +19,7 @@ from kernel_ext.values.text import count
 _ID = re.compile(r"[a-zA-Z0-9_-]{1,64}")
 _MOST_COMPARED_LINES = 2000  # difflib can take quadratic time
 _CONTEXT_LINES = 3
+_MOST_ANCHORS = 20  # the cells above one, below the nearest of which an undo puts it back
 
 
 def fingerprint(*parts: object) -> str:
@@ -56,6 +58,21 @@ class Plan:
     @property
     def fingerprint(self) -> str:
         return fingerprint(self.steps, self.expected)
+
+    def edits(self, wholes: Mapping[str, Json]) -> list[CellEdit]:
+        """Give what it does to each cell, in their old order. `wholes` are cells as they were."""
+        old = {cell.id: cell for cell in self._contents.cells}
+        moved = {step["cell"] for step in self.steps if step["action"] == "move"}
+        ids, places = list(old), self._contents.numbers
+        found = []
+        for id in sorted({step["cell"] for step in self.steps}, key=lambda id: places.get(id, 0)):
+            before, after = (
+                (cells[id].kind, cells[id].source) if id in cells else None
+                for cells in (old, self._cells)
+            )
+            above = ids[: max(places.get(id, 0) - 1, 0)][: -_MOST_ANCHORS - 1 : -1]
+            found.append(CellEdit(id, before, after, tuple(above), id in moved, wholes.get(id)))
+        return found
 
     def check_seen(self, seen: Mapping[str, str]) -> None:
         """Refuse to overwrite what the user wrote after the model had read the cell."""

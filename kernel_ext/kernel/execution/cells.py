@@ -1,26 +1,32 @@
 """The kernel's side of `read_cells`, `edit_cells` and `run_cells`."""
 
 from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager
 
 from IPython.core.interactiveshell import InteractiveShell
 from msgspec.structs import replace
 
+from kernel_ext.ipc import protocol as p
+from kernel_ext.ipc.reading import Requester
 from kernel_ext.kernel.cell import Cell
 from kernel_ext.kernel.client.info import KernelInfo
 from kernel_ext.kernel.document import reading
 from kernel_ext.kernel.document.changes import Plan, fingerprint
 from kernel_ext.kernel.document.notebook import Contents, Notebook
 from kernel_ext.kernel.document.outline import Outline, has_config, masked
+from kernel_ext.kernel.document.reverting import CellEdit
 from kernel_ext.kernel.execution.cell_runs import CellRun, Deliver
 from kernel_ext.outputs.transcript import Transcript
 from kernel_ext.redaction import Mask
 from kernel_ext.values import cells as c
+from kernel_ext.values.base import encode
 from kernel_ext.values.errors import AgentError
 from kernel_ext.values.events import Reviewed
 from kernel_ext.values.messages import Result
 from kernel_ext.values.task import Step, Task
 from kernel_ext.values.text import count
 from kernel_ext.values.tools import EDIT_CELLS, READ_CELLS
+from kernel_ext.values.undo import Effect
 
 _DIFFERS = "a cell differs from what the card showed. Read it again."
 _NO_EXTENSION = "The notebook was NOT changed, since its page lacks the kernel-ext page extension."
@@ -30,8 +36,15 @@ class CellCall:
     """One call of a cell tool, on the notebook as it is at this moment."""
 
     def __init__(
-        self, shell: InteractiveShell, info: KernelInfo, notebook: Notebook, task: Task, step: Step
+        self,
+        shell: InteractiveShell,
+        info: KernelInfo,
+        notebook: Notebook,
+        host: Requester,
+        task: Task,
+        step: Step,
     ) -> None:
+        self._host = host
         self._shell, self._notebook, self._task, self._step = shell, notebook, task, step
         self._limits = info.settings.context
         self._mask = Mask.of_kernel(shell.user_ns)
@@ -51,9 +64,8 @@ class CellCall:
                     f"Run {count(len(cells), 'cell')} of {contents.name}",
                     _digest(cells),
                 )
-                detail = "\n\n".join(
-                    f"# Cell {contents.numbers[cell.id]}\n{masked(cell.source, self._mask)}"
-                    for cell in cells
+                detail = c.listing_of(
+                    {contents.numbers[cell.id]: masked(cell.source, self._mask) for cell in cells}
                 )
         except AgentError as error:
             return replace(reviewed, problem=f"Nothing was done. {error}")
@@ -64,6 +76,7 @@ class CellCall:
         transcript: Transcript,
         deliver: Deliver,
         touch: Callable[[], None],
+        watching: Callable[[Sequence[str]], AbstractContextManager[None]],
     ) -> None:
         contents = self._contents()
         if self._step.call.name == READ_CELLS.name:
@@ -71,7 +84,8 @@ class CellCall:
         elif self._step.call.name == EDIT_CELLS.name:
             transcript.conclude(self._edit(contents))
         else:
-            self._run(contents, transcript, deliver, touch)
+            with watching([cell.source for cell in self._runnable(contents)]):
+                self._run(contents, transcript, deliver, touch)
 
     def _contents(self) -> Contents:
         return self._notebook.contents(self._task.started.origin.page)
@@ -101,7 +115,7 @@ class CellCall:
                 return self._offer(plan)
             if not contents.page:
                 raise AgentError("The page was closed just now. Call again.")
-            self._notebook.pages.ask(
+            wholes = self._notebook.pages.ask(
                 contents.page, "edit", steps=plan.steps, expected=plan.expected
             )
         except AgentError as error:
@@ -109,7 +123,21 @@ class CellCall:
                 raise AgentError(f"{error} Read the cells to learn whether they changed.") from None
             raise AgentError(f"Nothing was changed. {error}") from None
         self._notebook.seen.update((step["cell"], step["source"]) for step in plan.steps)
-        return Result("\n".join(["These changes were made. Nothing has run.", *plan.done]))
+        said = ["These changes were made. Nothing has run.", *plan.done]
+        return Result("\n".join(said), effect=self._keep(plan.edits(wholes or {})))
+
+    def _keep(self, edits: Sequence[CellEdit]) -> Effect:
+        """Have the host keep what was overwritten."""
+        sources = [text[1] for edit in edits for text in (edit.before, edit.after) if text]
+        data, ids = encode(edits), tuple(edit.cell for edit in edits)
+        is_secret = self._mask.text(data.decode()) != data.decode() or any(
+            masked(source, self._mask) != source for source in sources
+        )
+        try:
+            self._host.request(p.KeepCells(self._task.id, self._step.call.id, ids, data, is_secret))
+        except AgentError as error:
+            return Effect(lasting=(f"the edits to {count(len(ids), 'cell')}: {error}",))
+        return Effect()
 
     def _offer(self, plan: Plan) -> Result:
         """With no page to apply an edit, hand over its code as `%outcome code` does."""

@@ -2,15 +2,15 @@
 
 import secrets
 import time
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
 from typing import TYPE_CHECKING
 
 from IPython.core.interactiveshell import InteractiveShell
 from msgspec.structs import replace
 
 from kernel_ext.ipc import protocol as p
-from kernel_ext.kernel import interrupts
+from kernel_ext.kernel import interrupts, user_tools
 from kernel_ext.kernel.client.host import HostClient
 from kernel_ext.kernel.client.info import KernelInfo
 from kernel_ext.kernel.document.notebook import Notebook
@@ -19,13 +19,16 @@ from kernel_ext.outputs.transcript import Transcript
 from kernel_ext.redaction import Mask
 from kernel_ext.system import processes
 from kernel_ext.values.base import Json
-from kernel_ext.values.cells import Execution
+from kernel_ext.values.cards import Card
+from kernel_ext.values.cells import Execution, cells_in
 from kernel_ext.values.errors import AgentError, Failure
 from kernel_ext.values.messages import Result
 from kernel_ext.values.task import Step, Task
+from kernel_ext.values.undo import Forecast
 
 if TYPE_CHECKING:
     from kernel_ext.kernel.execution.cells import CellCall
+    from kernel_ext.kernel.undo.history import History
 
 # Both outlive `%reload_ext`. If a call is claimed with this ticket but is not in `_BEGUN`, the
 # host's answer to the claim was lost on the way, and the call has not run.
@@ -46,7 +49,7 @@ def is_restarting(shell: InteractiveShell) -> bool:
 
 
 class Executor:
-    """Owns the transcripts of the calls that are running, and the judges of typed answers."""
+    """Owns the transcripts of running calls, the judges of typed answers, and the undo history."""
 
     def __init__(
         self,
@@ -63,7 +66,34 @@ class Executor:
         self.judges: dict[str, Callable[[Task], p.Judge]] = {}  # by the ticket of their turn
         self._running: dict[int, Transcript] = {}
         self._interruptible: int | None = None
+        self._history: History | None = None
         client.listeners.append(self._interrupt_if_cancelled)
+
+    @property
+    def history(self) -> "History":
+        """Made on first need, to keep `%load_ext` quick."""
+        if self._history is None:
+            from kernel_ext.kernel.undo.history import History
+
+            self._history = History(self._shell, lambda: self._info.settings)
+        return self._history
+
+    def hand_back(self) -> None:
+        """The user's own code may run from here on."""
+        if self._history:
+            self._history.seal()
+
+    def close(self) -> None:
+        if self._history:
+            self._history.close()
+
+    def forecast(self, card: Card, text: str) -> Forecast | None:
+        """Say what a card's call would do, if it runs in this kernel. Any thread may ask."""
+        from kernel_ext.kernel.undo.survey import forecast
+
+        tool = user_tools.function_of(card.tool) if card.kind == "tool" else None
+        code = {"code": [text], "run": cells_in(text)}.get(card.kind, [])
+        return forecast(self._shell, code, tool, self._info.settings.undo) if code or tool else None
 
     @property
     def is_needed(self) -> bool:
@@ -153,17 +183,24 @@ class Executor:
     def _cell_call(self, task: Task, step: Step) -> "CellCall":
         from kernel_ext.kernel.execution.cells import CellCall
 
-        return CellCall(self._shell, self._info, self._notebook, task, step)
+        return CellCall(self._shell, self._info, self._notebook, self._client, task, step)
 
     def perform(
         self, task: Task, step: Step, transcript: Transcript, statements: int | None = None
     ) -> None:
         """Run a call, or so many statements of its code. Only an interrupt is raised."""
         tool, touch = step.call.name, self._client.touch
+
+        def watching(code: Sequence[str], function: object = None) -> AbstractContextManager[None]:
+            if not code and not function:
+                return nullcontext()
+            return self.history.watching(task.id, code, function, transcript.note_effect)
+
         try:
             if is_cell_tool(tool):
-                self._cell_call(task, step).perform(transcript, self._deliver, touch)
-            else:
+                self._cell_call(task, step).perform(transcript, self._deliver, touch, watching)
+                return
+            with watching([step.code] if step.code else [], user_tools.function_of(tool)):
                 run_tool(
                     KernelCall(self._shell, tool, step.arguments, transcript, touch, statements)
                 )

@@ -14,7 +14,6 @@ from kernel_ext.kernel.cell import Cell
 from kernel_ext.kernel.client.host import HostClient
 from kernel_ext.kernel.compat.inbox import receives_while_busy
 from kernel_ext.kernel.display.painter import Painter, TaskDisplay
-from kernel_ext.kernel.display.rebinds import rebinds
 from kernel_ext.kernel.display.screens import Audience, PlainScreen, Screen, WidgetScreen
 from kernel_ext.kernel.execution.blocking import BlockingCell
 from kernel_ext.kernel.execution.executor import Executor, is_restarting
@@ -142,10 +141,10 @@ class Follower:
         def tell(task: int, text: str, ticket: str) -> None:
             self._client.request(p.Tell(text, ticket, task))
 
-        names = partial(rebinds, self.shell)
+        forecast = self._executor.forecast
         hears_stop = receives_while_busy(cell.kernel)
         return Actions(
-            answer, cancel, names, edit, tell, hears_stop, self._audience.catches_up(cell.page)
+            answer, cancel, forecast, edit, tell, hears_stop, self._audience.catches_up(cell.page)
         )
 
     def stopped_by(self, message: Json) -> int | None:
@@ -270,6 +269,7 @@ class Follower:
                 yield blocked
             finally:
                 self._blocked.remove(blocked)
+                self._executor.hand_back()
                 tasks = tuple(display.task for display in blocked.displays)
                 for rerun in blocked.reruns:
                     same = tasks if rerun.source == cell.source else ()

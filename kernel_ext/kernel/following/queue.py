@@ -20,7 +20,7 @@ from kernel_ext.values.errors import AgentError
 QueuedMagics = dict[str, Callable[[str, Cell], object]]  # each takes its line and its cell
 
 _COMMAND = re.compile(r"%(consent|session(?= +(?:cancel|tell)))(?: +(.*))?")
-_NEEDS_CARD = ("allow", "always", "deny", "answer")
+_NEEDS_CARD = ("allow", "turn", "always", "deny", "answer")
 # An early action waits this long, so that an idle kernel runs the cell in the ordinary way.
 _HEAD_START_SECONDS = 0.05
 # Run All sends its cells closer together than this, and a person cannot.

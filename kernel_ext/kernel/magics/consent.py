@@ -20,12 +20,13 @@ class ConsentMagic(Subcommands):
 
         %consent                            Show the open cards.
         %consent allow [ID]                 The id may be left out when one card is open.
+        %consent turn [ID]                  Allow that tool until this turn, or a child's run, ends.
         %consent always [ID]                Allow that tool from now on, until this kernel ends.
         %consent deny [ID] [--reason TEXT]  The reason goes to the model.
         %consent answer [ID] TEXT           Reply to a question.
         %consent mode ask|allow|deny        Answer every card unasked, until this kernel ends.
-        %consent rules                      The mode, and the tools that are always allowed.
-        %consent revoke [TOOL]              Take back "always" for one tool, or for all.
+        %consent rules                      The mode, and the tools that need no card.
+        %consent revoke [TOOL]              Take back "turn" and "always" for one tool, or for all.
 
     This is consent, not a sandbox: code that you approve has your rights.
 
@@ -56,9 +57,11 @@ class ConsentMagic(Subcommands):
     def do_allow(self, rest: str) -> None:
         self._answer(self.argument("allow", "[ID]", rest), Answer("allow"), "Allowed.")
 
+    def do_turn(self, rest: str) -> None:
+        self._answer(self.argument("turn", "[ID]", rest), Answer("turn"), "Allowed.")
+
     def do_always(self, rest: str) -> None:
-        said = "Allowed, and so is this tool from now on."
-        self._answer(self.argument("always", "[ID]", rest), Answer("always"), said)
+        self._answer(self.argument("always", "[ID]", rest), Answer("always"), "Allowed.")
 
     def do_deny(self, rest: str) -> None:
         card, *reason = re.split(r"(?:^|\s)--reason(?:[=\s]|$)", rest, maxsplit=1)
@@ -98,11 +101,15 @@ class ConsentMagic(Subcommands):
         tools = self.client.request(p.ListRules())
         self.do_mode("")
         self.say(f"Always allowed: {', '.join(tools) or 'nothing'}.")
+        for grant in self.client.request(p.ListTaskGrants()):
+            self.say(f"Allowed until {grant.kind} {grant.task} ends: {grant.tool}.")
 
     def do_revoke(self, rest: str) -> None:
-        tool, tools = self.argument("revoke", "[TOOL]", rest), self.client.request(p.ListRules())
+        tool, tools = self.argument("revoke", "[TOOL]", rest), self._granted()
         if tool and tool not in tools:
-            raise AgentError(f"`{tool}` is not always allowed.{suggestion(tool, tools)}")
+            raise AgentError(
+                f"`{tool}` is not always allowed, nor for now.{suggestion(tool, tools)}"
+            )
         self.client.request(p.Revoke(tool or None))
         self.say(f"Revoked: {tool or ', '.join(tools) or 'nothing'}.")
 
@@ -110,8 +117,12 @@ class ConsentMagic(Subcommands):
         if word == "mode":
             return _MODES
         if word == "revoke":
-            return self.client.request(p.ListRules()) if self.client.is_connected else ()
+            return self._granted() if self.client.is_connected else ()
         return [*self.client.cards, *(["--reason"] if word == "deny" else [])]
+
+    def _granted(self) -> list[str]:
+        for_now = (grant.tool for grant in self.client.request(p.ListTaskGrants()))
+        return sorted({*self.client.request(p.ListRules()), *for_now})
 
     def _answer(self, card: str, answer: Answer, said: str) -> None:
         if not card:
@@ -120,8 +131,10 @@ class ConsentMagic(Subcommands):
                 several = f"{len(ids)} cards are open. Name one: {', '.join(ids[:10])}."
                 raise AgentError(several if ids else _NO_CARD)
             card = ids[0]
-        self.extension.follower.answer(card, answer, self.cell)
-        self.say(said)
+        from kernel_ext_widgets import wording
+
+        answered = self.extension.follower.answer(card, answer, self.cell)
+        self.say(wording.granted(answered, answer.decision) or said)
 
 
 class _OpenCards:

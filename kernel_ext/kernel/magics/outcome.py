@@ -10,6 +10,7 @@ from kernel_ext.kernel import api
 from kernel_ext.kernel.magics.base import Subcommands
 from kernel_ext.kernel.outcome import Outcome
 from kernel_ext.values.errors import AgentError
+from kernel_ext.values.state import Entry
 from kernel_ext.values.text import headline
 
 _NONE_YET = "No turn or run has ended in this conversation yet."
@@ -19,11 +20,13 @@ _CODE_LINE = re.compile(r"^%outcome +code\b.*", re.M)
 class OutcomeMagic(Subcommands):
     """Look into what the agent did: attempts, tool calls, tokens, and where the time went.
 
-        %outcome [ID]       The Outcome of that id, or of the last turn or run to end.
-        %outcome list       A table of all in this conversation.
-        %outcome peek       The outcome that nobody has collected yet.
-        %outcome ack ID     Collect it, so that `peek` no longer shows it.
-        %outcome code [ID]  Turn this cell into the code that had an effect.
+        %outcome [ID]                 The Outcome of that id, or of the last turn or run to end.
+        %outcome list                 A table of all in this conversation.
+        %outcome peek                 The outcome that nobody has collected yet.
+        %outcome ack ID               Collect it, so that `peek` no longer shows it.
+        %outcome code [ID]            Turn this cell into the code that had an effect.
+        %outcome undo [ID] [--force]  Take back the newest turn that changed something, or that one.
+        %outcome free                 Give up the undo of variables, and free its memory.
 
     Example:
 
@@ -48,7 +51,7 @@ class OutcomeMagic(Subcommands):
                 entry.id,
                 time.strftime("%Y-%m-%d %H:%M", time.localtime(entry.began_at)),
                 entry.kind,
-                entry.status or "open",
+                _status(entry),
                 headline(entry.prompt, 60),
                 entry.provider,
                 f"{entry.usage.tokens:,}",
@@ -69,6 +72,19 @@ class OutcomeMagic(Subcommands):
     def do_ack(self, rest: str) -> None:
         acked = api.ack(self.argument("ack", "ID", rest))
         self.say("Collected." if acked else "The slot does not hold that id, so nothing changed.")
+
+    def do_undo(self, rest: str) -> None:
+        flags = self.flags("undo", "[ID]")
+        flags.add_argument("--force", action="store_true")
+        found = flags.read(self.expand(rest))
+        self.show(api.undo(found.id, force=found.force)._repr_mimebundle_())
+
+    def do_free(self, rest: str) -> None:
+        from kernel_ext.kernel.undo.memory import megabytes
+
+        self.no_arguments("free", rest)
+        size = megabytes(self.extension.executor.history.free())
+        self.say(f"Undo has let go of {size}. It can no longer restore earlier turns' variables.")
 
     def do_code(self, rest: str) -> None:
         from kernel_ext.kernel.handoff.effective import one_cell, pieces
@@ -103,4 +119,11 @@ class OutcomeMagic(Subcommands):
     def complete(self, before: Sequence[str]) -> Sequence[str]:
         if not before:
             return [*self.words, *self.task_ids()]
+        if before[0] == "undo":
+            return [*self.task_ids(), "--force"]
         return self.task_ids() if before[0] in ("ack", "code") else ()
+
+
+def _status(entry: Entry) -> str:
+    undone = ", undone" if entry.is_undone else ", undone in part" if entry.undo_note else ""
+    return f"{entry.status or 'open'}{undone}"

@@ -44,8 +44,10 @@ export class CellTools {
     link.serve("whole", () => link.model.sharedModel.toJSON());
     link.serve("edit", (plan) => {
       this.#check(plan);
+      const overwritten = this.#overwritten(plan.steps);
       this.#apply(plan.steps);
       saver.soon();
+      return overwritten;
     });
   }
 
@@ -81,19 +83,30 @@ export class CellTools {
     for (const { action, cell, after } of steps) {
       if (after && !ids.has(after)) throw new Error(`The user has just deleted cell ${after}.`);
       if (action === "insert" && ids.has(cell)) throw new Error(`Cell ${cell} is there already.`);
-      ids.add(cell);
+      if (action === "delete") ids.delete(cell);
+      else ids.add(cell);
     }
   }
 
+  /** Give the cells that these steps replace or delete, whole, so that an undo can restore them. */
+  #overwritten(steps) {
+    const ids = steps.filter(({ action }) => action !== "move").map(({ cell }) => cell);
+    const cells = ids.map((id) => cellById(this.#model, id)).filter(Boolean);
+    return Object.fromEntries(cells.map((cell) => [cell.id, cell.toJSON()]));
+  }
+
+  /** A step of an undo may have the `whole` cell, with its outputs and metadata. */
   #apply(steps) {
     const model = this.#model;
     const shared = model.sharedModel;
     // One call is one step of the notebook's undo, apart from what the user did before and after.
     shared.undoManager.stopCapturing();
-    for (const { action, cell: id, kind, source, after } of steps) {
+    for (const { action, cell: id, kind, source, after, whole } of steps) {
       const index = indexOf(model, id);
       const below = after === TOP ? 0 : indexOf(model, after) + 1;
-      if (action === "insert") {
+      if (action === "insert" && whole) {
+        shared.insertCell(below, { ...whole, id });
+      } else if (action === "insert") {
         insertCell(model, below, source, { id, kind });
       } else if (action === "delete") {
         shared.deleteCell(index);
@@ -101,11 +114,13 @@ export class CellTools {
         this.#views()[0].content.moveCell(index, below > index ? below - 1 : below);
       } else if (kind === model.cells.get(index).type) {
         setSource(model.cells.get(index).sharedModel, source);
+        if (whole?.outputs) setOutputs(model.cells.get(index), whole);
       } else {
         const tags = model.cells.get(index).getMetadata("tags");
         shared.transact(() => {
           shared.deleteCell(index);
-          shared.insertCell(index, { id, cell_type: kind, source, metadata: tags ? { tags } : {} });
+          const made = { cell_type: kind, source, metadata: tags ? { tags } : {} };
+          shared.insertCell(index, { ...whole ?? made, id });
         });
       }
     }
@@ -117,6 +132,13 @@ function setSource(cell, source) {
   cell.undoManager?.stopCapturing();
   cell.setSource(source);
   cell.undoManager?.stopCapturing();
+}
+
+function setOutputs(cell, { outputs, execution_count, metadata }) {
+  cell.outputs.clear();
+  cell.trusted = Boolean(metadata.trusted);
+  cell.outputs.fromJSON(outputs);
+  cell.executionCount = execution_count;
 }
 
 function outline(cell, busy) {

@@ -8,6 +8,7 @@ import { interruptOnStop, offerFixes, plainPrompts } from "./helpers.js";
 import { Link } from "./link.js";
 import { Saver } from "./saver.js";
 import { decorateSteps } from "./steps.js";
+import { showUndos } from "./undo.js";
 
 export async function makePlugin(shared) {
   const packages = ["apputils", "coreutils", "docmanager", "notebook", "services"];
@@ -53,6 +54,7 @@ function activate(lab, app, tracker, documents, palette) {
       executions,
       () => tracker.filter((view) => view.context === panel.context),
     );
+    showUndos(link, saver);
     links.set(panel.context, link);
     return link;
   };

@@ -2,6 +2,7 @@
 // All of it is drawn over the outputs, so the saved notebook keeps every step in full.
 
 import { button, element, insertCell, marksOf, sourceOf } from "./notebook.js";
+import { offerUndo } from "./undo.js";
 
 const bars = new WeakMap(); // by the block that shows a step
 const squeezed = (text) => String(text).replace(/\s+/g, "");
@@ -28,6 +29,7 @@ function decorate(panel, cells) {
       if (!bars.has(step.block)) addBar(panel, cell, step);
       bars.get(step.block).fold(step.parts);
     }
+    offerUndo(panel, cell);
   }
 }
 

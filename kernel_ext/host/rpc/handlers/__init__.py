@@ -13,4 +13,5 @@ from . import (
     providers,
     steering,
     telling,
+    undoing,
 )

@@ -92,6 +92,7 @@ def _turn(peer: Peer, request: p.Ask, after: int | None) -> e.Started:
     facts = notebook.fact_changes if follows_on else notebook.facts
     parts = (
         _VARIABLES_GONE if new_kernel else "",
+        *peer.conversation.state.untold_undos(after),
         outline if is_full else "",
         notebook.changes if follows_on else notebook.whole,
         facts if is_full else "",

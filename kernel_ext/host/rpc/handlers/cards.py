@@ -1,4 +1,4 @@
-"""Listing, editing and answering cards, and listing and revoking "Always allow" rules."""
+"""Listing, editing and answering cards, and listing and revoking grants."""
 
 from typing import TypeVar
 
@@ -35,6 +35,9 @@ def respond(request: p.Respond, peer: Peer) -> Card:
     events: list[e.AnyEvent] = [e.Decided(card.work, card.call, answer, "user", card.fingerprint)]
     if answer.decision == "always":
         events.append(e.Granted(root.id, card.tool, peer.kernel or root.kernel))
+    elif answer.decision == "turn":
+        run = conversation.state.open[card.work].started.parent
+        events.append(e.GrantedForTask(run or card.work, card.tool))
     conversation.record(*events)
     return card
 
@@ -82,6 +85,15 @@ def list_rules(request: p.ListRules, peer: Peer) -> list[str]:
     state = peer.conversation.state
     of_runs = (task.granted for task in state.roots if task.started.kind == "run")
     return sorted(state.grants.get(peer.kernel_identity.process, set()).union(*of_runs))
+
+
+@serve.register
+def list_task_grants(request: p.ListTaskGrants, peer: Peer) -> list[p.TaskGrant]:
+    return [
+        p.TaskGrant(task.id, task.started.kind, tool)
+        for task in peer.conversation.state.open.values()
+        for tool in sorted(task.granted_until_end)
+    ]
 
 
 @serve.register

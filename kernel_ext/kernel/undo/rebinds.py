@@ -1,4 +1,4 @@
-"""Which of the user's names a piece of code would rebind or delete, for its consent card."""
+"""Which of the user's names a piece of code would rebind or delete."""
 
 import ast
 import sys
@@ -21,6 +21,13 @@ def rebinds(shell: InteractiveShell, code: str) -> list[str]:
     finder = _Finder(shell, own)
     finder.read(code)
     return [name for name in dict.fromkeys(finder.names) if name in own and name.strip("_")]
+
+
+def bindings(shell: InteractiveShell, code: str) -> list[str]:
+    """Give what the code itself binds or deletes, even with an import that changes nothing."""
+    finder = _TopLevelFinder(shell, dict.fromkeys(shell.user_ns.copy(), _MISSING))
+    finder.read(code)
+    return finder.names
 
 
 class _Finder(ast.NodeVisitor):
@@ -86,6 +93,11 @@ class _Finder(ast.NodeVisitor):
             self.names += [name for name in self._namespace if not name.startswith("_")]
         if magic in _RUN_THEIR_ARGUMENT:
             self.read(cell or line)
+
+
+class _TopLevelFinder(_Finder):
+    def _visit_scope(self, node: ast.AST) -> None:
+        """A function that is only defined binds nothing."""
 
 
 def _imported(node: ast.Import | ast.ImportFrom) -> Iterator[tuple[str, object]]:

@@ -1,0 +1,1 @@
+"""Saving, comparing and restoring one object, for each kind of object."""

@@ -1,0 +1,153 @@
+"""What one turn did to the variables, over steps between which the user ran nothing."""
+
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+from kernel_ext.kernel.undo.graph import Graph, Node
+from kernel_ext.kernel.undo.watch import Change, NoValue
+
+HEAVY_BYTES = 10_000_000  # keeping less than this alive is not worth a word
+
+
+@dataclass
+class _Variable:
+    before: object  # or `NoValue.MISSING`
+    changed: set[int] = field(default_factory=set)  # the ids of objects that were changed in place
+    weights: dict[int, int] = field(default_factory=dict)
+    after: int = 0  # the id of its value when the ledger was sealed
+    was_named: bool = False  # by a cell of the user's since then
+    was_bound: bool = False
+
+
+class Ledger:
+    """Owns the first saved state of each object that the turn changed.
+
+    Once it is sealed it also owns marks of how the turn left them, which show any later change.
+    """
+
+    def __init__(self, task: int, namespace: dict[str, Any]) -> None:
+        self.task = task
+        self.lost: dict[str, str] = {}  # the variables that cannot be restored, with the reason
+        self.heavy: dict[int, int] = {}  # the sizes of the large objects that it keeps alive, by id
+        self._namespace = namespace
+        self._variables: dict[str, _Variable] = {}
+        self._saved: dict[int, Node] = {}  # oldest first
+        self._marks: Graph | None = None
+        self._growing: list[Node] = []  # marks that share their data until the user changes it
+        self._size = 0  # of all but those
+
+    @property
+    def names(self) -> list[str]:
+        return list(self._variables)
+
+    @property
+    def needs_seal(self) -> bool:
+        return bool(self._variables) and not self._marks
+
+    @property
+    def size(self) -> int:
+        return self._size + sum(node.held() for node in self._growing)
+
+    def weight(self, name: str) -> int:
+        return sum(self._variables[name].weights.values()) if name in self._variables else 0
+
+    def has_made(self, name: str) -> bool:
+        return name in self._variables and self._variables[name].before is NoValue.MISSING
+
+    def add(self, changes: Mapping[str, Change]) -> None:
+        self._marks = None
+        for name, change in changes.items():
+            if name in self.lost or change.before is NoValue.UNHELD:
+                continue
+            variable = self._variables.setdefault(name, _Variable(change.before))
+            if change.before is variable.before or change.nodes:  # else it came and went
+                variable.weights = change.weights | variable.weights
+            for node in change.nodes:
+                variable.changed.add(id(node.value))
+                self._saved.setdefault(id(node.value), node)
+        self._tidy()
+
+    def seal(self, limit: int) -> None:
+        self._marks = marks = Graph(self._namespace, limit)
+        for name, variable in self._variables.items():
+            variable.after = id(value := self._namespace.get(name, NoValue.MISSING))
+            marks.add(value)
+        for node in self._saved.values():
+            marks.add(node.value)
+        for node in marks.nodes.values():
+            node.capture(as_mark=True)
+            if node.problem:
+                node.value = None
+        self._tidy()
+
+    def notice_cell(self, named: Iterable[str], bound: Iterable[str]) -> None:
+        for name in self._variables.keys() & named:
+            self._variables[name].was_named = True
+        for name in self._variables.keys() & bound:
+            self._variables[name].was_bound = True
+
+    def drop(self, names: Iterable[str], why: str) -> None:
+        for name in self._variables.keys() & names:
+            is_new = self._variables.pop(name).before is NoValue.MISSING
+            if not is_new or name in self._namespace:
+                self.lost[name] = why
+        self._tidy()
+
+    def conflicts(self) -> dict[str, str]:
+        """Give the variables that have changed since the seal, or may have, with the reason."""
+        if not (marks := self._marks):
+            return {}
+        nodes = marks.nodes.items()
+        changed = marks.above(id for id, node in nodes if not node.is_same(as_mark=True))
+        unseen = marks.above(id for id, node in nodes if node.problem)
+        found = {}
+        for name, variable in self._variables.items():
+            ids = {variable.after, *variable.changed}
+            is_rebound = id(self._namespace.get(name, NoValue.MISSING)) != variable.after
+            if is_rebound or variable.was_bound or ids & changed:
+                found[name] = "it has changed since"
+            elif variable.was_named and ids & unseen:
+                found[name] = "you have used it since, and it may have changed"
+        return found
+
+    def restore(self, names: Iterable[str]) -> dict[str, bool]:
+        """Restore these variables. Give those that this has changed, with whether each exists."""
+        variables = {name: self._variables[name] for name in names}
+        wanted = set().union(*(variable.changed for variable in variables.values()))
+        # Arrays may overlap, so the oldest state of their memory must be written last.
+        nodes = [(id, node) for id, node in reversed(self._saved.items()) if id in wanted]
+        failed = {id for id, node in nodes if not node.restore()}
+        done: dict[str, bool] = {}
+        for name, variable in variables.items():
+            del self._variables[name]
+            if variable.before is NoValue.MISSING:
+                existed = self._namespace.pop(name, NoValue.MISSING) is not NoValue.MISSING
+                done |= {name: False} if existed else {}
+                continue
+            self._namespace[name] = variable.before
+            if variable.changed & failed:
+                self.lost[name] = "a part of it did not take its old state back"
+            else:
+                done[name] = True
+        self._tidy()
+        return done
+
+    def _tidy(self) -> None:
+        """Let go of what no variable needs any more, and count the rest."""
+        variables = self._variables.values()
+        needed = set().union(*(variable.changed for variable in variables))
+        self._saved = {id: node for id, node in self._saved.items() if id in needed}
+        weights = {id: size for variable in variables for id, size in variable.weights.items()}
+        self._size, self._growing = sum(weights.values()), []
+        if self._marks:
+            self._marks.keep([*(variable.after for variable in variables), *needed])
+            marks = self._marks.nodes.values()
+            self._growing = [node for node in marks if node.follows_parts]
+            self._size += sum(node.held() for node in marks if not node.follows_parts)
+            weights |= {id(node.value): node.size for node in marks if not node.problem}
+            for node in self._growing:  # the arrays of a frame may be parts of it
+                weights[id(node.value)] += sum(weights.get(part, 0) for part in node.parts)
+        for variable in variables:
+            weights.setdefault(id(variable.before), sum(variable.weights.values()))
+        self.heavy = {id: size for id, size in weights.items() if size >= HEAVY_BYTES}
