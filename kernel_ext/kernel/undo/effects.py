@@ -150,7 +150,7 @@ class Effects(ast.NodeVisitor):
         flag = given.get("inplace") or given.get("in_place")
         if flag and not (isinstance(flag, ast.Constant) and not flag.value):
             self._change(function.value)
-        for variable in self._origins(function.value, of_items=True):
+        for variable in sorted(self._origins(function.value, of_items=True)):
             if _may_change(self._variables[variable], name, isinstance(function.value, ast.Name)):
                 self.changed[variable] = None
                 self.resized |= {variable} if name == "resize" else set()

@@ -13,7 +13,7 @@ from kernel_ext.kernel.undo.keepers.kinds import Kinds
 
 MOST_OBJECTS = 300_000  # each takes a few microseconds, before a step and after it
 TOO_LARGE = "too large"
-_TOO_MANY = "made of too many objects"
+TOO_MANY = "made of too many objects"
 _MOST_MEASURED = 10_000  # of one container's plain values. Past this, a sample stands for them.
 _NODE_BYTES = 200
 
@@ -176,7 +176,7 @@ class Graph:
         if not self._room.take(size):
             raise TooLarge
         if len(parts) > most_parts:
-            node.problem, node.size = _TOO_MANY, node.size + len(parts) * _NODE_BYTES
+            node.problem, node.size = TOO_MANY, node.size + len(parts) * _NODE_BYTES
             return []
         node.parts = list(map(id, parts))
         return parts

@@ -1,6 +1,7 @@
 """The ledgers of the latest turns: filling them as steps run, and restoring from them."""
 
 import logging
+import re
 from collections.abc import Callable, Container, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
@@ -24,6 +25,7 @@ from kernel_ext.values.undo import Effect, Report, subject
 log = logging.getLogger(__name__)
 
 _MOST_LINES, _MOST_NAMES = 12, 100
+_RESIZED = re.compile(r"(?<![\w.])(\w++)\.resize\(")
 _NO_ROOM = "its old value did not fit into the memory for undo (Undo.max_bytes)"
 
 
@@ -111,7 +113,15 @@ class History:
         shows_values = settings.context.automatic and settings.context.cell_outputs
         preview = (Preview if shows_values else _Shapes)(Mask.of_kernel(namespace))
         survey = Survey(self._shell, code, tool, allowance(settings.undo.max_bytes))
+        self._make_resizable("\n".join(code))
         return Watch(survey, namespace, preview)
+
+    def _make_resizable(self, code: str) -> None:
+        """numpy refuses to resize an array in place while anything else refers to it."""
+        named = _RESIZED.findall(code) if ".resize(" in code else ()
+        arrays = [name for name in named if kind_of(self._shell.user_ns.get(name)) == "array"]
+        for ledger in self._ledgers if arrays else ():
+            ledger.drop(arrays, "it was resized in place")
 
     def _ledger_for(self, task: int) -> Ledger:
         """Go on in the turn's ledger if nothing has come between, so as to save an object once."""
@@ -124,11 +134,7 @@ class History:
         return self._ledgers[-1]
 
     def _take(self, ledger: Ledger, watch: Watch) -> Effect:
-        changes = {
-            name: change
-            for name, change in watch.changes().items()
-            if not (change.before is NoValue.UNHELD and ledger.has_made(name))
-        }
+        changes = watch.changes()
         ledger.add(changes)
         for name, change in changes.items():
             if change.before is NoValue.UNHELD and name not in ledger.names:
@@ -144,11 +150,15 @@ class History:
             for name, why in watch.problems.items()
             if name not in ledger.lost and not ledger.has_made(name)
         ]
-        touched = [name for name, each in changes.items() if each.line or not each.nodes]
+        touched = [
+            name
+            for name, change in changes.items()
+            if change.before is not NoValue.UNSEEN and (change.line or not change.nodes)
+        ]
         return Effect(tuple(lines), tuple(touched[:_MOST_NAMES]), tuple(lasting[:_MOST_LINES]))
 
     def _line(self, name: str, change: Change, ledger: Ledger, watch: Watch) -> str:
-        if name in ledger.lost:
+        if name in ledger.lost or (change.before is NoValue.UNSEEN and not ledger.has_made(name)):
             return f"{change.line} (no undo: {watch.problems.get(name, TOO_LARGE)})"
         if name not in self._shell.user_ns and (size := ledger.weight(name)) >= HEAVY_BYTES:
             return f"{change.line} (undo keeps its {megabytes(size)}, until `%outcome free`)"
@@ -175,6 +185,7 @@ class History:
         if not self._is_watching:
             self._cells.append(None)
             self.seal()
+            self._make_resizable(info.raw_cell or "")
             if ledgers := [ledger for ledger in self._ledgers if ledger.names]:
                 self._cells[-1] = UsersCell(self._shell, info.raw_cell or "", ledgers)
 

@@ -58,7 +58,7 @@ class Ledger:
     def add(self, changes: Mapping[str, Change]) -> None:
         self._marks = None
         for name, change in changes.items():
-            if name in self.lost or change.before is NoValue.UNHELD:
+            if name in self.lost or not change.is_kept:
                 continue
             variable = self._variables.setdefault(name, _Variable(change.before))
             if change.before is variable.before or change.nodes:  # else it came and went

@@ -19,7 +19,7 @@ _WORD = re.compile(r"[^\W\d]\w*")
 
 
 def trees(shell: InteractiveShell, code: str) -> list[ast.Module]:
-    """Give the code's tree, and those of the code that magics such as `%%time` would run."""
+    """Give the code's tree, and those of what it has `exec` or a magic such as `%%time` run."""
     try:
         # `shell.transform_cell` would also look objects up, which is not safe from a thread.
         tree = ast.parse(shell.input_transformer_manager.transform_cell(code))
@@ -29,6 +29,10 @@ def trees(shell: InteractiveShell, code: str) -> list[ast.Module]:
     for method, (magic, *texts) in shell_calls(tree):
         if method.endswith("magic") and magic in _RUN_THEIR_ARGUMENT:
             found += [inner for text in texts for inner in trees(shell, text)]
+    for node in ast.walk(tree):
+        match node:
+            case ast.Call(ast.Name("exec" | "eval"), [ast.Constant(str(text)), *_]):
+                found += trees(shell, text)
     return found
 
 

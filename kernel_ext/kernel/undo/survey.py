@@ -48,10 +48,9 @@ class Survey:
             self._names.add_tree(tree)
             self._effects.read(tree)
         has_back_door = self._effects.has_back_door
-        self.graph = Graph(shell.user_global_ns, limit, distrusts_flags=has_back_door)
-        self.reached: dict[str, Any] = {}
-        self.graph.add(tool)
-        self._reach()
+        self._reach(shell.user_global_ns, tool, limit)
+        if self._effects.has_back_door != has_back_door:  # in a function that was met on the way
+            self._reach(shell.user_global_ns, tool, limit)
         self.exposed = len(self.graph.nodes)  # the code cannot change the nodes after these
         bound = [name for piece in code for name in rebinds(shell, piece)]
         self.rebound = self._existing([*bound, *sorted(self._names.bound)])
@@ -77,9 +76,12 @@ class Survey:
         aliases = (name for name, value in self.variables.items() if id(value) in ids)
         return list(named | self._existing(aliases))
 
-    def _reach(self) -> None:
+    def _reach(self, namespace: dict[str, Any], tool: object, limit: int) -> None:
         """Those that are likely to change come first, since the room may not suffice for all."""
+        self.graph: Graph = Graph(namespace, limit, distrusts_flags=self._effects.has_back_door)
+        self.reached: dict[str, Any] = {}
         names, graph, followed = self._names, self.graph, 0
+        graph.add(tool)
         while True:
             for function in graph.functions[followed:]:
                 names.add_code(function.__code__)

@@ -7,14 +7,15 @@ from itertools import islice
 from typing import Any
 
 from kernel_ext.kernel.steps.objects import Preview, learn
-from kernel_ext.kernel.undo.graph import Graph, Node
+from kernel_ext.kernel.undo.graph import TOO_LARGE, TOO_MANY, Graph, Node
 from kernel_ext.kernel.undo.lines import Lines
 from kernel_ext.kernel.undo.survey import Survey, is_users
 
 
 class NoValue(Enum):
     MISSING = "there was no such variable"
-    UNHELD = "its value was not kept"
+    UNHELD = "it was rebound or deleted, and its value was not kept"
+    UNSEEN = "it may have been changed where that could not be watched"
 
 
 @dataclass
@@ -25,6 +26,10 @@ class Change:
     line: str = ""  # none for a new variable, or one that looks as it did
     nodes: list[Node] = field(default_factory=list)  # the objects that were changed in place
     weights: dict[int, int] = field(default_factory=dict)  # the bytes that this keeps, by object
+
+    @property
+    def is_kept(self) -> bool:
+        return self.before is not NoValue.UNHELD and self.before is not NoValue.UNSEEN
 
 
 class Watch:
@@ -71,7 +76,7 @@ class Watch:
                     change.line = self._line_of_binding(name, old, new)
                 yield name, change
             elif name in self.problems and (line := self._unseen(name, new)):
-                yield name, Change(NoValue.UNHELD, line)
+                yield name, Change(NoValue.UNSEEN, line)
         for name, identity in self._unheld.items():
             new = after.get(name, NoValue.MISSING)
             if new is NoValue.MISSING:
@@ -79,7 +84,7 @@ class Watch:
             elif id(new) != identity or name not in self._resized:  # an id may be used again
                 yield name, Change(NoValue.UNHELD, self._lines.replaced(name, new))
             elif line := self._unseen(name, new):
-                yield name, Change(NoValue.UNHELD, line)
+                yield name, Change(NoValue.UNSEEN, line)
         for name in after:
             if name not in self._before and name not in self._unheld:
                 yield name, Change(NoValue.MISSING)
@@ -88,8 +93,8 @@ class Watch:
         return f"{name}: deleted" if new is NoValue.MISSING else self._lines.rebound(name, old, new)
 
     def _unseen(self, name: str, value: object) -> str:
-        """Of what could not be saved, only the outside can be compared."""
-        is_suspect = name in self._suspects
+        """Of what could not be saved, only the outside can be compared. A handle is merely used."""
+        is_suspect = name in self._suspects and self.problems[name] in (TOO_LARGE, TOO_MANY)
         return self._lines.outwardly(name, value) or f"{name}: may have changed" * is_suspect
 
 

@@ -55,9 +55,9 @@ class Array(Keeper):
             if getattr(np.asarray(value), name) != getattr(saved, name):
                 vars(np.ndarray)[name].__set__(value, getattr(saved, name))
         if saved.data is not None:
-            np.ndarray.setflags(value, write=True)
+            _set_writable(value, True)
             np.copyto(np.asarray(value), saved.data)
-        np.ndarray.setflags(value, write=saved.is_writable)
+        _set_writable(value, saved.is_writable)
 
     def held(self, value: Any, saved: _Saved) -> int:
         return int(getattr(saved.data, "nbytes", 0))
@@ -98,6 +98,11 @@ def count_changes(a: Any, b: Any) -> int:
         return int(np.count_nonzero(a != b))
     bits = f"u{a.itemsize}" if a.itemsize in (1, 2, 4, 8) else f"V{a.itemsize}"
     return sum(int(np.count_nonzero(x.view(bits) != y.view(bits))) for x, y in _chunks(a, b))
+
+
+def _set_writable(array: Any, wanted: bool) -> None:
+    if np.asarray(array).flags.writeable != wanted:  # or it may be refused, for its base's sake
+        np.ndarray.setflags(array, write=wanted)
 
 
 def _checksum(array: Any) -> int:

@@ -46,7 +46,9 @@ class Frame(Keeper):
     def parts(self, value: Any) -> Sequence[Any]:
         manager = _manager(value)
         if not self._copies_on_write:
-            return [*manager.axes, *_arrays(manager)]
+            # A column that was taken from a frame writes each change back to that frame.
+            _, frame = attributes(value).get("_cacher", (None, lambda: None))
+            return [*manager.axes, *_arrays(manager), frame()]
         return [*manager.axes, *(item for array in _arrays(manager) for item in objects_in(array))]
 
     def size(self, value: Any) -> int:
