@@ -137,6 +137,7 @@ function setSource(cell, source) {
 function setOutputs(cell, { outputs, execution_count, metadata }) {
   cell.outputs.clear();
   cell.trusted = Boolean(metadata.trusted);
+  cell.setMetadata("trusted", cell.trusted); // or a save would vouch for outputs of a stranger
   cell.outputs.fromJSON(outputs);
   cell.executionCount = execution_count;
 }
