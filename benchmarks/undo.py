@@ -23,7 +23,7 @@ _CASES = {
     "400 MB frame": (_FRAME, [_READ, _CHANGE, "df.loc[0, 'b'] += 1"]),
     "5,000 variables": ("globals().update({f'v{n}': [n] for n in range(5000)})", ["v7.append(1)"]),
     "400 MB array": ("grid = values(50_000_000)", ["grid.mean()", "grid += 1"]),
-    "100,000 dicts": ("rows = [{'id': n, 'x': 0.5} for n in range(100_000)]", ["len(rows)"]),
+    "100,000 dicts": ("rows = [{'id': n, 'x': 0.5} for n in range(100_000)]", ["rows.reverse()"]),
 }
 _PEAK = (
     "import tracemalloc\ntracemalloc.start()\n%agent {}\n"

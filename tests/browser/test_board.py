@@ -28,6 +28,6 @@ def test_childrens_cards_are_grouped_and_typing_goes_on_while_more_arrive(notebo
     page.tab.locator(".kx-child", has_text="lost").get_by_role("button", name="Cancel").click()
     expect(page.output(2)).to_contain_text("1 of 2 waiting")
     expect(page.card).to_have_count(1)
-    page.button("Always allow").click()
+    page.button("Allow for this run").click()
     rows = page.output(2).locator(".jp-RenderedMarkdown tbody tr")
     expect(rows).to_contain_text(["EARLY", "Printed late", "cancelled"])

@@ -57,7 +57,7 @@ def test_one_failure_costs_no_other_and_only_it_is_redone(world, kernel, model):
     assert [(world.work / f"ran-{item}").read_text() for item in "ab"] == [".", ".."]
 
 
-def test_one_always_frees_every_child_and_waiting_counts_against_no_limit(world, kernel, model):
+def test_one_grant_frees_every_child_and_waiting_counts_against_no_limit(world, kernel, model):
     model.add(each_runs("result = item"))
     kernel.run("xs = [1, 2, 3]\n%config Watchdog.check_seconds = 0.02")
     kernel.run("%config Watchdog.birth_seconds = 0.2")
@@ -65,7 +65,7 @@ def test_one_always_frees_every_child_and_waiting_counts_against_no_limit(world,
     until(lambda: len(world.cards()) == 2)
     assert sorted(card.label for card in world.cards()) == ["1", "2"]
     assert len(child_kernels(world)) == 2
-    kernel.click("Always allow")
+    kernel.click("Allow for this run")
     assert run.wait().status == "ok"
     assert kernel.value("run.value, run.recoveries") == ([1, 2, 3], [])
 
@@ -153,7 +153,7 @@ def test_the_model_delegates_twice_and_each_call_gets_its_own_children(world, ke
     model.add(respond)
     run = kernel.start("%%agent --var run\nSplit it.")
     assert world.card().label in ("one", "two")
-    kernel.click("Always allow")
+    kernel.click("Always allow, in my kernel too")
     assert run.wait().status == "ok"
     empty, first, second = model.requests[-1].results
     assert "Give 1 to" in empty

@@ -192,7 +192,7 @@ def test_running_a_blocked_run_again_attaches(world, kernel, model):
     kernel.button("Allow")
     again = kernel.start("%%delegate\nGo.", "c")
     until(lambda: again.has_widget)
-    kernel.click("Always allow")
+    kernel.click("Allow for this run")
     assert "1 completed" in again.wait().text
     assert (world.work / "ran").read_text() == ".\n"
 

@@ -2,9 +2,11 @@
 
 import json
 import shutil
+import sqlite3
 import sys
 import tempfile
 import threading
+from contextlib import closing
 from pathlib import Path
 
 from kernel_ext.host.storage.database import MIGRATIONS
@@ -21,16 +23,20 @@ def converse(world):
     """Between them, these turns use nearly every kind of event."""
     model, kernel = world.model, world.kernel(None)
     kernel.run("%session use thesis\n%config Context.automatic = False\n%provider use scripted")
-    model.add(Fail(503), run_python("6 * 7"), Say("It is **42**.", reasoning="Multiply."))
+    kernel.run("n = open('n.txt', 'w').write('old')")
+    write = call("write_file", path="n.txt", content="42")
+    model.add(Fail(503), Say(calls=[write, call("run_python", code="n = 6 * 7")]))
+    model.add(Say("It is **42**.", reasoning="Multiply."))
     run = kernel.start("%%agent\nWhat is 6 × 7?", "first")
     card = world.card()
     world.cli("tell", 1, "Put it in bold.")
-    world.cli("allow", "--always", card.id)
+    world.cli("allow", "--turn", card.id)
+    world.cli("allow", "--always", until(lambda: [c for c in world.cards() if c != card])[0].id)
     run.wait()
     ticket = world.request(p.Read(1)).started.origin.ticket
     extension = "__import__('kernel_ext.kernel.extension', fromlist='_').current()"
     kernel.run(f"{extension}.evidence.add('page', [{ticket!r}], saved=True)", "confirm")
-    kernel.run(f"{extension}.evidence.report()\n%outcome ack 1")
+    kernel.run(f"{extension}.evidence.report()\n%outcome ack 1\n%outcome undo")
 
     model.add(run_python("result = {'twice': item * 2}"), "Doubled.", Fail(400, "No."))
     kernel.run("kernel_ext.delegate('Double it.', map=[21, 0], parallel=1)")
@@ -68,6 +74,10 @@ def main():
         said = kernel.value(OUTCOMES)
         world.cli("stop")
         shutil.copy(world.home.journal, target)
+    with closing(sqlite3.connect(target, isolation_level=None)) as journal:
+        unnamed = "UPDATE events SET record = replace(record, ?, '/thesis')"
+        journal.execute(unnamed, [str(world.work)])
+        journal.execute("VACUUM")
     target.with_suffix(".json").write_text(json.dumps(said, indent=1) + "\n")
 
 

@@ -8,13 +8,14 @@ import kernel_ext
 from kernel_ext import cli, plugin, testing
 from kernel_ext.kernel.magics import MAGICS
 from kernel_ext.kernel.magics.base import Subcommands
-from kernel_ext.kernel.outcome import ToolCall
+from kernel_ext.kernel.outcome import ToolCall, Undone
 from kernel_ext.settings import Settings
 from kernel_ext.values import events
 from kernel_ext.values.environment import Process
 from kernel_ext.values.errors import Failure
 from kernel_ext.values.messages import Attempt, Usage
 from kernel_ext.values.task import Task
+from kernel_ext.values.undo import Report
 
 PINNED = Path(__file__).with_name("public_names.txt")
 MADE_BY_US = (kernel_ext.Outcome, plugin.Registrar, plugin.Service, plugin.Use, ToolCall)
@@ -50,6 +51,8 @@ def python_names():
         yield from set(members(part.__name__, part)) - {part.__name__, "ToolCall.of"}
     task = Task.begin(events.Started(1, "turn", "", events.Origin(Process(1, 0))), 0)
     yield from (f"kernel_ext.Outcome.{name}" for name in kernel_ext.Outcome(task).to_dict())
+    task.undos.append(events.Undone(1, Report(), ""))
+    yield from (f"Undone.{name}" for name in vars(Undone(task)) if not name.startswith("_"))
 
 
 def typed_names():

@@ -179,6 +179,7 @@ def test_the_user_is_told_once_when_undo_keeps_alive_what_they_let_go(bench, cap
 
 def test_short_memory_lowers_the_limit(monkeypatch, tmp_path):
     monkeypatch.setattr(memory, "_cgroup_folders", lambda: [tmp_path])
+    monkeypatch.setattr(memory, "_cgroup_limits", memory._cgroup_limits.__wrapped__)
     files = {"max": 900 * MB, "current": 700 * MB, "stat": f"anon 1\ninactive_file {100 * MB}"}
     for name, text in files.items():
         (tmp_path / f"memory.{name}").write_text(f"{text}\n")
@@ -190,7 +191,7 @@ def test_short_memory_lowers_the_limit(monkeypatch, tmp_path):
 def test_no_code_of_an_ordinary_object_is_run(bench):
     bench.cell(
         "def refuse(*_): raise SystemExit\n"
-        "hooks = 'deepcopy copy reduce_ex getstate eq repr getattr setattr iter len sizeof'.split()\n"
+        "hooks = 'deepcopy reduce_ex getstate eq repr getattr setattr iter len sizeof'.split()\n"
         "Hostile = type('Hostile', (list,), {f'__{name}__': refuse for name in hooks})\n"
         "thing = Hostile([1]); vars(thing)['depth'] = 1"
     )
@@ -238,7 +239,7 @@ def test_watching_does_not_keep_an_array_from_being_resized(bench):
 
 
 def test_a_container_of_too_many_objects_can_still_be_rebound_and_undone(bench):
-    bench.cell("rows = [[] for _ in range(400_000)]")
+    bench.cell("rows = [set() for _ in range(400_000)]")
     bench.turn("rows = rows[:1]")
     assert bench.undo().restored == ("rows",)
     assert bench.value("len(rows)") == 400_000

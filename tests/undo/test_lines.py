@@ -12,6 +12,7 @@ grid = np.zeros((2, 3))
 rows = [3, 1, 2]
 tables = {"one": flights.copy(), "rows": [1]}
 n = 1
+records = {"all": [{"id": i} for i in range(100)]}
 class Model:
     def __init__(self): self.depth = 1
     def train(self): self.weights = [0.5]
@@ -54,6 +55,7 @@ def bench(bench):
         ("rows.sort()", "rows: reordered"),
         ("tables['two'] = tables.pop('one')", "tables: 'one' removed; 'two' added"),
         ("del tables['one']['to']", "tables: tables['one'] to removed"),
+        ("records['all'][7]['id'] = 0", "records: records['all'] 1 of 100 items changed"),
         ("model.train()", "model: weights added"),
         ("n += 1", "n: 1 → 2"),
         ("del n", "n: deleted"),

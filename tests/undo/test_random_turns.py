@@ -23,9 +23,11 @@ class Slotted:
     item: object
 class Shelf(list):
     pass
+def records(kind):
+    return [kind({"k": i, "j": None}) for i in range(60)]
 def frame(n):
     return pd.DataFrame({
-        "a": np.arange(n) * 1.5, "b": np.arange(n), "nan": [np.nan if i % 3 else 1.0 for i in range(n)],
+        "a": np.arange(n) * 1.5, "b": np.arange(n), "nan": np.resize([1, np.nan, np.nan], n),
         "text": [f"t{i}" for i in range(n)], "kind": pd.Categorical((["x", "y"] * n)[:n]),
         "when": pd.date_range("2020", periods=n), "maybe": pd.array(range(n), dtype="Int64"),
         "tags": [[i] for i in range(n)],
@@ -35,12 +37,23 @@ def frame(n):
 KINDS = {
     "plain": (["7", "2.5", "'text'", "None", "float('nan')", "b'raw'"], []),
     "list": (
-        ["[1, 2, 3]", "[ITEM, ITEM]", "Shelf([ITEM, 1])", "collections.deque([1, ITEM], 4)"],
+        [
+            "[1, 2, 3]",
+            "[ITEM, ITEM]",
+            "Shelf([ITEM, 1])",
+            "records(dict)",
+            "records(list)",
+            "collections.deque([1, ITEM], 4)",
+        ],
         ["X.append(ITEM)", "X.pop()", "X.reverse()", "X.clear()", "X[0] = ITEM", "del X[-1]"],
     ),
     "dict": (
-        ["{'k': ITEM, 2: ITEM}", "collections.OrderedDict(k=ITEM, j=1)"]
-        + ["collections.defaultdict(list, k=ITEM)", "collections.Counter('kkj')"],
+        [
+            "{'k': ITEM, 2: ITEM}",
+            "collections.OrderedDict(k=ITEM, j=1)",
+            "collections.defaultdict(list, k=ITEM)",
+            "collections.Counter('kkj')",
+        ],
         ["X['k'] = ITEM", "X['new']", "X.popitem()", "X.clear()", "X['k'] = X.pop('k')"],
     ),
     "tuple": (["(ITEM, ITEM)"], []),
@@ -55,10 +68,23 @@ KINDS = {
         ["X.random()", "X.shuffle([1, 2, 3])"],
     ),
     "array": (
-        ["np.arange(12.0)", "np.arange(12).reshape(3, 4).T", "np.array(['a', 'bc'])"]
-        + ["np.full(4, np.nan)", "np.zeros(4, 'i1,f8')", "np.ma.array([1, 2], mask=[0, 1])"],
-        ["X[0] = 5", "X[...] = 2", "X.sort()", "np.negative(X, out=X)", "X[::-2][0] = 8"]
-        + ["X.setflags(write=False)", "X[0] = np.ma.masked"],
+        [
+            "np.arange(12.0)",
+            "np.arange(12).reshape(3, 4).T",
+            "np.array(['a', 'bc'])",
+            "np.full(4, np.nan)",
+            "np.zeros(4, 'i1,f8')",
+            "np.ma.array([1, 2], mask=[0, 1])",
+        ],
+        [
+            "X[0] = 5",
+            "X[...] = 2",
+            "X.sort()",
+            "np.negative(X, out=X)",
+            "X[::-2][0] = 8",
+            "X.setflags(write=False)",
+            "X[0] = np.ma.masked",
+        ],
     ),
     "frame": (
         ["frame(6)", "frame(4).set_index('text')", "frame(5).set_index(['kind', 'b'], drop=False)"],
@@ -77,8 +103,13 @@ KINDS = {
     ),
     "polars": (
         ["pl.DataFrame({'a': [1.0, None, float('nan')], 's': ['x', 'y', 'z']})"],
-        ["X.drop_in_place('a')", "X[0, 'a'] = 9.0", "X.extend(X.clone())", "X.columns = ['p', 'q']"]
-        + ["X.insert_column(0, pl.Series('n', range(len(X))))"],
+        [
+            "X.drop_in_place('a')",
+            "X[0, 'a'] = 9.0",
+            "X.extend(X.clone())",
+            "X.columns = ['p', 'q']",
+            "X.insert_column(0, pl.Series('n', range(len(X))))",
+        ],
     ),
     "polars series": (["pl.Series('s', [3, 1, 2])"], ["X[0] = 9", "X.sort(in_place=True)"]),
 }

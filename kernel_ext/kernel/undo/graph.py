@@ -4,14 +4,16 @@ import sys
 from collections import defaultdict
 from collections.abc import Container, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from itertools import chain
 from types import FunctionType
 from typing import Any
 
 from kernel_ext.kernel.steps.objects import type_name
-from kernel_ext.kernel.undo.keepers.base import Keeper, Room, TooLarge
+from kernel_ext.kernel.undo.keepers import records
+from kernel_ext.kernel.undo.keepers.base import PLAIN, Keeper, Room, TooLarge
 from kernel_ext.kernel.undo.keepers.kinds import Kinds
 
-MOST_OBJECTS = 300_000  # each takes a few microseconds, before a step and after it
+MOST_OBJECTS = 300_000  # each adds about 20 microseconds to a turn
 TOO_LARGE = "too large"
 TOO_MANY = "made of too many objects"
 _MOST_MEASURED = 10_000  # of one container's plain values. Past this, a sample stands for them.
@@ -157,29 +159,46 @@ class Graph:
         if type(value) is FunctionType and value.__globals__ is self._namespace:
             self.functions.append(value)
         if kind.is_fixed:
-            node.size = _size_of([value])
+            self._take_room(node, _size_of([value]))
         elif kind.is_opaque:
             node.problem, node.is_opaque = _one(value), True
         node.keepers = kind.keepers
-        node.size += sum([keeper.size(value) for keeper in kind.keepers])
-        if not self._room.take(node.size):
-            raise TooLarge
-        everything = [part for keeper in kind.keepers for part in keeper.parts(value)]
+        everything: list[Any] = []
+        for keeper in kind.keepers:
+            self._take_room(node, keeper.size(value))
+            everything += keeper.parts(value)
         types = set(map(type, everything))
+        if types <= PLAIN:  # as for most objects, where there are many
+            self._take_room(node, _size_of(everything))
+            return []
         if kind.may_hold_handle and any(kinds[each].is_handle for each in types):
             node.problem, node.is_opaque = _one(value), True
             return []
         loose = {each for each in types if not kinds[each].is_fixed}
-        parts = [part for part in everything if type(part) in loose] if loose else []
-        size = _size_of([p for p in everything if type(p) not in loose] if loose else everything)
-        node.size += size
-        if not self._room.take(size):
-            raise TooLarge
+        parts = [part for part in everything if type(part) in loose]
+        self._take_room(node, _size_of([part for part in everything if type(part) not in loose]))
+        if len(parts) >= records.FEWEST and loose in ({dict}, {list}, {tuple}):
+            parts = self._batched(parts)
         if len(parts) > most_parts:
             node.problem, node.size = TOO_MANY, node.size + len(parts) * _NODE_BYTES
             return []
         node.parts = list(map(id, parts))
         return parts
+
+    def _batched(self, parts: list[Any]) -> list[Any]:
+        """Give one batch in place of records, unless one of them has more than plain values."""
+        batch = records.Batch(parts)
+        inside = chain.from_iterable(
+            chain(parts, map(dict.values, parts) if batch.has_keys else ())
+        )
+        return (
+            [batch] if all(self._kinds[each].is_fixed for each in set(map(type, inside))) else parts
+        )
+
+    def _take_room(self, node: Node, size: int) -> None:
+        node.size += size
+        if size and not self._room.take(size):
+            raise TooLarge
 
 
 def _size_of(values: list[Any]) -> int:

@@ -12,7 +12,7 @@ from kernel_ext.kernel.context.preview import Preview
 from kernel_ext.kernel.steps.objects import TABLES, kind_of, type_name
 from kernel_ext.kernel.undo.graph import TOO_LARGE
 from kernel_ext.kernel.undo.ledger import HEAVY_BYTES, Ledger
-from kernel_ext.kernel.undo.memory import allowance, megabytes
+from kernel_ext.kernel.undo.memory import allowance, megabytes, without_collecting
 from kernel_ext.kernel.undo.survey import Survey
 from kernel_ext.kernel.undo.users_cell import UsersCell
 from kernel_ext.kernel.undo.watch import Change, NoValue, Watch
@@ -76,12 +76,14 @@ class History:
     def seal(self) -> None:
         """The user's code may run from here on."""
         if self._ledgers and not self._is_watching and self._ledgers[-1].needs_seal:
-            self._ledgers[-1].seal(allowance(self._settings().undo.max_bytes))
+            with without_collecting():
+                self._ledgers[-1].seal(allowance(self._settings().undo.max_bytes))
             self._trim()
 
     def has(self, task: int) -> bool:
         return task in self._tasks
 
+    @without_collecting()
     def restore(self, task: int, settled: Container[str], force: bool) -> Report:
         """Restore a turn's variables, but not those that have changed since, unless `force`."""
         self.seal()
@@ -108,6 +110,7 @@ class History:
             ledger.drop(ledger.names, "`%outcome free` has freed its old value")
         return size
 
+    @without_collecting()
     def _watch(self, code: Sequence[str], tool: object) -> Watch:
         settings, namespace = self._settings(), self._shell.user_ns
         shows_values = settings.context.automatic and settings.context.cell_outputs
@@ -133,6 +136,7 @@ class History:
         self._ledgers.append(Ledger(task, self._shell.user_ns))
         return self._ledgers[-1]
 
+    @without_collecting()
     def _take(self, ledger: Ledger, watch: Watch) -> Effect:
         changes = watch.changes()
         ledger.add(changes)
@@ -178,8 +182,10 @@ class History:
         size = self._size()
         limit = allowance(settings.max_bytes, size) if size > HEAVY_BYTES else settings.max_bytes
         for ledger in self._ledgers:
-            while ledger.names and (excess := self._size() - limit) > 0:
-                ledger.drop(_largest(ledger, excess), _NO_ROOM)
+            while size > limit and ledger.names:
+                others = size - ledger.size
+                ledger.drop(_largest(ledger, size - limit), _NO_ROOM)
+                size = others + ledger.size
 
     def _before_cell(self, info: ExecutionInfo) -> None:
         if not self._is_watching:

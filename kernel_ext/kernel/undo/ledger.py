@@ -34,7 +34,7 @@ class Ledger:
         self._variables: dict[str, _Variable] = {}
         self._saved: dict[int, Node] = {}  # oldest first
         self._marks: Graph | None = None
-        self._growing: list[Node] = []  # marks that share their data until the user changes it
+        self._growing: list[Node] = []  # marks of large frames, which hold what the user replaces
         self._size = 0  # of all but those
 
     @property
@@ -143,10 +143,12 @@ class Ledger:
         if self._marks:
             self._marks.keep([*(variable.after for variable in variables), *needed])
             marks = self._marks.nodes.values()
-            self._growing = [node for node in marks if node.follows_parts]
+            frames = [node for node in marks if node.follows_parts]
+            self._growing = [node for node in frames if node.size >= HEAVY_BYTES]
             self._size += sum(node.held() for node in marks if not node.follows_parts)
+            self._size += sum(node.size for node in frames if node.size < HEAVY_BYTES)
             weights |= {id(node.value): node.size for node in marks if not node.problem}
-            for node in self._growing:  # the arrays of a frame may be parts of it
+            for node in frames:  # the arrays of a frame may be parts of it
                 weights[id(node.value)] += sum(weights.get(part, 0) for part in node.parts)
         for variable in variables:
             weights.setdefault(id(variable.before), sum(variable.weights.values()))

@@ -7,6 +7,7 @@ from typing import Any
 from kernel_ext.kernel.steps.objects import Preview, known_base, library
 from kernel_ext.kernel.undo.graph import Graph, Node
 from kernel_ext.kernel.undo.keepers.base import Words, is_equal
+from kernel_ext.kernel.undo.keepers.records import Batch
 from kernel_ext.values.text import headline
 
 _MOST_PARTS = 3
@@ -73,7 +74,8 @@ class Lines:
         words, labels = self._words(), []
         while holder := holders.get(node):
             found = (keeper.label(state, node.value, words) for keeper, state in holder.layers())
-            labels.append(next(filter(None, found), ""))
+            if type(node.value) is not Batch:  # which is as good as its holder
+                labels.append(next(filter(None, found), ""))
             node = holder
         return headline("".join(reversed(labels)), 60) if all(labels) else ""
 

@@ -1,7 +1,9 @@
 """How much memory undo may take."""
 
+import gc
 from collections.abc import Iterator
-from contextlib import suppress
+from contextlib import contextmanager, suppress
+from functools import cache
 from pathlib import Path
 
 import psutil
@@ -21,6 +23,18 @@ def allowance(max_bytes: int, held: int = 0) -> int:
     return max(min(max_bytes, (free + held) // _SHARE), 0)
 
 
+@contextmanager
+def without_collecting() -> Iterator[None]:
+    """The collector would take more time than all else while many small states are being made."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()
+
+
 def megabytes(size: int) -> str:
     return f"{size / 1e6:,.0f} MB"
 
@@ -34,12 +48,21 @@ def _left_of_addresses() -> Iterator[int]:
 
 def _left_in_cgroups() -> Iterator[int]:
     """A container, or a JupyterHub server, is killed at a limit that psutil does not see."""
+    for limit, use, freeable in _cgroup_limits():
+        with suppress(OSError, ValueError):
+            counts = dict(map(str.split, use.with_name("memory.stat").read_text().splitlines()))
+            yield limit - int(use.read_text()) + int(counts.get(freeable, 0))
+
+
+@cache
+def _cgroup_limits() -> list[tuple[int, Path, str]]:
+    """Give each limit, the file that says how much is used, and the name of what can be freed."""
+    found = []
     for folder in _cgroup_folders():
-        for limit, use, cache in _LIMIT_AND_USE:
+        for limit, use, freeable in _LIMIT_AND_USE:
             with suppress(OSError, ValueError):  # there is no such limit, or it is "max"
-                left = int((folder / limit).read_text()) - int((folder / use).read_text())
-                counts = dict(map(str.split, (folder / "memory.stat").read_text().splitlines()))
-                yield left + int(counts.get(cache, 0))
+                found.append((int((folder / limit).read_text()), folder / use, freeable))
+    return [each for each in found if each[0] < psutil.virtual_memory().total]
 
 
 def _cgroup_folders() -> Iterator[Path]:

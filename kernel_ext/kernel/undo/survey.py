@@ -9,7 +9,7 @@ from IPython.core.interactiveshell import InteractiveShell
 from kernel_ext.kernel.steps.objects import kind_of, learn, library
 from kernel_ext.kernel.undo.effects import Effects
 from kernel_ext.kernel.undo.graph import TOO_LARGE, Graph
-from kernel_ext.kernel.undo.memory import allowance
+from kernel_ext.kernel.undo.memory import allowance, without_collecting
 from kernel_ext.kernel.undo.rebinds import rebinds
 from kernel_ext.kernel.undo.source import Names, trees
 from kernel_ext.settings.undo import Undo
@@ -24,6 +24,7 @@ def is_users(name: object) -> bool:
     return type(name) is str and not _IPYTHONS.fullmatch(name)
 
 
+@without_collecting()
 def forecast(
     shell: InteractiveShell, code: Sequence[str], tool: object, settings: Undo
 ) -> Forecast:

@@ -62,8 +62,9 @@ class Watch:
         changed = {id for id, node in graph.nodes.items() if node.states and not node.is_same()}
         holders = graph.above(changed)
         changed |= {id for id in holders if graph.nodes[id].follows_parts}
+        missing = NoValue.MISSING
         for name, old in self._before.items():
-            new = after.get(name, NoValue.MISSING)
+            new = after.get(name, missing)
             if (new is not old or id(old) in holders) and is_users(name):
                 inside = graph.below([id(old)], holders)
                 nodes = [node for node in inside if id(node.value) in changed and node.states]
@@ -85,9 +86,8 @@ class Watch:
                 yield name, Change(NoValue.UNHELD, self._lines.replaced(name, new))
             elif line := self._unseen(name, new):
                 yield name, Change(NoValue.UNSEEN, line)
-        for name in after:
-            if name not in self._before and name not in self._unheld:
-                yield name, Change(NoValue.MISSING)
+        made = after.keys() - self._before.keys() - self._unheld.keys()
+        yield from ((name, Change(missing)) for name in (after if made else ()) if name in made)
 
     def _line_of_binding(self, name: str, old: object, new: object) -> str:
         return f"{name}: deleted" if new is NoValue.MISSING else self._lines.rebound(name, old, new)

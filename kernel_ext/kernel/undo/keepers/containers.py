@@ -89,15 +89,8 @@ class Members(References):
 class Pairs(References):
     """For a state that has keys. Its references are all the keys, and then all the values."""
 
-    def pairs(self, value: Any) -> tuple[list[Any], list[Any]]:
-        raise NotImplementedError
-
     def name(self, key: Any, words: Words) -> str:
         return str(key)
-
-    def parts(self, value: Any) -> list[Any]:
-        keys, values = self.pairs(value)
-        return keys + values
 
     def describe(self, value: Any, saved: list[Any], words: Words) -> list[str]:
         old, new = _by_key(saved), _by_key(self.parts(value))
@@ -121,8 +114,8 @@ class Entries(Pairs):
     def __init__(self, base: Any) -> None:
         self._base = base
 
-    def pairs(self, value: Any) -> tuple[list[Any], list[Any]]:
-        return list(self._base.keys(value)), list(self._base.values(value))
+    def parts(self, value: Any) -> list[Any]:
+        return [*self._base.keys(value), *self._base.values(value)]
 
     def name(self, key: Any, words: Words) -> str:
         return words.preview(key, 30)

@@ -12,6 +12,7 @@ from kernel_ext.kernel.steps.objects import attributes
 from kernel_ext.kernel.undo.keepers import containers as c
 from kernel_ext.kernel.undo.keepers.base import PLAIN, Keeper, Room
 from kernel_ext.kernel.undo.keepers.objects import Attributes, Cell, ClassAttributes, Native
+from kernel_ext.kernel.undo.keepers.records import Batch, Records
 
 _POINTER = struct.calcsize("P")
 
@@ -71,7 +72,7 @@ class Kinds(dict[type, Kind]):
     """The kind of each class that has been met, worked out when it is first asked for."""
 
     def __init__(self, namespace: dict[str, Any], room: Room, distrusts_flags: bool) -> None:
-        super().__init__(dict.fromkeys(PLAIN, Kind()))
+        super().__init__(dict.fromkeys(PLAIN, Kind()) | {Batch: Kind([Records()])})
         self._namespace, self._room, self._distrusts_flags = namespace, room, distrusts_flags
         self._function = Kind([Attributes(), c.Wrapper(_enclosed)])
         self._class = Kind([ClassAttributes(), c.Wrapper(lambda kind: kind.__bases__)])

@@ -23,13 +23,13 @@ class Attributes(Pairs):
     ) -> None:
         self._slots, self._ignored = {slot.__name__: slot for slot in slots}, ignored
 
-    def pairs(self, value: Any) -> tuple[list[Any], list[Any]]:
+    def parts(self, value: Any) -> list[Any]:
         found = dict(attributes(value))
         for name, slot in self._slots.items():
             with suppress(AttributeError):  # it is empty
                 found[name] = slot.__get__(value)
         names = [name for name in found if name not in self._ignored]
-        return names, [found[name] for name in names]
+        return names + [found[name] for name in names]
 
     def restore(self, value: Any, saved: list[Any]) -> None:
         wanted = dict(unpaired(saved))
@@ -45,17 +45,17 @@ class Attributes(Pairs):
 class ClassAttributes(Pairs):
     """A class of the notebook. Libraries leave caches on a class, under names like `__this__`."""
 
-    def pairs(self, value: type) -> tuple[list[Any], list[Any]]:
+    def parts(self, value: type) -> list[Any]:
         own = {
             name: member
             for name, member in sorted(vars(value).items())
             if not name.startswith(("__", "_abc_")) or type(member) is FunctionType
         }
-        return list(own), list(own.values())
+        return [*own, *own.values()]
 
     def restore(self, value: type, saved: list[Any]) -> None:
         wanted = dict(unpaired(saved))
-        for name in self.pairs(value)[0] - wanted.keys():
+        for name in dict(unpaired(self.parts(value))).keys() - wanted.keys():
             type.__delattr__(value, name)
         for name, member in wanted.items():
             type.__setattr__(value, name, member)
