@@ -324,7 +324,7 @@ class RecordUndo(Request[None], frozen=True):
 
 
 class Recall(Request[list[Entry]], frozen=True):
-    """Each cell's latest completed turn for this source, the newest first."""
+    """Each cell's latest completed turn for this source, unless undone; the newest first."""
 
     source: str
 

@@ -44,6 +44,8 @@ class Entry(Struct, omit_defaults=True):
 
     def unseen_by(self, origin: e.Origin) -> bool:
         """Whether running this task's cell from `origin` is to show its ending, not ask anew."""
+        if self.undo_note:
+            return False
         sent, proof, completed = self.follower, self.delivered, self.status == "completed"
         sent_here = sent is not None and (sent.kernel, sent.page) == (origin.kernel, origin.page)
         if sent and sent.repeated:

@@ -9,6 +9,7 @@ import pytest
 from nbformat.v4 import new_code_cell, new_markdown_cell, new_output
 from playwright.sync_api import expect
 
+from kernel_ext.kernel.document.pages import VERSION
 from kernel_ext.testing import call
 from tests.support.browser import Notebook7Page, Page
 from tests.support.kernels import until
@@ -278,12 +279,12 @@ def test_with_no_page_extension_the_saved_file_is_read_and_new_code_is_offered(
     assert (server.root / page.name).read_bytes() == before
 
 
-@pytest.mark.parametrize("version", [0, 2])
+@pytest.mark.parametrize("version", [VERSION - 1, VERSION + 1])
 def test_a_page_extension_of_another_release_is_named_and_not_used(
     server, context, open_page, setup, model, version
 ):
     def alter(route):
-        script = route.fetch().text().replace("VERSION = 1;", f"VERSION = {version};")
+        script = route.fetch().text().replace(f"VERSION = {VERSION};", f"VERSION = {version};")
         route.fulfill(body=script, content_type="text/javascript")
 
     model.add("Answered.")

@@ -37,6 +37,15 @@ def test_the_button_restores_a_frame_and_its_report_is_saved(server, open_page, 
     page.wait_until(lambda: str(server.read(page.name).cells[2].outputs).count("Undone:") == 2)
 
 
+def test_new_warnings_do_not_move_the_button_from_under_a_slow_click(notebook, model):
+    model.add(run_python("len(rows)"), "Done.")
+    page = notebook("rows, n = [1], 1", "%%agent\nGo.")
+    page.run_all()
+    page.card.locator("textarea").fill("rows.clear(); n = 2; open('slow', 'w').close()")
+    page.button("Allow").click(delay=400)
+    expect(page.output(2)).to_contain_text("rows: 1 → 0 items")
+
+
 def test_a_click_waits_for_a_busy_kernel_and_asks_before_it_overwrites(notebook, model, gate):
     model.add(run_python("rows.clear(); n = 2"), Fail(400, "No."))
     mine = f"{gate.code}\nrows.append('mine')"

@@ -19,7 +19,7 @@ def test_a_click_runs_the_code_while_run_all_waits_behind(kernel, model):
     assert queued.wait().text == "42\n"
     assert run.wait().status == "ok"
     assert "df = 6 * 7" in run.text
-    assert model.requests[1].results == ["df = 42"]
+    assert model.requests[1].results == ["df = 42\n[This changed existing variables:]\ndf: 0 → 42"]
 
 
 def test_a_denial_takes_its_reason_to_the_model(world, kernel, model):

@@ -173,12 +173,13 @@ def test_an_undone_turn_is_neither_replayed_nor_handed_off(world, kernel, model)
     model.add(run_python("rows.clear()"), "Done.")
     kernel.run("%%agent --replay\nClear.", "ask")
     kernel.run("%outcome undo", "undo")
-    assert "You undid this turn" in kernel.run("%%agent --replay\nClear.", "ask").text
-    assert kernel.value("rows") == [1]
     kernel.save()
     assert "since you undid it" in kernel.run("%session export plain.ipynb --plain").text
     cells = json.loads((world.work / "plain.ipynb").read_text())["cells"]
     assert [cell["source"] for cell in cells] == ["rows = [1]"]
+    model.add("Asked anew.")
+    assert "Asked anew." in kernel.run("%%agent --replay\nClear.", "ask").text
+    assert kernel.value("rows") == [1]
 
 
 def test_a_replay_shows_its_changes_and_can_be_undone_in_the_new_kernel(kernel, model):

@@ -87,10 +87,11 @@ def add_report(page: Document, task: Task, number: int) -> None:
     page.heading(f"{verdict}: {name}, “{headline(task.started.prompt, 60)}”")
     for title, names in (("Restored", report.restored), ("Removed", report.removed)):
         page.line(f"{title}: {listed(names)}." if names else "")
-    for title, lines in (("Left as it is:", report.left), ("Cannot be taken back:", report.lost)):
-        if lines:
-            page.line(title)
-            page.quote(listed(lines, "\n"))
+    if report.lost:
+        page.line("Cannot be taken back:")
+        page.quote(listed(report.lost, "\n"))
     if report.left:
+        page.line("Left as it is:")
+        page.quote(listed(report.left, "\n"))
         page.line(f"%outcome undo {task.id} --force goes ahead, and your later changes are lost.")
     page.aside(_NEVER if any(step.claim and step.claim.kernel for step in task.steps) else "")

@@ -57,10 +57,7 @@ def replay(extension: Extension, task: Task) -> Outcome:
         raise AgentError(message, "replay")
     notes, failure = ["Replayed from the journal, with no model request."], None
     lasting = since_restart(steps)
-    if task.is_undone:
-        lasting = []
-        notes.append("You undid this turn, so none of its code was run.")
-    elif lasting != steps:
+    if lasting != steps:
         notes.append("The steps from before the kernel was restarted were not repeated.")
     try:
         for step in lasting:

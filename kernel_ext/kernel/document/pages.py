@@ -19,7 +19,7 @@ from kernel_ext.values.base import Json
 from kernel_ext.values.errors import AgentError
 from kernel_ext.values.release import RELEASE
 
-VERSION = 1
+VERSION = 2
 COMM = "kernel-ext.page"  # both its target and its id, so that every page shares it
 
 _ABSENT_SECONDS = 5  # a page that leaves a roll call unanswered for this long counts as closed

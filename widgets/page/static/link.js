@@ -2,7 +2,7 @@
 
 import { indexOf, savesIds } from "./notebook.js";
 
-const VERSION = 1;
+const VERSION = 2;
 const COMM = "kernel-ext.page";
 const PART = 2 ** 20; // characters; the server hangs up on a message of over 10 MB
 
