@@ -25,7 +25,7 @@ def test_a_click_frees_a_blocking_cell_with_run_all_queued_behind_it(notebook, m
     kept = page.save()
     assert "widget" not in str(kept)
     assert [output.data.get("text/markdown") for output in kept.cells[2].outputs] == [
-        "```python\nanswer = 6 * 7\nprint('computed')\n```",
+        "```python\nanswer = 6 * 7\nprint('computed')\n```\n\n> answer: 0 → 42",
         None,
         "It is **42**.\n\n*scripted · scripted-model*",
     ]

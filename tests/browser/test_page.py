@@ -72,7 +72,7 @@ def test_dead_ends_fold_away_and_a_step_can_be_copied_or_kept(notebook, context,
         expect(output).to_contain_text(waits_for)
         expect(output.get_by_role("button", name="inspect In", expanded=False)).to_be_visible()
         expect(output.get_by_text("tried 2")).to_be_hidden()
-        expect(output.get_by_text("<b><b>")).to_be_visible()
+        expect(output.get_by_text("<b><b>", exact=True)).to_be_visible()
         output.get_by_role("button", name="Failed attempt. KeyError: 'key'").press("Enter")
         expect(output.get_by_text("tried 2")).to_be_visible()
         output.get_by_role("button", name="Copy").last.click()

@@ -163,8 +163,15 @@ class Page:
         self.tab.wait_for_function(f"{_KERNEL}?.connectionStatus == 'connected'")
 
     def wait_for_reply(self):
-        """A page counts as connected before a restarted kernel has begun to listen."""
-        self.tab.evaluate(f"async () => {{ await {_KERNEL}.requestKernelInfo() }}")
+        """A page counts as connected before a restarted kernel has begun to listen.
+
+        A request that is sent by then may never be answered, so each has a second.
+        """
+        ask = f"""Promise.race([
+            {_KERNEL}.requestKernelInfo().then(Boolean, () => false),
+            new Promise(resolve => setTimeout(resolve, 1000, false)),
+        ])"""
+        until(lambda: self.tab.evaluate(ask), "the kernel did not reply")
 
     def close(self):
         self.tab.close()
