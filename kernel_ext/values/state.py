@@ -39,7 +39,8 @@ class Entry(Struct, omit_defaults=True):
     tier: Tier = "full"
     has_effect: bool = False  # it changed something, so an undo has something to say of it
     is_undone: bool = False  # and nothing is left to try again
-    undo_note: str = ""  # for the model, if there has been an undo
+    undo_verdict: str = ""  # how far it got, if there has been an undo
+    undo_note: str = ""  # for the model
     undone_after: int = 0  # the latest task at that time
 
     def unseen_by(self, origin: e.Origin) -> bool:
@@ -196,6 +197,8 @@ class ConversationState:
     def _undo(self, entry: Entry, report: undo.Report) -> None:
         note = undo.for_model(f'the {entry.kind} "{headline(entry.prompt, 60)}"', report)
         entry.undo_note = f"{entry.undo_note}\n{note}".strip()
+        was_begun = entry.undo_verdict == undo.IN_PART and report.verdict == undo.NOT_UNDONE
+        entry.undo_verdict = undo.IN_PART if was_begun else report.verdict
         entry.is_undone, entry.undone_after = not report.left, self.last_asked or 0
 
     def _revoke(self, tool: str | None) -> None:

@@ -245,6 +245,12 @@ class Task(Struct):
         return bool(self.undos) and not self.undos[-1].report.left
 
     @property
+    def is_taken_back(self) -> bool:
+        """Whether it has changed variables, cells or files, and all those are as before."""
+        lost = {each for undone in self.undos for each in undone.report.lost}
+        return self.is_undone and bool(self.subjects) and lost.issubset(self.lasting)
+
+    @property
     def state(self) -> State:
         if self.unstarted:
             return "not started"

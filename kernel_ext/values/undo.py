@@ -6,6 +6,7 @@ from typing import NamedTuple
 from kernel_ext.values.base import Free, Value
 from kernel_ext.values.text import headline
 
+IN_PART, NOT_UNDONE = "undone in part", "not undone"
 NOT_STORED = "its old text may hold a secret, so only the host's memory had it, and that has gone"
 
 
@@ -36,6 +37,12 @@ class Report(Value, frozen=True):
     lost: Free[tuple[str, ...]] = ()  # what cannot be taken back
     settled: tuple[str, ...] = ()  # the subjects that a later try is to leave alone
 
+    @property
+    def verdict(self) -> str:
+        if not (self.left or self.lost):
+            return "undone"
+        return IN_PART if self.restored or self.removed else NOT_UNDONE
+
     def __add__(self, other: "Report") -> "Report":
         return Report(*(getattr(self, f) + getattr(other, f) for f in self.__struct_fields__))
 
@@ -48,7 +55,8 @@ def for_model(name: str, report: Report) -> str:
         "Not taken back": report.left + report.lost,
     }
     said = (f"{title}: {headline('; '.join(part), 600)}." for title, part in parts.items() if part)
-    return " ".join([f"[The user undid {name}.", *said, "Do not redo it unasked.]"])
+    did = "tried to undo" if report.verdict == NOT_UNDONE else "undid"
+    return " ".join([f"[The user {did} {name}.", *said, "Do not redo it unasked.]"])
 
 
 def subject(kind: str, key: str) -> str:

@@ -75,8 +75,50 @@ def test_a_later_change_of_the_users_is_kept_unless_forced(bench, later):
 def test_a_new_variable_that_the_user_has_made_their_own_stays(bench, made, later):
     bench.turn(made)
     bench.cell(later)
-    assert [line[:4] for line in bench.undo().left] == ["new:"]
+    assert bench.undo().left[0].startswith("new:")
     assert "new" in bench.names
+
+
+def test_another_order_of_categories_is_a_later_change(bench):
+    bench.cell("df = pd.DataFrame({'g': pd.Categorical(['a', 'b']), 'y': 1})")
+    bench.turn("df['y'] = 0")
+    bench.cell("df['g'] = df.g.cat.reorder_categories(['b', 'a'])")
+    assert bench.undo().left == ("df: it has changed since",)
+
+
+@pytest.mark.parametrize(("later", "room"), [("df['mine'] = 1", 10**9), ("", 10_000)])
+def test_new_variables_stay_while_what_they_were_taken_from_is_not_restored(bench, later, room):
+    bench.settings.undo.max_bytes = room
+    bench.cell("df = pd.DataFrame({'x': range(5000), 'y': 1.5})")
+    bench.turn("target = df.pop('y')[:9].tolist()")
+    bench.cell(later)
+    report = bench.undo()
+    assert (report.left[-1], report.removed) == ("target: df is not restored, and may need it", ())
+    assert bench.value("target[0]") == 1.5
+    assert bench.undo(force=True).removed == ("target",)
+
+
+def test_a_loop_variable_or_a_closed_file_that_is_used_again_holds_nothing_back(bench, tmp_path):
+    opened = f"with open({str(tmp_path / 'a')!r}, 'w+') as file: "
+    bench.cell(f"{opened}pass")
+    bench.turn(f"{opened}text = file.read()\nfor i in range(3): pass")
+    bench.cell("for i in range(5): pass")
+    report = bench.undo()
+    assert (report.removed, report.left, report.lost) == (
+        ("text",),
+        ("i: it has changed since",),
+        (),
+    )
+
+
+def test_the_users_later_names_for_what_is_restored_are_named(bench):
+    bench.cell("rows, grid = [1], np.zeros(4)")
+    bench.turn("rows.clear(); grid += 1")
+    bench.cell("saved = {'best': rows}; part = grid[:2]; own = [grid.copy(), list(rows)]")
+    assert bench.undo().restored == (
+        *("rows", "grid"),
+        *("part (which shares their data)", "saved (which shares their data)"),
+    )
 
 
 def test_reading_is_no_later_change(bench):
@@ -101,7 +143,7 @@ def test_reading_a_frame_copies_nothing_and_changing_a_column_keeps_only_that(be
     bench.turn("df[0][0]")
     assert traced(lambda: bench.turn("df[0][0]"))[1] < 2 * MB
     bench.turn("df.loc[0, 3] = 2")
-    assert 4 * MB <= bench.history.free() < 5 * MB
+    assert 4 * MB <= bench.history.size < 5 * MB
 
 
 def test_only_what_the_code_reaches_is_copied_and_only_what_it_changes_is_kept(bench):
@@ -122,7 +164,7 @@ def test_what_is_too_large_is_said_before_and_after_and_costs_only_its_own_undo(
     assert traced(lambda: bench.turn(code))[1] < 2 * MB
     effect = bench.turn(code)
     assert effect.changes == ("big: may have changed (no undo: too large)",)
-    assert effect.lasting == ("any unseen change to big: it is too large",)
+    assert effect.lasting == ("any change to big: it is too large",)
     assert bench.undo(1).restored == ("small",)
 
 
@@ -177,6 +219,25 @@ def test_the_user_is_told_once_when_undo_keeps_alive_what_they_let_go(bench, cap
     assert ref() is None
 
 
+@pytest.mark.parametrize(
+    ("make", "step"),
+    [
+        (BIG, "part = part * 2"),
+        (f"pd.DataFrame({BIG})", "part = part.copy()"),
+        (f"pd.Series({BIG})", "part = None"),
+        (BIG, "other = part[:5]"),
+    ],
+)
+def test_the_user_is_told_when_undo_keeps_a_slice_of_what_they_delete(bench, capsys, make, step):
+    bench.cell(f"big = {make}; part = big[:100]; mine = big[:3]")
+    bench.turn(step)
+    bench.cell("part = other = None" if "other" in step else "")
+    bench.cell("del big")
+    assert "Undo" not in capsys.readouterr().err  # the user's own slice holds it too
+    bench.cell("del mine")
+    assert "Undo still holds the 20 MB that mine had" in capsys.readouterr().err
+
+
 def test_short_memory_lowers_the_limit(monkeypatch, tmp_path):
     monkeypatch.setattr(memory, "_cgroup_folders", lambda: [tmp_path])
     monkeypatch.setattr(memory, "_cgroup_limits", memory._cgroup_limits.__wrapped__)
@@ -209,9 +270,7 @@ def test_an_object_that_fails_or_hangs_when_copied_costs_only_its_own_undo(bench
         "bad = [Bad() for _ in range(50)]; rows = [1]"
     )
     effect = bench.turn("bad[0].random(); rows.clear()")
-    assert effect.lasting == (
-        f"any unseen change to bad: it holds a Bad that {said} when it is copied",
-    )
+    assert effect.lasting == (f"any change to bad: it holds a Bad that {said} when it is copied",)
     assert bench.undo().restored == ("rows",)
     until(lambda: all(each.name != "kernel-ext copier" for each in threading.enumerate()))
 
@@ -222,8 +281,8 @@ def test_a_handle_is_named_and_what_is_beside_it_is_restored(bench):
     problems = {"app": "holds a Connection", "it": "a list_iterator"}
     assert bench.forecast(code).unrestorable == problems
     assert bench.turn("app['db'].commit(); app.update()", code).lasting[1:] == (
-        "any unseen change to app: it holds a Connection",
-        "any unseen change to it: it is a list_iterator",
+        "any change to app: it holds a Connection",
+        "any change to it: it is a list_iterator",
     )
     assert bench.undo().restored == ("app",)
     assert bench.value("app['n']") == 1

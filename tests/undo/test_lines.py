@@ -1,5 +1,6 @@
 """What is said of a step: on its card before it runs, and in its lines afterwards."""
 
+import pandas as pd
 import pytest
 
 pytestmark = pytest.mark.filterwarnings("ignore:The inplace keyword")
@@ -65,6 +66,56 @@ def bench(bench):
 def test_a_change_gets_its_line(bench, code, line):
     changes = bench.turn(code).changes
     assert [each for each in changes if not each.startswith("alias:")] == [line]
+
+
+@pytest.mark.parametrize(
+    ("code", "line"),
+    [
+        ("df['c'] = df.c.cat.reorder_categories(['b', 'a'])", "df: c has other categories"),
+        ("df = df.assign(c=df.c.cat.reorder_categories(['b', 'a']))", "df: c has other categories"),
+        ("df.columns.name = 'key'", "df: column index renamed"),
+        ("df.columns = df.columns.astype('category')", "df: column index changed type"),
+        ("df.index.freq = 'D'", "df: index has another frequency"),
+        ("df.index = df.index.astype('category')", "df: index changed type"),
+        ("df['s'].values[0] = 'z'", "df: s changed in 1 row"),
+        ("raw = df['n'].values; raw[0] = 7", "df: n changed in 1 row"),
+        ("df['c'].values[0] = 'b'", "df: c changed in 1 row"),
+        ("df.attrs['unit'] = 'km'", "df: df.attrs 'unit' added"),
+    ],
+)
+def test_a_change_that_pandas_calls_equal_or_does_not_guard_is_told_and_undone(bench, code, line):
+    make = (
+        "pd.DataFrame({'c': pd.Categorical(list('aba')), 's': list('xyz'),"
+        " 'n': pd.array([1, 2, None])}, pd.to_datetime(['2020-01-01', '2020-01-02', '2020-01-03']))"
+    )
+    bench.cell(f"df = {make}")
+    assert bench.turn(code).changes == (line,)
+    assert bench.undo().restored == ("df",)
+    df, original = bench.value(f"df, {make}")
+    pd.testing.assert_frame_equal(df, original, check_freq=True)
+    assert df.attrs == {}
+
+
+def test_the_fields_of_an_array_get_their_names_back(bench):
+    bench.cell("a = np.zeros(2, 'i4, i4')")
+    changes = bench.turn("a['f0'] = 1; a.dtype.names = 'u', 'v'").changes
+    assert changes == ("a: 2 of 2 values changed; fields renamed",)
+    bench.undo()
+    assert bench.value("a['f0'].tolist()") == [0, 0]
+
+
+@pytest.mark.parametrize(
+    "kind",
+    ["KNeighborsRegressor(1)", "KNeighborsRegressor(1, algorithm='ball_tree')", "Boosting()"],
+)
+def test_asking_a_model_is_no_change(bench, kind):
+    bench.cell(
+        "from sklearn.neighbors import KNeighborsRegressor\n"
+        "from sklearn.ensemble import GradientBoostingRegressor as Boosting\n"
+        f"X = np.arange(20.0).reshape(-1, 2); fitted = {kind}.fit(X, X[:, 0])"
+    )
+    effect = bench.turn("fitted.predict(X)")
+    assert (effect.changes, effect.lasting) == ((), ())
 
 
 @pytest.mark.parametrize(

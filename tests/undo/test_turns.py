@@ -182,6 +182,27 @@ def test_an_undone_turn_is_neither_replayed_nor_handed_off(world, kernel, model)
     assert kernel.value("rows") == [1]
 
 
+def test_a_turn_whose_variables_were_not_restored_is_still_handed_off(world, kernel, model):
+    kernel.run("%consent mode allow\nrows = [1]", "setup")
+    model.add(run_python("rows.clear()"), "Done.")
+    kernel.run("%%agent\nClear.", "ask")
+    kernel.run("%outcome free\n%outcome undo", "undo")
+    kernel.save()
+    assert "could not be undone" in kernel.run("%session export plain.ipynb --plain").text
+    assert "rows.clear()" in (world.work / "plain.ipynb").read_text()
+
+
+def test_the_quickest_turn_says_how_to_undo_it_and_an_undo_with_no_work_says_so(
+    world, kernel, model
+):
+    allowed(kernel)
+    for id in range(1, 6):
+        model.add(write(f"{id}.txt", "x"), "Done.")
+        assert f"%outcome undo {id} takes these changes back." in kernel.run("%agent Go.").text
+    (world.work / "5.txt").unlink()
+    assert "was as before already" in kernel.run("%outcome undo").text
+
+
 def test_a_replay_shows_its_changes_and_can_be_undone_in_the_new_kernel(kernel, model):
     allowed(kernel, "rows = [1]")
     model.add(run_python("rows.clear()"), "Done.")
@@ -196,9 +217,11 @@ def test_freeing_and_reloading_say_why_there_is_no_undo(kernel, model):
     allowed(kernel, "import numpy as np; big = np.ones(2_500_000); n = 0")
     model.add(run_python("del big"), "Done.", run_python("n = 1"), "Done.")
     assert "undo keeps its 20 MB" in kernel.run("%agent Go.").text
-    assert "let go of 20 MB" in kernel.run("%outcome free").text
+    assert "let go of all" in kernel.run("%outcome free").text
     assert "Not undone" in kernel.run("%outcome undo").text
+    assert "completed, not undone" in kernel.run("%outcome list").text
     kernel.run("%agent Go.")
+    assert "The user tried to undo" in model.requests[-1].prompt
     assert "loaded anew" in kernel.run("%reload_ext kernel_ext\n%outcome undo").text
 
 

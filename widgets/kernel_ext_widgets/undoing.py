@@ -81,17 +81,19 @@ def bundle(task: Task, number: int, *, was_repeated: bool = False) -> Json:
 
 def add_report(page: Document, task: Task, number: int) -> None:
     report, name = task.undos[number].report, f"{task.started.kind} {task.id}"
-    verdict = "Undone in part" if report.left or report.lost else "Undone"
-    if not (report.restored or report.removed) and (report.left or report.lost):
-        verdict = "Not undone"
-    page.heading(f"{verdict}: {name}, “{headline(task.started.prompt, 60)}”")
+    page.heading(f"{report.verdict.capitalize()}: {name}, “{headline(task.started.prompt, 60)}”")
     for title, names in (("Restored", report.restored), ("Removed", report.removed)):
         page.line(f"{title}: {listed(names)}." if names else "")
+    if not (report.restored or report.removed or report.left or report.lost):
+        page.line("All that it changed was as before already.")
     if report.lost:
         page.line("Cannot be taken back:")
         page.quote(listed(report.lost, "\n"))
     if report.left:
         page.line("Left as it is:")
         page.quote(listed(report.left, "\n"))
-        page.line(f"%outcome undo {task.id} --force goes ahead, and your later changes are lost.")
+        page.line(
+            f"%outcome undo {task.id} --force goes ahead, and your later changes are lost. "
+            "To leave it so and undo an earlier turn, give that turn's number."
+        )
     page.aside(_NEVER if any(step.claim and step.claim.kernel for step in task.steps) else "")

@@ -221,11 +221,13 @@ class WidgetScreen(Screen):
             cell.show_widget(self._view.model_id)
 
     def finish(self, task: Task, children: Sequence[Task]) -> bool:
+        hint = [] if self._audience.catches_up(self.cell.page) else _undo_hint(task)
         if self._view is None:
-            return super().finish(task, children)
-        outputs = _saved(task, children, with_error=not self.blocking)
-        if not self._audience.catches_up(self.cell.page):
-            outputs += _undo_hint(task)
+            was_seen = super().finish(task, children)
+            for output in hint if was_seen else ():
+                self.cell.put(output)
+            return was_seen
+        outputs = _saved(task, children, with_error=not self.blocking) + hint
         if self._owns_cell and self.blocking:
             self.cell.clear()
             for said in self._refused:

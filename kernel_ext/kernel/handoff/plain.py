@@ -137,11 +137,13 @@ class PlainNotebook:
         self._add("markdown", asked.bundle()["text/markdown"])
 
     def _add_task(self, number: int, task: Task) -> None:
-        if task.is_undone:
+        if task.is_taken_back:
             self.notes.append(f"Left out, since you undid it: {headline(task.started.prompt, 60)}")
             return
         if task.undos:
-            self.notes.append(f"Cell {number} was undone only in part, so all its code is kept.")
+            self.notes.append(
+                f"Cell {number} could not be undone in full, so all its code is kept."
+            )
         self._add_prompt(task.started.prompt)
         by_call = {piece.call: piece for piece in pieces(self._shell, task)}
         for item in task.items:

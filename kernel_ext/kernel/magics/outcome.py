@@ -80,11 +80,9 @@ class OutcomeMagic(Subcommands):
         self.show(api.undo(found.id, force=found.force)._repr_mimebundle_())
 
     def do_free(self, rest: str) -> None:
-        from kernel_ext.kernel.undo.memory import megabytes
-
         self.no_arguments("free", rest)
-        size = megabytes(self.extension.executor.history.free())
-        self.say(f"Undo has let go of {size}. It can no longer restore earlier turns' variables.")
+        self.extension.executor.history.free()
+        self.say("Undo has let go of all that it held, so it cannot restore earlier variables.")
 
     def do_code(self, rest: str) -> None:
         from kernel_ext.kernel.handoff.effective import one_cell, pieces
@@ -125,5 +123,4 @@ class OutcomeMagic(Subcommands):
 
 
 def _status(entry: Entry) -> str:
-    undone = ", undone" if entry.is_undone else ", undone in part" if entry.undo_note else ""
-    return f"{entry.status or 'open'}{undone}"
+    return ", ".join(filter(None, [entry.status or "open", entry.undo_verdict]))

@@ -69,6 +69,7 @@ class Effects(ast.NodeVisitor):
         self._parsed: dict[FunctionType, _Function | None] = {}
         self._followed: set[tuple[_Function, frozenset[tuple[str, str]]]] = set()
         self._is_conditional = False
+        self._raw: set[str] = set()  # the names that were given some object's `values`
 
     def read(self, tree: ast.Module) -> None:
         for method, texts in shell_calls(tree):
@@ -96,6 +97,8 @@ class Effects(ast.NodeVisitor):
                 self._follow(node, [], {})
             case ast.Assign(targets, value):
                 self.visit(value)
+                if self._is_raw(value):
+                    self._raw |= {each.id for each in targets if isinstance(each, ast.Name)}
                 for target in targets:
                     self._assign(target, self._origins(value))
             case ast.For(target, value) | ast.comprehension(target, value):
@@ -113,6 +116,7 @@ class Effects(ast.NodeVisitor):
     def _inspect(self, node: ast.AST) -> None:
         match node:
             case ast.Subscript(value, ctx=ast.Store() | ast.Del()):
+                self.has_back_door |= self._is_raw(value)
                 self._change(value)
             case ast.Attribute(value, name, context):
                 self.has_back_door |= name in _BACK_DOORS and not self._is_module(value)
@@ -226,6 +230,12 @@ class Effects(ast.NodeVisitor):
             case ast.Call(ast.Name(name), given) if _GIVE_PARTS.fullmatch(name):
                 return of(given)
         return set()
+
+    def _is_raw(self, node: ast.expr) -> bool:
+        """pandas gives out a column's `values` writable, unless they are a numpy array."""
+        if isinstance(node, ast.Name):
+            return node.id in self._raw
+        return isinstance(node, ast.Attribute) and node.attr == "values"
 
     def _is_module(self, node: ast.expr) -> bool:
         while isinstance(node, ast.Attribute):

@@ -8,10 +8,11 @@ from itertools import chain
 from types import FunctionType
 from typing import Any
 
-from kernel_ext.kernel.steps.objects import type_name
+from kernel_ext.kernel.steps.objects import TABLES, kind_of, type_name
 from kernel_ext.kernel.undo.keepers import records
 from kernel_ext.kernel.undo.keepers.base import PLAIN, Keeper, Room, TooLarge
 from kernel_ext.kernel.undo.keepers.kinds import Kinds
+from kernel_ext.kernel.undo.views import larger_bases
 
 MOST_OBJECTS = 300_000  # each adds about 20 microseconds to a turn
 TOO_LARGE = "too large"
@@ -28,6 +29,7 @@ class Node:
     keepers: Sequence[Keeper] = ()
     parts: Sequence[int] = ()  # by their ids
     size: int = 0
+    bases: Mapping[int, int] | None = None  # the sizes of larger arrays that it is a slice of
     problem: str = ""  # why it cannot be restored
     is_opaque: bool = False  # that is so for its whole kind
     states: Sequence[Any] = ()  # one for each keeper, once it has been saved or marked
@@ -163,6 +165,8 @@ class Graph:
         elif kind.is_opaque:
             node.problem, node.is_opaque = _one(value), True
         node.keepers = kind.keepers
+        if kind_of(value) in TABLES:
+            node.bases = larger_bases(value)
         everything: list[Any] = []
         for keeper in kind.keepers:
             self._take_room(node, keeper.size(value))
@@ -199,6 +203,10 @@ class Graph:
         node.size += size
         if size and not self._room.take(size):
             raise TooLarge
+
+
+def bases_of(nodes: Iterable[Node]) -> dict[int, int]:
+    return {id: size for node in nodes if node.bases for id, size in node.bases.items()}
 
 
 def _size_of(values: list[Any]) -> int:

@@ -42,6 +42,10 @@ class History:
         for event, hook in self._hooks.items():
             shell.events.register(event, hook)
 
+    @property
+    def size(self) -> int:
+        return sum(ledger.size for ledger in self._ledgers)
+
     def close(self) -> None:
         self._ledgers.clear()
         for event, hook in self._hooks.items():
@@ -90,25 +94,29 @@ class History:
         done: dict[str, bool] = {}
         left: dict[str, str] = {}
         lost: dict[str, str] = {}
+        sharers: list[str] = []
         for ledger in (each for each in reversed(self._ledgers) if each.task == task):
-            left |= {} if force else ledger.conflicts()
-            done |= ledger.restore([name for name in ledger.names if name not in left])
+            if not force:
+                left |= ledger.conflicts()
+                left |= ledger.needed_with(left)
+            names = [name for name in ledger.names if name not in left]
+            sharers += ledger.sharers(names)
+            done |= ledger.restore(names)
             lost |= {n: why for n, why in ledger.lost.items() if _subject(n) not in settled}
         whole = [name for name in done if name not in left and name not in lost]
+        shared = (f"{name} (which shares their data)" for name in sharers if name not in done)
         return Report(
-            restored=tuple(name for name in whole if done[name]),
+            restored=(*(name for name in whole if done[name]), *dict.fromkeys(shared)),
             removed=tuple(name for name in whole if not done[name]),
             left=tuple(f"{name}: {why}" for name, why in left.items()),
             lost=tuple(f"{name}: {why}" for name, why in lost.items()),
             settled=tuple(_subject(name) for name in (*whole, *lost) if name not in left),
         )
 
-    def free(self) -> int:
-        """Give up the undo of all variables, and say how many bytes that held."""
-        size = self._size()
+    def free(self) -> None:
+        """Give up the undo of all variables."""
         for ledger in self._ledgers:
             ledger.drop(ledger.names, "`%outcome free` has freed its old value")
-        return size
 
     @without_collecting()
     def _watch(self, code: Sequence[str], tool: object) -> Watch:
@@ -150,7 +158,7 @@ class History:
         if len(lines) > _MOST_LINES:
             lines[_MOST_LINES:] = [f"… and {count(len(lines) - _MOST_LINES, 'more variable')}"]
         lasting = [f"whatever {call} did" for call in watch.outside] + [
-            f"any unseen change to {name}: {_sentence(why)}"
+            f"any change to {name}: {_sentence(why)}"
             for name, why in watch.problems.items()
             if name not in ledger.lost and not ledger.has_made(name)
         ]
@@ -168,9 +176,6 @@ class History:
             return f"{change.line} (undo keeps its {megabytes(size)}, until `%outcome free`)"
         return change.line
 
-    def _size(self) -> int:
-        return sum(ledger.size for ledger in self._ledgers)
-
     def _trim(self) -> None:
         """The oldest turns go first, and of each turn the largest variables."""
         settings = self._settings().undo
@@ -179,7 +184,7 @@ class History:
             if ledger.task in tasks[settings.turns :]:
                 why = f"only the last {count(settings.turns, 'turn')} can be undone (Undo.turns)"
                 ledger.drop(ledger.names, why)
-        size = self._size()
+        size = self.size
         limit = allowance(settings.max_bytes, size) if size > HEAVY_BYTES else settings.max_bytes
         for ledger in self._ledgers:
             while size > limit and ledger.names:

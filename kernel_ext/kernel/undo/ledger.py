@@ -1,10 +1,13 @@
 """What one turn did to the variables, over steps between which the user ran nothing."""
 
-from collections.abc import Iterable, Mapping
+import sys
+from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
-from kernel_ext.kernel.undo.graph import Graph, Node
+from kernel_ext.kernel.steps.objects import kind_of
+from kernel_ext.kernel.undo.graph import Graph, Node, bases_of
+from kernel_ext.kernel.undo.views import bases
 from kernel_ext.kernel.undo.watch import Change, NoValue
 
 HEAVY_BYTES = 10_000_000  # keeping less than this alive is not worth a word
@@ -15,6 +18,7 @@ class _Variable:
     before: object  # or `NoValue.MISSING`
     changed: set[int] = field(default_factory=set)  # the ids of objects that were changed in place
     weights: dict[int, int] = field(default_factory=dict)
+    bases: dict[int, int] = field(default_factory=dict)
     after: int = 0  # the id of its value when the ledger was sealed
     was_named: bool = False  # by a cell of the user's since then
     was_bound: bool = False
@@ -32,6 +36,8 @@ class Ledger:
         self.heavy: dict[int, int] = {}  # the sizes of the large objects that it keeps alive, by id
         self._namespace = namespace
         self._variables: dict[str, _Variable] = {}
+        self._unsaved: dict[str, None] = {}  # the variables that were changed with no undo
+        self._bound_since: set[str] = set()  # by the user's cells
         self._saved: dict[int, Node] = {}  # oldest first
         self._marks: Graph | None = None
         self._growing: list[Node] = []  # marks of large frames, which hold what the user replaces
@@ -58,11 +64,14 @@ class Ledger:
     def add(self, changes: Mapping[str, Change]) -> None:
         self._marks = None
         for name, change in changes.items():
+            if not change.is_kept and name not in self._variables:
+                self._unsaved[name] = None
             if name in self.lost or not change.is_kept:
                 continue
             variable = self._variables.setdefault(name, _Variable(change.before))
             if change.before is variable.before or change.nodes:  # else it came and went
                 variable.weights = change.weights | variable.weights
+                variable.bases |= change.bases
             for node in change.nodes:
                 variable.changed.add(id(node.value))
                 self._saved.setdefault(id(node.value), node)
@@ -81,7 +90,8 @@ class Ledger:
                 node.value = None
         self._tidy()
 
-    def notice_cell(self, named: Iterable[str], bound: Iterable[str]) -> None:
+    def notice_cell(self, named: Iterable[str], bound: Collection[str]) -> None:
+        self._bound_since.update(bound)
         for name in self._variables.keys() & named:
             self._variables[name].was_named = True
         for name in self._variables.keys() & bound:
@@ -104,12 +114,35 @@ class Ledger:
         found = {}
         for name, variable in self._variables.items():
             ids = {variable.after, *variable.changed}
-            is_rebound = id(self._namespace.get(name, NoValue.MISSING)) != variable.after
-            if is_rebound or variable.was_bound or ids & changed:
+            if self._is_rebound(name) or ids & changed:
                 found[name] = "it has changed since"
             elif variable.was_named and ids & unseen:
                 found[name] = "you have used it since, and it may have changed"
         return found
+
+    def needed_with(self, left: Collection[str]) -> dict[str, str]:
+        """Give the new variables that must stay with those that are `left`, or have no undo.
+
+        One may hold the only copy of what the turn took out of those, or be what they call.
+        """
+        others = [name for name in left if not (self.has_made(name) and self._is_rebound(name))]
+        if not (others := [*others, *self._unsaved, *self.lost]):
+            return {}
+        made = (name for name in self._variables if self.has_made(name) and name not in left)
+        why = f"{others[0]} is not restored, and may need it"
+        return {name: why for name in made if name in self._namespace}
+
+    def sharers(self, names: Iterable[str]) -> list[str]:
+        """Give the user's later variables that hold an object which restoring `names` changes."""
+        changed = set().union(*(self._variables[name].changed for name in names))
+        later = (self._bound_since & self._namespace.keys()) - self._variables.keys()
+        values = {name: self._namespace[name] for name in sorted(later) if changed}
+        graph = Graph(self._namespace, sys.maxsize)
+        for value in values.values():
+            graph.add(value)
+        nodes = graph.nodes.items()
+        holders = graph.above(id for id, node in nodes if id in changed or _views(node, changed))
+        return [name for name, value in values.items() if id(value) in holders]
 
     def restore(self, names: Iterable[str]) -> dict[str, bool]:
         """Restore these variables. Give those that this has changed, with whether each exists."""
@@ -133,6 +166,10 @@ class Ledger:
         self._tidy()
         return done
 
+    def _is_rebound(self, name: str) -> bool:
+        variable, value = self._variables[name], self._namespace.get(name, NoValue.MISSING)
+        return variable.was_bound or id(value) != variable.after
+
     def _tidy(self) -> None:
         """Let go of what no variable needs any more, and count the rest."""
         variables = self._variables.values()
@@ -148,8 +185,14 @@ class Ledger:
             self._size += sum(node.held() for node in marks if not node.follows_parts)
             self._size += sum(node.size for node in frames if node.size < HEAVY_BYTES)
             weights |= {id(node.value): node.size for node in marks if not node.problem}
+            weights |= bases_of(marks)
             for node in frames:  # the arrays of a frame may be parts of it
                 weights[id(node.value)] += sum(weights.get(part, 0) for part in node.parts)
         for variable in variables:
             weights.setdefault(id(variable.before), sum(variable.weights.values()))
+            weights |= variable.bases
         self.heavy = {id: size for id, size in weights.items() if size >= HEAVY_BYTES}
+
+
+def _views(node: Node, arrays: set[int]) -> bool:
+    return kind_of(node.value) == "array" and bases(node.value) <= arrays

@@ -2,7 +2,7 @@
 
 import ast
 import sys
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from itertools import islice
 
 from IPython.core.interactiveshell import InteractiveShell
@@ -11,6 +11,8 @@ from kernel_ext.kernel.undo.ledger import Ledger
 from kernel_ext.kernel.undo.memory import megabytes
 from kernel_ext.kernel.undo.rebinds import bindings
 from kernel_ext.kernel.undo.source import Names, trees
+from kernel_ext.kernel.undo.survey import is_users
+from kernel_ext.kernel.undo.views import bases
 
 _MOST_ITEMS = 1000  # of a container, among which a heavy object is looked for
 _DELETED = "you deleted it, and that freed its old value too"
@@ -30,9 +32,8 @@ class UsersCell:
             self._release(_surely_deleted(parsed) & self._namespace.keys())
         self._existing = self._used & self._namespace.keys()
         heavy = self._heavy()
-        self._had = (
-            {id: name for id, name in self._in_use().items() if id in heavy} if heavy else {}
-        )
+        in_use = self._in_use() | self._bases(self._used) if heavy else {}
+        self._had = {id: name for id, name in in_use.items() if id in heavy}
 
     def hand_to_agent(self) -> None:
         """A step runs within this cell. What that lets go of is kept on purpose."""
@@ -46,7 +47,9 @@ class UsersCell:
         if not self._had:
             return
         heavy = self._heavy()
-        if ids := (self._had.keys() & heavy.keys()) - self._in_use().keys():
+        ids = (self._had.keys() & heavy.keys()) - self._in_use().keys()
+        ids -= self._bases(self._used).keys()
+        if ids and (ids := ids - self._bases(filter(is_users, self._namespace.copy())).keys()):
             names = ", ".join(sorted({self._had[id] for id in ids}))
             size = megabytes(sum(heavy[id] for id in ids))
             said = f"Undo still holds the {size} that {names} had. `%outcome free` frees it."
@@ -58,6 +61,9 @@ class UsersCell:
 
     def _heavy(self) -> dict[int, int]:
         return {id: size for ledger in self._ledgers for id, size in ledger.heavy.items()}
+
+    def _bases(self, names: Iterable[str]) -> dict[int, str]:
+        return {id: name for name in names for id in bases(self._namespace.get(name))}
 
     def _in_use(self) -> dict[int, str]:
         """Give a name for each variable's value, and for the items of those that the cell uses."""

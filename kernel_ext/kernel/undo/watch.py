@@ -7,7 +7,7 @@ from itertools import islice
 from typing import Any
 
 from kernel_ext.kernel.steps.objects import Preview, learn
-from kernel_ext.kernel.undo.graph import TOO_LARGE, TOO_MANY, Graph, Node
+from kernel_ext.kernel.undo.graph import TOO_LARGE, TOO_MANY, Node, bases_of
 from kernel_ext.kernel.undo.lines import Lines
 from kernel_ext.kernel.undo.survey import Survey, is_users
 
@@ -26,6 +26,7 @@ class Change:
     line: str = ""  # none for a new variable, or one that looks as it did
     nodes: list[Node] = field(default_factory=list)  # the objects that were changed in place
     weights: dict[int, int] = field(default_factory=dict)  # the bytes that this keeps, by object
+    bases: dict[int, int] = field(default_factory=dict)  # of the arrays that it keeps a slice of
 
     @property
     def is_kept(self) -> bool:
@@ -68,13 +69,16 @@ class Watch:
             if (new is not old or id(old) in holders) and is_users(name):
                 inside = graph.below([id(old)], holders)
                 nodes = [node for node in inside if id(node.value) in changed and node.states]
-                change = Change(old, nodes=nodes, weights=_weights(graph, nodes))
+                dropped = graph.below(part for node in nodes for part in node.dropped_parts())
+                change = Change(old, nodes=nodes)
                 if new is old:
                     change.line = self._lines.in_place(name, inside, changed)
                 else:
                     graph.add(old)
-                    change.weights |= {id(n.value): n.size for n in graph.below([id(old)])}
+                    dropped += graph.below([id(old)])
                     change.line = self._line_of_binding(name, old, new)
+                change.weights = _weights(nodes) | {id(node.value): node.size for node in dropped}
+                change.bases = bases_of([*nodes, *dropped])
                 yield name, change
             elif name in self.problems and (line := self._unseen(name, new)):
                 yield name, Change(NoValue.UNSEEN, line)
@@ -98,11 +102,8 @@ class Watch:
         return self._lines.outwardly(name, value) or f"{name}: may have changed" * is_suspect
 
 
-def _weights(graph: Graph, changed: list[Node]) -> dict[int, int]:
-    """Count the saved states, and the parts that only those refer to now."""
-    weights: dict[int, int] = {}
-    dropped: list[int] = []
-    for node in changed:
-        weights[id(node.value)] = node.held() if node.follows_parts else max(node.held(), node.size)
-        dropped += node.dropped_parts()
-    return {id(node.value): node.size for node in graph.below(dropped)} | weights
+def _weights(changed: list[Node]) -> dict[int, int]:
+    return {
+        id(node.value): node.held() if node.follows_parts else max(node.held(), node.size)
+        for node in changed
+    }

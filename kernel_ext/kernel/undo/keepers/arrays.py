@@ -15,6 +15,7 @@ class _Saved(NamedTuple):
     shape: tuple[int, ...]
     dtype: Any
     is_writable: bool
+    fields: tuple[str, ...] | None  # their names can be changed in the dtype itself
     data: Any  # a copy, or for a mark a checksum; None if the array cannot be written
 
 
@@ -34,11 +35,11 @@ class Array(Keeper):
         array = np.asarray(value)
         may_change = array.flags.writeable or self._distrusts_flags
         data = array.copy(order="K") if may_change else None
-        return _Saved(array.shape, array.dtype, array.flags.writeable, data)
+        return _Saved(*_form(array), data)
 
     def is_same(self, value: Any, saved: _Saved) -> bool:
         array = np.asarray(value)
-        if (array.shape, array.dtype, array.flags.writeable) != saved[:3]:
+        if _form(array) != saved[:-1]:
             return False
         if isinstance(saved.data, int):
             return saved.data == _checksum(array)
@@ -48,9 +49,11 @@ class Array(Keeper):
         array = np.asarray(value)
         if array.dtype.hasobject or not array.flags.writeable:  # an address may be used again
             return self.save(value)
-        return _Saved(array.shape, array.dtype, True, _checksum(array))
+        return _Saved(*_form(array), _checksum(array))
 
     def restore(self, value: Any, saved: _Saved) -> None:
+        if saved.dtype.names != saved.fields:
+            saved.dtype.names = saved.fields
         for name in ("dtype", "shape"):
             if getattr(np.asarray(value), name) != getattr(saved, name):
                 vars(np.ndarray)[name].__set__(value, getattr(saved, name))
@@ -72,7 +75,8 @@ class Array(Keeper):
         if array.flags.writeable != saved.is_writable:
             return ["made read-only" if saved.is_writable else "made writable"]
         changed = count_changes(saved.data, array)
-        return [f"{changed:,} of {array.size:,} values changed"] * bool(changed)
+        said = [f"{changed:,} of {array.size:,} values changed"] * bool(changed)
+        return said + ["fields renamed"] * (array.dtype.names != saved.fields)
 
 
 def objects_in(array: Any) -> list[Any]:
@@ -98,6 +102,10 @@ def count_changes(a: Any, b: Any) -> int:
         return int(np.count_nonzero(a != b))
     bits = f"u{a.itemsize}" if a.itemsize in (1, 2, 4, 8) else f"V{a.itemsize}"
     return sum(int(np.count_nonzero(x.view(bits) != y.view(bits))) for x, y in _chunks(a, b))
+
+
+def _form(array: Any) -> tuple[tuple[int, ...], Any, bool, tuple[str, ...] | None]:
+    return array.shape, array.dtype, array.flags.writeable, array.dtype.names
 
 
 def _set_writable(array: Any, wanted: bool) -> None:

@@ -105,7 +105,8 @@ class Pairs(References):
         return said or ["reordered"] * (list(old) != list(new))
 
     def label(self, saved: list[Any], part: object, words: Words) -> str:
-        return next((f".{key}" for key, item in unpaired(saved) if item is part), "")
+        keys = (key for key, item in unpaired(saved) if item is part)
+        return next((f".{self.name(key, words)}" for key in keys), "")
 
 
 class Entries(Pairs):

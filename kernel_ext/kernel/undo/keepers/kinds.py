@@ -1,6 +1,7 @@
 """Which keepers an object needs. Classes are known by name, so that no library is imported."""
 
 import array
+import io
 import struct
 from collections import OrderedDict, deque
 from collections.abc import Sequence
@@ -23,7 +24,11 @@ _FIXED = {
     *("numpy.generic", "numpy.dtype", "numpy.ufunc", "numpy._ArrayFunctionDispatcher"),
     *("datetime.tzinfo", "types.GenericAlias", "types.UnionType", "weakref.ReferenceType"),
     *("collections._tuplegetter", "functools.cached_property", "_thread.lock", "_thread.RLock"),
+    "sklearn._loss._loss.CyLossFunction",
+    # These change only in that they count how often they are asked.
+    *("sklearn.neighbors._ball_tree.BinaryTree64", "sklearn.neighbors._kd_tree.BinaryTree64"),
 }
+_FILES = (io.TextIOWrapper, io.BufferedReader, io.BufferedWriter)
 _FIXED_PACKAGES = {
     *("datetime", "decimal", "fractions", "operator", "pathlib", "re", "typing", "uuid"),
     *("jax", "jaxlib", "kernel_ext", "pandas", "polars", "pyarrow", "shapely"),
@@ -82,6 +87,8 @@ class Kinds(dict[type, Kind]):
             return self._function
         if issubclass(type(value), type):
             return self._class if self._is_own(value) and not self[value].is_fixed else Kind()
+        if issubclass(type(value), _FILES) and value.closed:  # as `with` leaves behind
+            return Kind()
         return self[type(value)]
 
     def __missing__(self, kind: type) -> Kind:

@@ -28,13 +28,14 @@ class _Saved(NamedTuple):
     manager: Any  # its axes are views, which keep the names that they had
     axes: tuple[Any, ...]
     arrays: tuple[Any, ...]  # of its blocks
+    traits: list[dict[str, object]]  # of its axes, which can be changed in place
 
 
 def frame_keepers(kind: type, distrusts_flags: bool) -> tuple[Keeper, ...]:
     has_option = pd.__version__.startswith(("1.", "2."))
     copies_on_write = not has_option or getattr(pd.options.mode, "copy_on_write", None) is True
     ignored = _INTERNALS | _accessors(kind)
-    return Frame(copies_on_write and not distrusts_flags), Attributes(ignored=ignored)
+    return Frame(copies_on_write and not distrusts_flags), _Metadata(ignored=ignored)
 
 
 class Frame(Keeper):
@@ -58,7 +59,7 @@ class Frame(Keeper):
         manager = _manager(value)
         copy = manager.copy(deep=False)
         copy.axes = [axis.view() for axis in manager.axes]
-        return _Saved(copy, tuple(manager.axes), _arrays(manager))
+        return _Saved(copy, tuple(manager.axes), _arrays(manager), _traits(manager))
 
     def is_same(self, value: Any, saved: _Saved) -> bool:
         """Whether it is still made of the same arrays. No data is read."""
@@ -70,7 +71,7 @@ class Frame(Keeper):
         old, new = mark.manager, _manager(value)
         return self.is_same(value, mark) or (
             _has_same_axes(old, new)
-            and all(a.dtype == b.dtype and not _count(a, b) for a, b in _columns(old, new))
+            and all(tables.has_same_type(a, b) and not _count(a, b) for a, b in _columns(old, new))
         )
 
     def restore(self, value: Any, saved: _Saved) -> None:
@@ -92,23 +93,34 @@ class Frame(Keeper):
         old = saved.manager.copy(deep=False)
         for block, array in zip(old.blocks, saved.arrays, strict=True):
             block.values = words.earlier(array)
-        return _differences(old, _manager(value), words)
+        new = _manager(value)
+        said = _differences(old, new, words) or _changed_traits(saved.traits, _traits(new))
+        return said or ["changed"] * (not self.matches(value, saved))
+
+
+class _Metadata(Attributes):
+    """Users know `_name` and `_attrs` by their properties."""
+
+    def name(self, key: Any, words: Words) -> str:
+        return str(key).removeprefix("_")
 
 
 class Names(References):
-    """An index, of which only the names can change."""
+    """An index, of which only the names and the frequency can change."""
 
     def parts(self, value: Any) -> list[Any]:
-        return list(value.names)
+        return [*value.names, getattr(value, "freq", None)]
 
     def size(self, value: Any) -> int:
         return 0 if isinstance(value, pd.RangeIndex) else 8 * len(value)
 
     def restore(self, value: Any, saved: list[Any]) -> None:
-        value.names = saved
+        *value.names, frequency = saved
+        if getattr(value, "freq", None) is not frequency:
+            value.freq = frequency
 
     def describe(self, value: Any, saved: list[Any], words: Words) -> list[str]:
-        return ["renamed"]
+        return ["renamed" if list(value.names) != saved[:-1] else "has another frequency"]
 
 
 class Column(Keeper):
@@ -177,9 +189,26 @@ def _has_same_blocks(old: Any, new: Any) -> bool:
 
 def _has_same_axes(old: Any, new: Any) -> bool:
     return all(
-        a.names == b.names and (a.is_(b) or a.identical(b))
+        a.names == b.names and (a.is_(b) or (a.identical(b) and tables.has_same_type(a, b)))
         for a, b in zip(old.axes, new.axes, strict=True)
     )
+
+
+def _traits(manager: Any) -> list[dict[str, object]]:
+    """Give those of the index, and then those of the columns, by the words for a change."""
+    return [
+        {
+            "renamed": list(axis.names),
+            "changed type": str(axis.dtype),
+            "has another frequency": getattr(axis, "freq", None),
+        }
+        for axis in reversed(manager.axes)
+    ]
+
+
+def _changed_traits(before: list[dict[str, object]], after: list[dict[str, object]]) -> list[str]:
+    axes = zip(("index", "column index"), before, after, strict=False)
+    return [f"{axis} {how}" for axis, old, new in axes for how in old if old[how] != new[how]]
 
 
 def _count(old: Any, new: Any) -> int:

@@ -22,6 +22,12 @@ def by_name(labels: Iterable[object], columns: Iterable[Any]) -> Columns:
     return named
 
 
+def has_same_type(a: Any, b: Any) -> bool:
+    """To pandas, unordered categories are the same in any order. They sort by it, though."""
+    old, new = a.dtype, b.dtype
+    return old == new and (not hasattr(old, "ordered") or old.categories.equals(new.categories))
+
+
 def rows(before: int, after: int) -> list[str]:
     return [counts(before, after, "rows")] * (before != after)
 
@@ -31,7 +37,7 @@ def compare(
 ) -> list[str]:
     """`differing` counts the values that differ in two columns of one type."""
     kept = [name for name in old if name in new]
-    retyped = [name for name in kept if old[name].dtype != new[name].dtype]
+    retyped = [name for name in kept if not has_same_type(old[name], new[name])]
     numbers = {name: differing(old[name], new[name]) for name in set(kept) - set(retyped)}
     changed = [name for name in kept if numbers.get(name)]
 
