@@ -79,11 +79,19 @@ def test_a_new_variable_that_the_user_has_made_their_own_stays(bench, made, late
     assert "new" in bench.names
 
 
-def test_another_order_of_categories_is_a_later_change(bench):
+@pytest.mark.parametrize(
+    "later",
+    [
+        "df['g'] = df.g.cat.reorder_categories(['b', 'a'])",
+        "df['g'].values[0] = 'b'",
+        "df['g'].array[0] = 'b'",
+    ],
+)
+def test_a_later_change_that_pandas_calls_equal_or_does_not_guard_is_kept(bench, later):
     bench.cell("df = pd.DataFrame({'g': pd.Categorical(['a', 'b']), 'y': 1})")
     bench.turn("df['y'] = 0")
-    bench.cell("df['g'] = df.g.cat.reorder_categories(['b', 'a'])")
-    assert bench.undo().left == ("df: it has changed since",)
+    bench.cell(later)
+    assert [line[:3] for line in bench.undo().left] == ["df:"]
 
 
 @pytest.mark.parametrize(("later", "room"), [("df['mine'] = 1", 10**9), ("", 10_000)])

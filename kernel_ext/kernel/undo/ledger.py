@@ -22,6 +22,7 @@ class _Variable:
     after: int = 0  # the id of its value when the ledger was sealed
     was_named: bool = False  # by a cell of the user's since then
     was_bound: bool = False
+    was_exposed: bool = False  # to code that can write to a frame past its copy-on-write
 
 
 class Ledger:
@@ -90,10 +91,13 @@ class Ledger:
                 node.value = None
         self._tidy()
 
-    def notice_cell(self, named: Iterable[str], bound: Collection[str]) -> None:
+    def notice_cell(
+        self, named: Iterable[str], bound: Collection[str], *, has_back_door: bool
+    ) -> None:
         self._bound_since.update(bound)
         for name in self._variables.keys() & named:
             self._variables[name].was_named = True
+            self._variables[name].was_exposed |= has_back_door
         for name in self._variables.keys() & bound:
             self._variables[name].was_bound = True
 
@@ -111,12 +115,13 @@ class Ledger:
         nodes = marks.nodes.items()
         changed = marks.above(id for id, node in nodes if not node.is_same(as_mark=True))
         unseen = marks.above(id for id, node in nodes if node.problem)
+        frames = marks.above(id for id, node in nodes if node.follows_parts)
         found = {}
         for name, variable in self._variables.items():
             ids = {variable.after, *variable.changed}
             if self._is_rebound(name) or ids & changed:
                 found[name] = "it has changed since"
-            elif variable.was_named and ids & unseen:
+            elif (variable.was_exposed and ids & frames) or (variable.was_named and ids & unseen):
                 found[name] = "you have used it since, and it may have changed"
         return found
 

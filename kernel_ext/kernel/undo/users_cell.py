@@ -7,6 +7,7 @@ from itertools import islice
 
 from IPython.core.interactiveshell import InteractiveShell
 
+from kernel_ext.kernel.undo.effects import Effects
 from kernel_ext.kernel.undo.ledger import Ledger
 from kernel_ext.kernel.undo.memory import megabytes
 from kernel_ext.kernel.undo.rebinds import bindings
@@ -24,8 +25,12 @@ class UsersCell:
     def __init__(self, shell: InteractiveShell, source: str, ledgers: Sequence[Ledger]) -> None:
         self._namespace, self._ledgers = shell.user_ns, ledgers
         self._bound, names, parsed = bindings(shell, source), Names(), trees(shell, source)
+        effects = Effects(shell.user_global_ns, self._namespace)
         for tree in parsed:
             names.add_tree(tree)
+            runs_now = [each for each in tree.body if not isinstance(each, ast.FunctionDef)]
+            effects.read(ast.Module(runs_now, []))
+        self._has_back_door = effects.has_back_door
         self._used = {*names.read, *self._bound}
         # This cannot wait for the cell's end, since it may go on to use the memory that it frees.
         if "undo" not in source:
@@ -42,7 +47,7 @@ class UsersCell:
 
     def end(self) -> None:
         for ledger in self._ledgers:
-            ledger.notice_cell(self._used, self._bound)
+            ledger.notice_cell(self._used, self._bound, has_back_door=self._has_back_door)
         self._release(self._existing.intersection(self._bound) - self._namespace.keys())
         if not self._had:
             return
