@@ -16,6 +16,7 @@ from kernel_ext.kernel.undo.survey import is_users
 from kernel_ext.kernel.undo.views import bases
 
 _MOST_ITEMS = 1000  # of a container, among which a heavy object is looked for
+_DEFINITIONS = (ast.FunctionDef, ast.AsyncFunctionDef, ast.ClassDef)
 _DELETED = "you deleted it, and that freed its old value too"
 
 
@@ -28,7 +29,7 @@ class UsersCell:
         effects = Effects(shell.user_global_ns, self._namespace)
         for tree in parsed:
             names.add_tree(tree)
-            runs_now = [each for each in tree.body if not isinstance(each, ast.FunctionDef)]
+            runs_now = [each for each in tree.body if not isinstance(each, _DEFINITIONS)]
             effects.read(ast.Module(runs_now, []))
         self._has_back_door = effects.has_back_door
         self._used = {*names.read, *self._bound}
