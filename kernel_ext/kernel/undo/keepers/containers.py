@@ -89,6 +89,8 @@ class Members(References):
 class Pairs(References):
     """For a state that has keys. Its references are all the keys, and then all the values."""
 
+    access = ".{}"  # the code that leads to a key's value
+
     def name(self, key: Any, words: Words) -> str:
         return str(key)
 
@@ -106,11 +108,13 @@ class Pairs(References):
 
     def label(self, saved: list[Any], part: object, words: Words) -> str:
         keys = (key for key, item in unpaired(saved) if item is part)
-        return next((f".{self.name(key, words)}" for key in keys), "")
+        return next((self.access.format(self.name(key, words)) for key in keys), "")
 
 
 class Entries(Pairs):
     """A dict. An OrderedDict keeps an order of its own, and must be written through itself."""
+
+    access = "[{}]"
 
     def __init__(self, base: Any) -> None:
         self._base = base
@@ -129,10 +133,6 @@ class Entries(Pairs):
                 OrderedDict.__setitem__(value, key, item)
         else:
             dict.update(value, entries)
-
-    def label(self, saved: list[Any], part: object, words: Words) -> str:
-        keys = (key for key, item in unpaired(saved) if item is part)
-        return next((f"[{self.name(key, words)}]" for key in keys), "")
 
 
 class Buffer(Keeper):
