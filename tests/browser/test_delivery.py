@@ -66,6 +66,8 @@ def test_after_a_reload_the_stream_goes_on_and_queued_cells_get_their_outputs(
     page = under_way("print('queued')\n6 * 7", kind=kind)
     page.reload()
     expect(page.output(1)).to_contain_text("Half of it.")
+    # A saved view is drawn before the page has caught up with the cell that is running.
+    expect(page.cell(1).locator(".jp-InputPrompt")).to_contain_text("*")
     finish()
     is_saved(page, 1, ANSWER)
     is_saved(page, 2, "42")
@@ -73,8 +75,6 @@ def test_after_a_reload_the_stream_goes_on_and_queued_cells_get_their_outputs(
     assert [cell.execution_count for cell in cells[1:]] == [2, 3]
     assert ([len(cell.outputs) for cell in cells[1:]], len(model.requests)) == ([1, 2], 1)
 
-    # The page reports a save only once the server has answered it.
-    page.wait_until(lambda: page.server.world.events()[-1]["type"] == "Delivered")
     model.add("Asked anew.")
     page.run(1)
     expect(page.output(1)).to_contain_text("Asked anew.")
