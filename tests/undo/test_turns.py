@@ -168,13 +168,19 @@ def test_a_tool_of_the_users_is_foreseen_and_undone(kernel, model):
     assert kernel.value("kernel_ext.undo().restored, rows") == (["rows"], [])
 
 
-def test_an_undone_turn_is_neither_replayed_nor_handed_off(world, kernel, model):
+def export_after(kernel, model, asking, undoing):
+    """Give what a plain export says of a turn that cleared `rows`, once `undoing` has run."""
     kernel.run("%consent mode allow\nrows = [1]", "setup")
     model.add(run_python("rows.clear()"), "Done.")
-    kernel.run("%%agent --replay\nClear.", "ask")
-    kernel.run("%outcome undo", "undo")
+    kernel.run(asking, "ask")
+    kernel.run(undoing, "undo")
     kernel.save()
-    assert "since you undid it" in kernel.run("%session export plain.ipynb --plain").text
+    return kernel.run("%session export plain.ipynb --plain").text
+
+
+def test_an_undone_turn_is_neither_replayed_nor_handed_off(world, kernel, model):
+    said = export_after(kernel, model, "%%agent --replay\nClear.", "%outcome undo")
+    assert "since you undid it" in said
     cells = json.loads((world.work / "plain.ipynb").read_text())["cells"]
     assert [cell["source"] for cell in cells] == ["rows = [1]"]
     model.add("Asked anew.")
@@ -183,12 +189,8 @@ def test_an_undone_turn_is_neither_replayed_nor_handed_off(world, kernel, model)
 
 
 def test_a_turn_whose_variables_were_not_restored_is_still_handed_off(world, kernel, model):
-    kernel.run("%consent mode allow\nrows = [1]", "setup")
-    model.add(run_python("rows.clear()"), "Done.")
-    kernel.run("%%agent\nClear.", "ask")
-    kernel.run("%outcome free\n%outcome undo", "undo")
-    kernel.save()
-    assert "could not be undone" in kernel.run("%session export plain.ipynb --plain").text
+    said = export_after(kernel, model, "%%agent\nClear.", "%outcome free\n%outcome undo")
+    assert "could not be undone" in said
     assert "rows.clear()" in (world.work / "plain.ipynb").read_text()
 
 

@@ -115,7 +115,8 @@ class Ledger:
         nodes = marks.nodes.items()
         changed = marks.above(id for id, node in nodes if not node.is_same(as_mark=True))
         unseen = marks.above(id for id, node in nodes if node.problem)
-        frames = marks.above(id for id, node in nodes if node.follows_parts)
+        is_exposed = any(variable.was_exposed for variable in self._variables.values())
+        frames = marks.above(id for id, node in nodes if is_exposed and node.follows_parts)
         found = {}
         for name, variable in self._variables.items():
             ids = {variable.after, *variable.changed}
@@ -139,9 +140,10 @@ class Ledger:
 
     def sharers(self, names: Iterable[str]) -> list[str]:
         """Give the user's later variables that hold an object which restoring `names` changes."""
-        changed = set().union(*(self._variables[name].changed for name in names))
+        if not (changed := self._changed_in(names)):
+            return []
         later = (self._bound_since & self._namespace.keys()) - self._variables.keys()
-        values = {name: self._namespace[name] for name in sorted(later) if changed}
+        values = {name: self._namespace[name] for name in sorted(later)}
         graph = Graph(self._namespace, sys.maxsize)
         for value in values.values():
             graph.add(value)
@@ -152,7 +154,7 @@ class Ledger:
     def restore(self, names: Iterable[str]) -> dict[str, bool]:
         """Restore these variables. Give those that this has changed, with whether each exists."""
         variables = {name: self._variables[name] for name in names}
-        wanted = set().union(*(variable.changed for variable in variables.values()))
+        wanted = self._changed_in(variables)
         # Arrays may overlap, so the oldest state of their memory must be written last.
         nodes = [(id, node) for id, node in reversed(self._saved.items()) if id in wanted]
         failed = {id for id, node in nodes if not node.restore()}
@@ -171,6 +173,9 @@ class Ledger:
         self._tidy()
         return done
 
+    def _changed_in(self, names: Iterable[str]) -> set[int]:
+        return set().union(*(self._variables[name].changed for name in names))
+
     def _is_rebound(self, name: str) -> bool:
         variable, value = self._variables[name], self._namespace.get(name, NoValue.MISSING)
         return variable.was_bound or id(value) != variable.after
@@ -178,7 +183,7 @@ class Ledger:
     def _tidy(self) -> None:
         """Let go of what no variable needs any more, and count the rest."""
         variables = self._variables.values()
-        needed = set().union(*(variable.changed for variable in variables))
+        needed = self._changed_in(self._variables)
         self._saved = {id: node for id, node in self._saved.items() if id in needed}
         weights = {id: size for variable in variables for id, size in variable.weights.items()}
         self._size, self._growing = sum(weights.values()), []

@@ -8,8 +8,10 @@ from types import ModuleType
 
 from IPython.core.interactiveshell import InteractiveShell
 
+from kernel_ext.kernel.undo.source import parse
+
 _MISSING = object()
-_RUN_THEIR_ARGUMENT = ("time", "capture", "prun")
+_RUN_THEIR_ARGUMENT = ("time", "capture", "prun")  # what `%timeit` binds stays local
 
 
 def rebinds(shell: InteractiveShell, code: str) -> list[str]:
@@ -39,9 +41,8 @@ class _Finder(ast.NodeVisitor):
         self.names: list[str] = []
 
     def read(self, code: str) -> None:
-        # `shell.transform_cell` would also look objects up, which is not safe from a thread.
         with suppress(Exception):  # code that cannot be parsed will not run either
-            self.visit(ast.parse(self._shell.input_transformer_manager.transform_cell(code)))
+            self.visit(parse(self._shell, code))
 
     def visit(self, node: ast.AST) -> None:
         match node:

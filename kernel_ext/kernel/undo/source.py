@@ -18,11 +18,16 @@ _DYNAMIC_ATTRIBUTES |= {"run_cell", "ex", "ev"}
 _WORD = re.compile(r"[^\W\d]\w*")
 
 
+def parse(shell: InteractiveShell, code: str) -> ast.Module:
+    # `shell.transform_cell` would also look objects up, which is not safe from a thread.
+    python: str = shell.input_transformer_manager.transform_cell(code)
+    return ast.parse(python)
+
+
 def trees(shell: InteractiveShell, code: str) -> list[ast.Module]:
     """Give the code's tree, and those of what it has `exec` or a magic such as `%%time` run."""
     try:
-        # `shell.transform_cell` would also look objects up, which is not safe from a thread.
-        tree = ast.parse(shell.input_transformer_manager.transform_cell(code))
+        tree = parse(shell, code)
     except Exception:  # code that cannot be parsed will not run either
         return []
     found = [tree]

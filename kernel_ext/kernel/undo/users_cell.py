@@ -34,6 +34,7 @@ class UsersCell:
         self._has_back_door = effects.has_back_door
         self._used = {*names.read, *self._bound}
         # This cannot wait for the cell's end, since it may go on to use the memory that it frees.
+        # But an undo earlier in the same cell needs the old values.
         if "undo" not in source:
             self._release(_surely_deleted(parsed) & self._namespace.keys())
         self._existing = self._used & self._namespace.keys()
