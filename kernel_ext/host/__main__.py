@@ -3,12 +3,12 @@
 It reads the settings from standard input. Its last line of output is "ready", or why it is not.
 """
 
+import asyncio
 import os
 import sys
 from contextlib import suppress
 from pathlib import Path
 
-import anyio
 import msgspec
 from traitlets.config import Config
 
@@ -19,18 +19,21 @@ from kernel_ext.ipc.home import Home
 from kernel_ext.settings import Settings
 from kernel_ext.system import processes
 
+_TIDYING_SECONDS = 1  # for tasks that outlive the services, once they are cancelled
+
 
 def main() -> None:
     processes.leave_parent()
     home = Home(Path(sys.argv[1]))
     settings = Settings(Config(msgspec.json.decode(sys.stdin.buffer.read())))
+    runner = asyncio.Runner()  # never closed: that would wait for every stuck task and thread
     try:
         home.create()
         crashed_by = lock.lease_end(home)
         with lock.occupy(home, settings.host.start_seconds) as ours:
             if ours:
                 logs.start(home.log, settings.host.log_bytes)
-                anyio.run(_serve, home, settings, crashed_by)
+                runner.run(_serve(home, settings, crashed_by))
     except OSError as error:
         print(f"It cannot use {home.path}: {error.strerror or error}. See KERNEL_EXT_HOME.")
     except Exception as error:
@@ -40,7 +43,13 @@ def main() -> None:
 
 
 async def _serve(home: Home, settings: Settings, crashed_by: float) -> None:
-    await Host(home, settings, crashed_by).run(_report_ready)
+    try:
+        await Host(home, settings, crashed_by).run(_report_ready)
+    finally:
+        if left := asyncio.all_tasks() - {asyncio.current_task()}:
+            for task in left:
+                task.cancel()
+            await asyncio.wait(left, timeout=_TIDYING_SECONDS)
 
 
 def _report_ready() -> None:

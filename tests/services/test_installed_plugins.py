@@ -6,6 +6,7 @@ from pathlib import Path
 import pytest
 
 from kernel_ext.testing import call
+from tests.services.unruly import STUCK
 from tests.support.kernels import until
 from tests.support.world import is_gone
 
@@ -94,6 +95,19 @@ def test_a_service_that_failed_to_stop_is_named_by_the_next_host(unruly):
     said = "unruly: service no-stop failed to stop: OSError: cannot flush"
     assert said in unruly.kernel().run("%session services").text
     assert said in unruly.cli("doctor").stdout
+
+
+@pytest.mark.parametrize("way", STUCK)
+def test_a_service_that_is_stuck_for_good_does_not_keep_the_next_host_out(unruly, way):
+    unruly.configure(Host={"service_seconds": 2})
+    kernel = unruly.kernel()
+    kernel.run("%session services")
+    host, stick = unruly.host(), unruly.home.path / "stick"
+    stick.write_text(way)
+    assert unruly.cli("stop").returncode == 0
+    until(lambda: is_gone(host), "the stuck service kept the host")
+    stick.unlink()
+    assert "service slow did not stop within 2 s" in kernel.run("%session services").text
 
 
 def test_a_tool_that_hangs_or_exits_costs_only_its_call(unruly, model):

@@ -1,6 +1,5 @@
 import asyncio
 import sys
-import threading
 
 import anyio
 import pytest
@@ -211,17 +210,15 @@ async def test_whatever_began_is_stopped_wherever_a_cancellation_lands(rig, canc
 
 
 async def test_a_start_or_stop_that_hangs_is_left_behind(rig):
-    never = threading.Event()
-
     async def hang(*_):
-        await anyio.to_thread.run_sync(never.wait)  # shielded from cancel scopes
+        with anyio.CancelScope(shield=True):
+            await anyio.sleep_forever()
 
     rig.runner.seconds = 0.3
     rig.add("a")
     rig.add("b", start=hang)
     rig.add("c", stop=hang)
     await rig.run()
-    never.set()
     assert rig.log[-4:] == ["stop b", "stop a", "close", "after"]
     assert rig.said == [
         ("b-owner", "did not start within 0.3 s"),

@@ -1,11 +1,26 @@
 """Plug-ins that misbehave. The tests install this file as a package."""
 
+import asyncio
 import sys
 import threading
+from contextlib import suppress
 
 import anyio
 
 from kernel_ext import plugin
+
+
+async def deaf():
+    while True:
+        with suppress(asyncio.CancelledError):
+            await asyncio.Event().wait()
+
+
+STUCK = {
+    "anyio thread": lambda: anyio.to_thread.run_sync(threading.Event().wait),
+    "asyncio thread": lambda: asyncio.to_thread(threading.Event().wait),
+    "deaf task": deaf,
+}
 
 
 class Service:
@@ -23,6 +38,8 @@ class Service:
             await anyio.sleep(0.01)
         if self.name == "no-stop":
             raise OSError("cannot flush")
+        if self.name == "slow" and await (self.home / "stick").exists():
+            await STUCK[await (self.home / "stick").read_text()]()
         await self.say(f"stopped {self.name}")
 
     async def say(self, line):
