@@ -4,12 +4,15 @@ import logging
 from collections.abc import Awaitable, Callable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
+from functools import partial
+from typing import TypeVar
 
 import anyio
 from anyio.abc import TaskGroup
 from anyio.lowlevel import checkpoint_if_cancelled
 from msgspec.structs import replace
 
+from kernel_ext.agent.abandoning import abandonable
 from kernel_ext.agent.consent import Rules, new_card_id
 from kernel_ext.agent.job import Job, write_when_possible
 from kernel_ext.agent.tools.base import Executor, HostTool, Review, Tool, ToolError, Use
@@ -32,6 +35,8 @@ from kernel_ext.values.task import Step
 from kernel_ext.values.text import cut_middle, headline
 
 log = logging.getLogger(__name__)
+
+T = TypeVar("T")
 
 EFFECT_UNKNOWN = (
     "The process that ran this call died first, so its effect is unknown. "
@@ -86,8 +91,7 @@ class CallRunner:
 
     async def _review(self, step: Step, tool: Tool) -> None:
         task, call = self.job.task, step.call
-        with _contained(tool):
-            review = await tool.review(step.arguments, self.job.environment)
+        review = await _call(tool, partial(tool.review, step.arguments, self.job.environment))
         if isinstance(tool, ReviewedInKernel):
             review = await self._review_in_kernel(step, tool)
         if review is None:
@@ -122,8 +126,7 @@ class CallRunner:
 
     async def _run(self, step: Step, tool: Tool) -> Result | None:
         if step.edited and not step.claim:
-            with _contained(tool):
-                await tool.review(step.arguments, self.job.environment)
+            await _call(tool, partial(tool.review, step.arguments, self.job.environment))
             if not step.answer:
                 return None
         await checkpoint_if_cancelled()
@@ -135,8 +138,7 @@ class CallRunner:
             self.job.record(Claimed(use.work, use.call))
         elif not tool.repeatable:
             raise ToolError(EFFECT_UNKNOWN)
-        with _contained(tool):
-            return await tool.run(use)
+        return await _call(tool, partial(tool.run, use))
 
     def _keep(self, write: FileKept, old: bytes | None) -> None:
         try:
@@ -157,6 +159,17 @@ class CallRunner:
                 Noted(self.job.task.id, said, "recovery"), Returned(self.job.task.id, result)
             )
         scope.cancel()
+
+
+async def _call(tool: Tool, method: Callable[[], Awaitable[T]]) -> T:
+    """Await a tool's method. One that has a deadline cannot hold the turn past it."""
+
+    async def contained() -> T:
+        with _contained(tool):
+            return await method()
+
+    has_deadline = isinstance(tool, HostTool) and tool.nature == "quick"
+    return await (abandonable(contained) if has_deadline else contained())
 
 
 def _find(tools: Mapping[str, Tool], step: Step) -> Tool:

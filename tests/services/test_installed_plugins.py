@@ -115,10 +115,11 @@ def test_a_tool_that_hangs_or_exits_costs_only_its_call(unruly, model):
     kernel = unruly.kernel()
     kernel.run("%session services")
     host = unruly.host()
-    model.add(call("hang"), call("quit"), "Done.")
+    model.add(call("hang"), call("hang_in_review"), call("quit"), "Done.")
     kernel.run("%agent go")
-    hung, exited = model.requests[-1].results
+    hung, unreviewed, exited = model.requests[-1].results
     assert "no answer within 1 s" in hung
+    assert "no answer within 1 s" in unreviewed
     assert "SystemExit" in exited
     assert unruly.host() == host
     assert unruly.cli("stop").returncode == 0

@@ -53,16 +53,21 @@ class Tool(plugin.HostTool):
     def __init__(self, name):
         self.spec = plugin.ToolSpec(name, name, {"type": "object", "properties": {}})
 
+    async def review(self, arguments, environment):
+        if self.spec.name == "hang_in_review":
+            await STUCK["anyio thread"]()
+        return await super().review(arguments, environment)
+
     async def run(self, use):
         if self.spec.name == "quit":
             sys.exit(2)
-        await anyio.to_thread.run_sync(threading.Event().wait, abandon_on_cancel=True)
+        await STUCK["anyio thread"]()
 
 
 def register(registrar):
     for name in ("first", "no-start", "no-stop", "slow", "socket"):
         registrar.add_service(name, Service(name, registrar.home))
-    for name in ("hang", "quit", "run_python"):
+    for name in ("hang", "hang_in_review", "quit", "run_python"):
         registrar.add_tool(Tool(name))
 
 
