@@ -167,10 +167,13 @@ def tell(id: str, text: list[str]) -> None:
 def cancel(id: str | None) -> None:
     """Cancel a turn, run or child, or all work of a conversation (by default the only busy one)."""
     with host() as connection:
-        if id is None or id.isdecimal():
-            wanted = [None if id is None else task_id(id)]
-        elif card := _card(connection, id):
+        wanted: list[int | None]
+        if id is None:
+            wanted = [None]
+        elif card := _card(connection, id):  # before numbers, since its id may have only digits
             wanted = [card.work]
+        elif id.isdecimal():
+            wanted = [task_id(id)]
         else:
             wanted = [each.id for each in connection.request(p.ListTasks(id)) if not each.status]
         ended = [number for task in wanted for number in connection.request(p.Cancel(task))]

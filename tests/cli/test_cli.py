@@ -1,8 +1,10 @@
 """`jupyter agent`, with no notebook at hand."""
 
 import json
+import sqlite3
 import sys
 import threading
+from contextlib import closing
 
 import pexpect
 
@@ -102,3 +104,14 @@ def test_enable_loads_the_extension_beside_the_users_own(world, model, tmp_path)
     assert world.cli("disable").returncode == 0
     kernel.restart()
     assert kernel.value(loaded) == ["mine"]
+
+
+def test_a_card_whose_id_has_only_digits_is_not_taken_for_a_turn(world, kernel, model):
+    model.add(run_python("x = 1"))
+    kernel.run("%%agent --bg\nGo.")
+    card = world.card()
+    world.cli("stop")
+    with closing(sqlite3.connect(world.home.journal)) as journal, journal:
+        journal.execute("UPDATE events SET record = replace(record, ?, '17532304')", [card.id])
+    assert "x = 1" in world.cli("show", "17532304").stdout
+    assert world.cli("cancel", "17532304").stdout == f"Cancelled {card.work}.\n"
