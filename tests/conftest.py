@@ -9,6 +9,7 @@ def pytest_addoption(parser):
     parser.addoption("--seed", type=int, default=1, help="the seed of the random tests")
     parser.addoption("--undos", type=int, default=30, help="a quarter of the namespaces to undo in")
     parser.addoption("--faults", type=int, default=8, help="how many the browser's test deals")
+    parser.addoption("--agents", help="where scripts/test-agents has installed the real agents")
     parser.addoption("--live", action="append", help="a real provider to try, with your own key")
 
 

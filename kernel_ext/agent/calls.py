@@ -14,7 +14,7 @@ from msgspec.structs import replace
 
 from kernel_ext.agent.abandoning import abandonable
 from kernel_ext.agent.consent import Rules, new_card_id
-from kernel_ext.agent.job import Job, write_when_possible
+from kernel_ext.agent.job import Job, retry_while_disk_full, write_when_possible
 from kernel_ext.agent.tools.base import Executor, HostTool, Review, Tool, ToolError, Use
 from kernel_ext.agent.tools.cells import ReviewedInKernel
 from kernel_ext.outputs.images import notices, shrink_last
@@ -56,6 +56,11 @@ class CallRunner:
     rules: Callable[[], Rules]
     executor: Executor
 
+    async def finish(self, step: Step) -> None:
+        while not step.result:
+            await checkpoint_if_cancelled()
+            await retry_while_disk_full(self.job, partial(self.advance, step))
+
     async def advance(self, step: Step) -> None:
         """Move a call on by one stage: to a decision, or from there to a result."""
         result = None
@@ -66,11 +71,8 @@ class CallRunner:
                 result = Result(str(error), is_error=True)
             timers.cancel_scope.cancel()
         if result and not step.result:
-            # Twice the limit, to spare output that a kernel has already cut and added notes to.
-            limit = 2 * self.job.settings.context.output_characters
-            text = cut_middle(self.job.mask.text(result.text), limit)
-            returned = Returned(self.job.task.id, replace(result, text=text, call=step.call.id))
-            await write_when_possible(self.job, lambda: self.job.record(returned))
+            event = returned(self.job, step, result)
+            await write_when_possible(self.job, lambda: self.job.record(event))
         if result:
             await write_when_possible(self.job, partial(self._note_unsent_images, result))
 
@@ -116,6 +118,7 @@ class CallRunner:
             call=call.id,
             root=self.job.root.id,
             label=task.started.label,
+            borrower=task.started.provider if task.started.kind == "call" else "",
             **vars(review),
         )
         if not self._apply_rules(card):
@@ -175,6 +178,13 @@ class CallRunner:
                 Noted(self.job.task.id, said, "recovery"), Returned(self.job.task.id, result)
             )
         scope.cancel()
+
+
+def returned(job: Job, step: Step, result: Result) -> Returned:
+    # Twice the limit, to spare output that a kernel has already cut and added notes to.
+    limit = 2 * job.settings.context.output_characters
+    text = cut_middle(job.mask.text(result.text), limit)
+    return Returned(job.task.id, replace(result, text=text, call=step.call.id))
 
 
 async def _call(tool: Tool, method: Callable[[], Awaitable[T]]) -> T:

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from kernel_ext.values.gist import Gist
 from kernel_ext.values.messages import Message
 from kernel_ext.values.state import Entry
+from kernel_ext.values.task import Task
 
 
 @dataclass(frozen=True)
@@ -17,6 +18,7 @@ class History:
     overview_of: Callable[[int], str]
     gists: Mapping[int, Gist]
     summaries: Mapping[int, str]  # each under the last exchange that it covers; see `Summarized`
+    last_heard_by: Callable[[str], Task | None] = lambda agent: None  # of any turn, past or not
 
     def latest_summary(self) -> tuple[int, str]:
         """Give how many exchanges the latest summary covers, and its text."""

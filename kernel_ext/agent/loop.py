@@ -33,20 +33,19 @@ async def run_turn(job: Job, stages: Stages) -> None:
 
 async def _next_stage(job: Job, stages: Stages) -> None:
     task = job.task
-    _check_last_reply(task)
+    check_last_reply(task)
     if step := task.open_step:
         await stages.advance_call(step)
     elif task.awaits_judgement:
         await stages.await_judgement()
     else:
-        _check_limits(task, job.settings)
-        check_budget(job.spent(), job.settings.agent)
+        check_limits(job)
         if task.unheard:
             job.record(Relayed(task.id))
         await stages.ask_model()
 
 
-def _check_last_reply(task: Task) -> None:
+def check_last_reply(task: Task) -> None:
     match [reply.stop for reply in task.replies[-1:]]:
         case ["length"]:
             raise AgentError(
@@ -61,7 +60,13 @@ def _check_last_reply(task: Task) -> None:
             raise AgentError(f"It gave up: {step.result.text}", "gave_up")
 
 
-def _check_limits(task: Task, settings: Settings) -> None:
+def check_limits(job: Job) -> None:
+    """Raise `AgentError` if the turn may have no further reply."""
+    _check_size(job.task, job.settings)
+    check_budget(job.spent(), job.settings.agent)
+
+
+def _check_size(task: Task, settings: Settings) -> None:
     steps, tokens = settings.agent.max_steps, settings.delegation.child_tokens
     if task.started.kind == "child" and 0 < tokens <= task.usage.tokens:
         message = f"Stopped after {task.usage.tokens:,} tokens. Raise `Delegation.child_tokens`."

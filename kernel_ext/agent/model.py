@@ -1,7 +1,6 @@
 """Asking the model for one reply: making the request, and journalling what comes back."""
 
-from collections.abc import Collection
-from contextlib import suppress
+from collections.abc import Awaitable, Callable, Collection
 from functools import partial
 
 from msgspec.structs import replace
@@ -9,41 +8,40 @@ from msgspec.structs import replace
 from kernel_ext.agent import compaction, prompts
 from kernel_ext.agent.history import History
 from kernel_ext.agent.job import Job, write_when_possible
+from kernel_ext.agent.reporter import Reporter
 from kernel_ext.agent.summary import summary_request
 from kernel_ext.agent.tools.base import Tool
 from kernel_ext.agent.tools.offer import offer
-from kernel_ext.providers.provider import Listener, Provider, Room
+from kernel_ext.providers.outside import AgentClient
+from kernel_ext.providers.provider import Provider, Room
 from kernel_ext.settings import Settings
 from kernel_ext.values import sizes
 from kernel_ext.values.environment import Environment
 from kernel_ext.values.errors import AgentError, DiskFull
 from kernel_ext.values.events import (
-    AnyEvent,
-    Attempted,
     Noted,
-    Replied,
-    Requested,
     Summarized,
     Told,
 )
-from kernel_ext.values.messages import Answerer, Attempt, Reply, Request
-from kernel_ext.values.task import Delta, Task
+from kernel_ext.values.messages import Answerer, Reply, Request
+from kernel_ext.values.task import Task
 from kernel_ext.values.text import count, headline
 
-KERNEL_IS_NEW = "[The kernel was restarted. Earlier variables and imports are gone.]"
+Converse = Callable[[Reporter, AgentClient], Awaitable[Reply]]
 
 
 async def ask_model(
-    job: Job, provider: Provider, tools: Collection[Tool], history: History
+    job: Job, provider: Provider, tools: Collection[Tool], history: History, converse: Converse
 ) -> None:
-    task, reporter = job.task, _Reporter(job)
+    task, reporter = job.task, _TurnReporter(job, converse)
     await provider.prepare(reporter)
     room = provider.room
-    if room.tier == "full":
+    is_ours_to_manage = room.tier == "full" and not room.outside
+    if is_ours_to_manage:
         _remind_of_limit(job)
     if task.move_untold:
-        job.record(Told(task.id, KERNEL_IS_NEW, about_move=True))
-    if room.tier == "full" and history.past and job.settings.context.summaries:
+        job.record(Told(task.id, prompts.KERNEL_IS_NEW, about_move=True))
+    if is_ours_to_manage and history.past and job.settings.context.summaries:
         _, left = _head(task, tools, job.environment, room)
         dropped, _ = compaction.cut(task, history, left, job.settings.context.max_exchanges)
         if history.lacks_summary(dropped):
@@ -59,7 +57,7 @@ async def ask_model(
     except AgentError:
         await write_when_possible(job, reporter.record)
         raise
-    await write_when_possible(job, lambda: reporter.record(Replied(task.id, reply)))
+    await write_when_possible(job, lambda: reporter.replied(reply))
 
 
 def compose(
@@ -122,54 +120,16 @@ def _notes_in(reply: Reply) -> str:
     return "" if reply.calls or reply.stop == "refusal" else reply.text.strip()
 
 
-class _Reporter(Listener):
-    """Journals each attempt and streams its text, holding back what may be part of a secret."""
+class _TurnReporter(Reporter):
+    def __init__(self, job: Job, converse: Converse) -> None:
+        super().__init__(job)
+        self._converse = converse
 
-    def __init__(self, job: Job) -> None:
-        self._job, self._task = job, job.task
-        self._text = self._reasoning = ""
-        self._unwritten: list[AnyEvent] = []
-
-    def record(self, *events: AnyEvent) -> None:
-        """Journal these events, after any that a full disk has held back."""
-        if events := (*self._unwritten, *events):
-            self._job.record(*events)
-        self._unwritten = []
-
-    def requested(self, to: Answerer, request: Request) -> None:
-        self.record(Requested(self._task.id, to, sizes.of_request(request)))
-
-    def streamed(self, text: str = "", reasoning: str = "") -> None:
-        text, self._text = self._job.mask.split(self._text + text)
-        reasoning, self._reasoning = self._job.mask.split(self._reasoning + reasoning)
-        if text or reasoning:
-            self._job.stream(Delta(self._task.id, text, reasoning))
-
-    def attempted(self, attempt: Attempt) -> None:
-        self._text = self._reasoning = ""
-        draft = self._task.draft
-        # Providers count tokens at the end of a stream, and some never do.
-        uncounted = (draft.text or draft.reasoning) if attempt.error else not attempt.usage.tokens
-        if uncounted:
-            attempt = replace(attempt, usage=self._task.estimate(attempt.usage))
-        self._record_soon(Attempted(self._task.id, attempt))
-
-    def waiting(self, status: str) -> None:
-        self._job.stream(Delta(self._task.id, status=self._job.mask.text(status)))
-
-    def noted(self, text: str) -> None:
-        # A note that only adds to an earlier one, as for a later step, is not worth another.
-        if not any(text.startswith(note.text) for note in self._task.notes):
-            self._record_soon(Noted(self._task.id, text, "fallback"))
-
-    def _record_soon(self, event: AnyEvent) -> None:
-        """Keep the event for later if the disk is full. Raising would lose the coming reply."""
-        self._unwritten.append(event)
-        with suppress(DiskFull):
-            self.record()
+    async def converse(self, agent: AgentClient) -> Reply:
+        return await self._converse(self, agent)
 
 
-class _SummaryReporter(_Reporter):
+class _SummaryReporter(Reporter):
     """Journals each attempt, so that it is paid for, but shows none of its text."""
 
     def requested(self, to: Answerer, request: Request) -> None:

@@ -1,13 +1,12 @@
 """The request that asks a model to summarize the exchanges that are about to be compacted."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 
 from kernel_ext.agent.compaction import digest_room
 from kernel_ext.agent.history import History
 from kernel_ext.providers.provider import Room
-from kernel_ext.values import sizes
-from kernel_ext.values.base import encode
-from kernel_ext.values.messages import Message, Prompt, Reply, Request
+from kernel_ext.values import dialogue, sizes
+from kernel_ext.values.messages import Message, Prompt, Request
 from kernel_ext.values.text import cut_middle
 
 _SYSTEM = """\
@@ -41,7 +40,7 @@ def summary_request(history: History, dropped: int, room: Room) -> Request:
 
 def _transcript(messages: Sequence[Message], room: int) -> str:
     """Cut the longest messages until all fit in `room` bytes."""
-    parts, limit = list(_parts(messages)), room
+    parts, limit = list(dialogue.spelled_out(messages)), room
     while True:
         text = "\n\n".join(cut_middle(part, limit) for part in parts)
         size = len(text.encode())
@@ -50,12 +49,3 @@ def _transcript(messages: Sequence[Message], room: int) -> str:
         if limit <= _SHORTEST_CUT:
             return cut_middle(text, room * len(text) // size)
         limit = limit * 2 // 3
-
-
-def _parts(messages: Sequence[Message]) -> Iterator[str]:
-    for message in messages:
-        if not isinstance(message, Reply):
-            yield f"[{'User' if isinstance(message, Prompt) else 'Output'}]\n{message.text}"
-            continue
-        calls = (f"{call.name}({encode(call.arguments).decode()})" for call in message.calls)
-        yield "\n".join(filter(None, ("[You]", message.text, *calls)))

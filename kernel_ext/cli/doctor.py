@@ -21,6 +21,7 @@ from kernel_ext.values.text import printable
 
 _LOW_DISK_BYTES = 50 * 2**20
 _EXTRAS = {
+    "acp": ("agents", "outside agents cannot be used"),
     "rattler": ("local", "the local model cannot be set up"),
     "mcp": ("mcp", "MCP servers cannot be used"),
     "genai_prices": ("prices", 'costs are "unknown"'),
@@ -28,7 +29,7 @@ _EXTRAS = {
 
 
 def doctor() -> int:
-    """Check the set-up, and name the fix. No provider is contacted."""
+    """Check the set-up, and name the fix. No model is asked."""
     failed, mask = False, Mask.of_kernel()  # an error in a settings file can quote a key
     for check in (_packages, _kernel, _disk, _settings, _host):
         try:

@@ -1,4 +1,4 @@
-"""What `jupyter agent doctor` says about providers. It contacts none, and runs no key command."""
+"""What `jupyter agent doctor` says about providers. It asks no model, and runs no key command."""
 
 from collections.abc import Iterator, Mapping, Sequence
 from importlib.util import find_spec
@@ -6,6 +6,7 @@ from importlib.util import find_spec
 from kernel_ext.cli.findings import Finding
 from kernel_ext.ipc import protocol as p
 from kernel_ext.ipc.connection import Connection
+from kernel_ext.settings.agents import ACP
 from kernel_ext.settings.files import load_settings
 from kernel_ext.settings.presets import PRESETS
 from kernel_ext.values.base import Json
@@ -15,6 +16,8 @@ from kernel_ext.values.errors import AgentError
 _WAYS = """\
 A vendor. Set its key in the shell that starts Jupyter, as in `export ANTHROPIC_API_KEY=...`:
     %provider use anthropic --save      # or openai, gemini, or another from `%provider list`
+A Claude or ChatGPT plan, through an outside agent that is installed and signed in:
+    %provider use claude-agent --save   # or codex, gemini-cli, opencode
 Your company's gateway, or a server of your own:
     %provider add work --base-url https://llm.example.org/v1 --model MODEL --key-env WORK_KEY
     %provider use work --save
@@ -34,9 +37,16 @@ def examine(connection: Connection) -> Iterator[Finding]:
     except AgentError as error:
         is_unchosen = error.kind == "no_provider"
         yield ("note", "No provider is chosen.") if is_unchosen else ("FAIL", str(error))
+    agents = {report.name: report for report in connection.request(p.CheckAgents())}
+    chain = [agents.get(report.name, report) for report in chain]
     for report in chain:
         yield _finding(report, definitions.get(report.name, {}))
-    known = connection.request(p.ListProviders(every=True))
+    for report in agents.values():
+        if report not in chain:
+            yield "ok" if report.ok else "note", f"Outside agent {report.name}: {report.status}"
+    known = [
+        agents.get(each.name, each) for each in connection.request(p.ListProviders(every=True))
+    ]
     # A definition that cannot be read has no dialect. These are not in use, or it had failed above.
     yield from (("note", report.status) for report in known if chain and not report.dialect)
     if not any(report.ok for report in chain):
@@ -44,7 +54,8 @@ def examine(connection: Connection) -> Iterator[Finding]:
 
 
 def _finding(report: ProviderReport, options: Json) -> Finding:
-    text = f"Provider {report.name} ({report.model or 'no model'}): {report.status}"
+    model = report.model or ("an outside agent" if report.dialect == ACP else "no model")
+    text = f"Provider {report.name} ({model}): {report.status}\n{report.caveat}".rstrip()
     if report.ok and options.get("key_command"):
         text += f"\nIts key command was not run. `%provider check {report.name}` tries it."
     return "ok" if report.ok else "FAIL", text

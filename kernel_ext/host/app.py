@@ -6,6 +6,7 @@ from functools import partial
 
 import anyio
 
+from kernel_ext.acp.pool import AgentPool
 from kernel_ext.agent.tools import builtin, files
 from kernel_ext.delegation.kernels.service import ChildKernels
 from kernel_ext.delegation.run import Queue
@@ -20,7 +21,7 @@ from kernel_ext.host.rpc.server import RpcServer
 from kernel_ext.host.runner.job import Driver
 from kernel_ext.host.runner.jobs import Jobs
 from kernel_ext.host.runner.runs import JobTree, drive_run
-from kernel_ext.host.runner.turns import drive_turn
+from kernel_ext.host.runner.turns import drive_call, drive_turn
 from kernel_ext.host.storage.database import Database
 from kernel_ext.host.storage.journal import Journal
 from kernel_ext.ipc.home import Home
@@ -47,11 +48,13 @@ class Host:
         self._database = Database(home.journal)
         registry = Registry(home.path)
         self._pool, self._local = HttpPool(), LocalModels(home.path)
-        backends = Backends(self._pool, registry.dialects, self._local)
+        self._agents = agents = AgentPool(home.path)
+        backends = Backends(self._pool, registry.dialects, self._local, agents)
         conversations = Conversations(Journal(self._database), home, lambda: Selector(backends))
         self._kernels, queue = ChildKernels(home.path), Queue()
         drivers: dict[Kind, Driver] = {
             "turn": partial(drive_turn, registry),
+            "call": partial(drive_call, registry),
             "run": partial(drive_run, registry, self._kernels, queue),
         }
         jobs = Jobs(conversations, registry, drivers, crashed_by)
@@ -60,7 +63,7 @@ class Host:
         )
         sweep = Sweep(conversations, settings.host, self._leave_if_unused)
         services = ServiceRunner(registry, settings.host.service_seconds)
-        self.parts = HostParts(conversations, jobs, sweep, registry, services, self.leave)
+        self.parts = HostParts(conversations, jobs, sweep, registry, services, self.leave, agents)
         self.server = RpcServer(self.parts, home, settings.host.transport)
         # Services stop in reverse order: first the socket, then the jobs, then what jobs use.
         registry.install(OWNER, self._register_built_ins)
@@ -101,6 +104,7 @@ class Host:
         registrar.add_service("http", self._pool)
         registrar.add_service("local model", self._local)
         registrar.add_service("child kernels", self._kernels)
+        registrar.add_service("outside agents", self._agents)
         for name, dialect in dialects.BUILT_IN.items():
             registrar.add_dialect(name, dialect)
         for tool in (builtin.RunPython(), builtin.Inspect(), builtin.AskUser()):

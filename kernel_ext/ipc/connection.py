@@ -83,7 +83,11 @@ class Connection:
         return mailbox
 
     def request(self, request: p.Request[R]) -> R:
-        if (response := self.send(request).get()) is None:
+        return self.response(request, self.send(request))
+
+    def response(self, request: p.Request[R], mailbox: Mailbox) -> R:
+        """Wait for the answer to a request that has been sent."""
+        if (response := mailbox.get()) is None:
             raise Cut("the host has gone")
         if response.error:
             raise AgentError(response.error.message, response.error.kind)

@@ -14,7 +14,7 @@ from kernel_ext.values.cards import Answer, Card
 from kernel_ext.values.cells import Execution, Owed
 from kernel_ext.values.choice import Choice, ProviderReport
 from kernel_ext.values.conversations import Identity, Summary
-from kernel_ext.values.environment import Environment
+from kernel_ext.values.environment import Environment, Process
 from kernel_ext.values.errors import Failure
 from kernel_ext.values.events import Kind, Origin, Record, Reviewed, Undone
 from kernel_ext.values.runs import Parcel
@@ -23,7 +23,7 @@ from kernel_ext.values.state import Entry
 from kernel_ext.values.task import Delta, Task
 from kernel_ext.values.undo import Report
 
-PROTOCOL = 6
+PROTOCOL = 7
 
 R = TypeVar("R")
 
@@ -422,6 +422,60 @@ class StopWaiting(Request[None], frozen=True):
 
 class ListModels(Request[list[str]], frozen=True):
     name: str | None = None
+
+
+class CheckAgents(Request[list[ProviderReport]], frozen=True):
+    """Start each outside agent that is installed, to see if it is signed in. No prompt is sent."""
+
+
+class Share(Request[None], frozen=True):
+    """Lend the client's kernel to `jupyter agent mcp`, if its conversation still has this name."""
+
+    conversation: str
+
+
+class Unshare(Request[bool], frozen=True):
+    """Tell whether the kernel was shared."""
+
+
+class Target(Value, frozen=True):
+    """Whose kernel an MCP server uses. The first of these that is given counts."""
+
+    agent: str = ""  # the mark of an outside agent that the host runs
+    kernel: Identity | None = None  # the one that it has found before
+    conversation: str | None = None
+
+
+class Loan(Value, frozen=True):
+    tools: tuple[messages.ToolSpec, ...]
+    kernel: Identity | None = None
+
+
+class Borrow(Request[Loan], frozen=True):
+    target: Target
+
+
+class Used(Value, frozen=True):
+    result: messages.Result
+    ran: bool
+
+
+class UseTool(Request[Used], frozen=True):
+    """An MCP client's call. The response comes when it has ended, also after a `Drop`."""
+
+    target: Target
+    ticket: str
+    tool: str
+    arguments: Json
+    client: str  # as it names itself
+    server: Process
+    repeated: bool = False  # it is being sent again after a cut
+
+
+class Drop(Request[None], frozen=True):
+    """The MCP client no longer waits for the `UseTool` with this ticket."""
+
+    ticket: str
 
 
 class ListServices(Request[tuple[list[ServiceReport], list[Diagnostic]]], frozen=True):

@@ -20,6 +20,7 @@ from kernel_ext.kernel.document.pages import Pages
 from kernel_ext.kernel.execution.executor import Executor
 from kernel_ext.kernel.following.follower import Follower
 from kernel_ext.kernel.following.queue import EarlyActions
+from kernel_ext.kernel.following.sharing import Sharing
 from kernel_ext_widgets.actions import Actions
 
 if TYPE_CHECKING:
@@ -49,6 +50,7 @@ class Extension:
         self.follower = Follower(
             shell, client, self.executor, self.painter, audience, self.early.catch_up
         )
+        self.sharing = Sharing(client, self.follower, self.courier)
         self.observer = Observer(shell)
         self.briefed: int | None = None  # the last turn that was told about the notebook
         self.outlined: Told | None = None  # what that turn was told about the cells

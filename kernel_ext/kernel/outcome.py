@@ -50,6 +50,7 @@ class Outcome:
     `paused`; and for a child that never began, `not started`. `provider` is the name that was
     chosen, and `answered_by` the one that answered, or for a run all those that did. `steering` is
     what you told the turn and the model heard, and `unheard` the rest of what you told it.
+    `plan` is an outside agent's list of goals, each a dict of `text` and `status`.
     """
 
     def __init__(self, task: Task, children: Sequence[Task] = ()) -> None:
@@ -61,6 +62,8 @@ class Outcome:
         self.text: str = task.text
         self.steering: list[str] = task.steering
         self.unheard: list[str] = [steer.text for steer in task.unheard]
+        self.reasoning: str = "\n\n".join(filter(None, (each.reasoning for each in task.replies)))
+        self.plan: list[Json] = _plain(task.goals)
         self.provider: str = task.started.provider
         self.answered_by: str | None = providers(task.answerers) or None
         self.attempts: list[Attempt] = list(task.attempts)
@@ -125,8 +128,8 @@ class Outcome:
         }
 
     def __setstate__(self, state: Json) -> None:
-        """Release 0.1.0 pickled `_task` as `_work`, and had no steering."""
-        self.steering, self.unheard = [], []
+        """Release 0.1.0 pickled `_task` as `_work`, and had none of these."""
+        self.steering, self.unheard, self.reasoning, self.plan = [], [], "", []
         vars(self).update({"_task" if name == "_work" else name: state[name] for name in state})
 
     def __repr__(self) -> str:

@@ -7,6 +7,7 @@ from typing import TypeVar
 
 from msgspec.structs import replace
 
+from kernel_ext.acp.pool import AgentPool
 from kernel_ext.providers.dialects.base import Dialect
 from kernel_ext.providers.endpoint import Endpoint, Route
 from kernel_ext.providers.faults import Fault
@@ -33,6 +34,7 @@ class Backends:
     pool: HttpPool
     dialects: Mapping[str, Dialect]
     local: LocalModels
+    agents: AgentPool
     listings: Listings = field(default_factory=Listings)
 
 

@@ -13,6 +13,7 @@ from msgspec.structs import replace
 
 from kernel_ext.providers.client import ProviderClient
 from kernel_ext.providers.faults import Fault
+from kernel_ext.providers.outside import AgentClient
 from kernel_ext.providers.provider import Listener
 from kernel_ext.providers.remedies import is_about_images
 from kernel_ext.values.messages import Image, Prompt, Reply, Request, ToolSpec
@@ -48,10 +49,14 @@ class _Quiet(Listener):
         self.status(status)
 
 
-async def check(client: ProviderClient, status: Callable[[str], None]) -> tuple[bool, str]:
+async def check(
+    client: ProviderClient | AgentClient, status: Callable[[str], None]
+) -> tuple[bool, str]:
     """Tell whether the provider can serve an agent, and why."""
     began = time.monotonic()
     try:
+        if isinstance(client, AgentClient):
+            return await _check_agent(client, began)
         reply, findings = await _examine(client, _Quiet(status))
     except Fault as fault:
         client.health.failed(fault, client.settings.providers)
@@ -62,6 +67,15 @@ async def check(client: ProviderClient, status: Callable[[str], None]) -> tuple[
     if reply.stop == "length":
         return False, f"{answered}, but reached its output limit. Raise `max_output_tokens`."
     return False, f"{answered}, but made no valid tool call. The model or server may lack tools."
+
+
+async def _check_agent(agent: AgentClient, began: float) -> tuple[bool, str]:
+    has_called = await agent.calls(_TOOL, _PLAIN.text)
+    agent.health.answered()
+    answered = f"answered in {time.monotonic() - began:.1f} s"
+    if has_called:
+        return True, f"ok: {answered}, with a tool call"
+    return False, f"{answered}, but made no call to our MCP server."
 
 
 async def _examine(client: ProviderClient, listener: Listener) -> tuple[Reply, list[str]]:

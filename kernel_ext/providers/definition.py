@@ -1,13 +1,16 @@
 """A provider as the user or a preset describes it."""
 
+import os
 import re
-from collections.abc import Collection
+import shlex
+from collections.abc import Collection, Sequence
 from typing import Literal
 from urllib.parse import parse_qsl, urlsplit
 
 import msgspec
 
 from kernel_ext.settings import Settings
+from kernel_ext.settings.agents import AGENTS
 from kernel_ext.settings.definitions import stacked
 from kernel_ext.settings.presets import PRESETS
 from kernel_ext.values.base import Json, Value
@@ -62,6 +65,14 @@ class Definition(Value, frozen=True):
     structured_output: StructuredOutput | None = None
     prompt_cache: bool = True
     max_images: int | None = None
+    command: str | tuple[str, ...] = ""
+
+    @property
+    def words(self) -> Sequence[str]:
+        """The program and arguments of `command`. No shell is involved."""
+        if not isinstance(self.command, str):
+            return self.command
+        return shlex.split(self.command.replace("\\", "/") if os.name == "nt" else self.command)
 
     @property
     def key_variables(self) -> list[str]:
@@ -85,7 +96,7 @@ class Definitions:
 
     @property
     def names(self) -> list[str]:
-        return list(dict.fromkeys([*self._own_first, *self._written, *PRESETS]))
+        return list(dict.fromkeys([*self._own_first, *self._written, *PRESETS, *AGENTS]))
 
     def written(self, name: str) -> Json:
         """The options that the user gave."""
@@ -110,8 +121,11 @@ class Definitions:
 
 def _inherited(name: str, written: Json) -> Json:
     """What a preset still decides, once the user has given an address or a key of their own."""
-    if name == LOCAL and "base_url" in written:
+    if (name == LOCAL and "base_url" in written) or written.get("command"):
         return {}
+    if name in AGENTS:
+        has_address = written.keys() & {"base_url", "base_url_env"}
+        return {} if has_address else {"command": AGENTS[name].command}
     # People also give these two names to gateways of their own, which speak other dialects.
     if name in ("bedrock", "vertex") and written.keys() & {"base_url", "base_url_env"}:
         is_cloud = written.keys() & {"region", "project"}
@@ -140,10 +154,24 @@ def check_definition(name: str, definition: Definition, dialects: Collection[str
     for option in (*sizes, "connect_seconds", "silence_seconds"):
         if (value := getattr(definition, option)) is not None and value <= 0:
             raise AgentError(f"Provider `{name}` needs `{option}` to be above 0.")
-    if not (definition.base_url or definition.base_url_env or name == LOCAL):
+    has_address = definition.base_url or definition.base_url_env
+    if definition.command:
+        _check_command(name, definition, bool(has_address))
+    elif not (has_address or name == LOCAL):
         raise AgentError(f"Provider `{name}` needs a base URL, such as https://example.org/v1.")
     if definition.base_url and (problem := url_problem(definition.base_url)):
         raise AgentError(f"The base URL of provider `{name}` {problem}.")
+
+
+def _check_command(name: str, definition: Definition, has_address: bool) -> None:
+    if has_address:
+        raise AgentError(f"Provider `{name}` has both a command and a base URL. Give one.")
+    try:
+        words = definition.words
+    except ValueError as error:
+        raise AgentError(f"The command of provider `{name}` cannot be read: {error}.") from None
+    if not (words and words[0]) or "\0" in "".join(words):
+        raise AgentError(f"The command of provider `{name}` names no program.")
 
 
 def url_problem(url: str) -> str:

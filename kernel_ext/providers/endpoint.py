@@ -58,6 +58,7 @@ class Endpoint(Value, frozen=True):
     obstacle: Failure | None = None  # why no request can be made yet
     is_token: bool = False  # the key goes as a bearer token, whatever header the dialect has
     written: frozenset[str] = frozenset()  # the options that the user gave
+    command: tuple[str, ...] = ()  # of an outside agent, which has no URL
 
     def __repr__(self) -> str:
         return f"Endpoint({self.label})"
@@ -76,7 +77,7 @@ class Endpoint(Value, frozen=True):
     @property
     def managed(self) -> bool:
         """Whether the host runs this provider's server, as it does for the local model."""
-        return self.name == LOCAL and not self.definition.base_url
+        return self.name == LOCAL and not (self.definition.base_url or self.command)
 
     @property
     def tier(self) -> Tier:

@@ -45,7 +45,7 @@ class Health:
 
 
 class Candidate(Provider, Protocol):
-    """What failover needs of a `ProviderClient`."""
+    """What failover needs of a `ProviderClient` or an `AgentClient`."""
 
     endpoint: Endpoint
     health: Health
@@ -167,7 +167,8 @@ def _is_healthy(client: Candidate) -> bool:
 
 def _is_remote(client: Candidate) -> bool:
     endpoint = client.endpoint
-    return not (endpoint.managed or endpoint.obstacle or is_loopback(endpoint.base_url))
+    is_here = endpoint.managed or endpoint.command or is_loopback(endpoint.base_url)
+    return not (is_here or endpoint.obstacle)
 
 
 def setting_line(variable: str) -> str:

@@ -1,8 +1,9 @@
 """What a turn asks of a provider, and what it hears back on the way."""
 
 from collections.abc import Callable
-from typing import NamedTuple, Protocol
+from typing import Any, NamedTuple, Protocol
 
+from kernel_ext.providers.faults import Fault
 from kernel_ext.values.messages import Answerer, Attempt, Reply, Request, Tier
 
 
@@ -12,6 +13,7 @@ class Room(NamedTuple):
     tokens: int  # at about three characters each
     tier: Tier = "full"
     tools: bool = True
+    outside: bool = False  # an outside agent, which keeps its own history
 
 
 Compose = Callable[[Room], Request]  # builds a request that fits
@@ -34,6 +36,10 @@ class Listener:
 
     def noted(self, text: str) -> None:
         """A note that stays with the task, such as why another provider answered."""
+
+    async def converse(self, agent: Any) -> Reply:
+        """Drive an outside agent, an `AgentClient`, to its answer. Only a turn can."""
+        raise Fault("bad_request", "An outside agent answers only turns.")
 
 
 class Provider(Protocol):

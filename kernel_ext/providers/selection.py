@@ -15,13 +15,17 @@ from kernel_ext.providers.endpoint import resolve
 from kernel_ext.providers.failover import Chain, Clock, setting_line
 from kernel_ext.providers.faults import Fault
 from kernel_ext.providers.keys import CommandKeys
+from kernel_ext.providers.outside import AgentClient, resolve_agent
 from kernel_ext.providers.provider import Provider
 from kernel_ext.settings import Settings
+from kernel_ext.settings.agents import ACP
 from kernel_ext.settings.definitions import secret_variables
 from kernel_ext.settings.presets import PRESETS
 from kernel_ext.values.choice import Choice, ProviderReport
 from kernel_ext.values.environment import Environment
 from kernel_ext.values.errors import AgentError, suggestion
+
+Client = ProviderClient | AgentClient
 
 _VENDORS = [name for name, preset in PRESETS.items() if not preset.get("self_hosted")]
 # People set these for other work too, so they never choose a provider by themselves.
@@ -39,7 +43,7 @@ class Selector:
     def __init__(self, backends: Backends, clock: Clock = time.monotonic) -> None:
         self._backends = backends
         self._clock = clock
-        self._clients: dict[str, ProviderClient] = {}
+        self._clients: dict[str, Client] = {}
         self._chain = Chain(())
         self.keys = CommandKeys()
 
@@ -54,6 +58,10 @@ class Selector:
         if clients != self._chain.clients:
             self._chain = Chain(clients)
         return self._chain
+
+    def close(self, task: int | None = None) -> None:
+        """End the conversation's outside agents, or only those that were this task's alone."""
+        self._backends.agents.release(lambda seat: seat.owner is self and task in (None, seat.task))
 
     def validate(self, choice: Choice, environment: Environment) -> None:
         """Raise `AgentError` unless this choice is fit to be saved. Keys may be set later."""
@@ -95,9 +103,9 @@ class Selector:
     ) -> list[ProviderReport]:
         """Try the named provider, or else every provider of the chain at once."""
         clients = self._named(choice, environment, name)
-        verdicts: dict[ProviderClient, tuple[bool, str]] = {}
+        verdicts: dict[Client, tuple[bool, str]] = {}
 
-        async def try_client(client: ProviderClient) -> None:
+        async def try_client(client: Client) -> None:
             verdicts[client] = (
                 await check(client, status) if _has_model(client) else _health(client)
             )
@@ -109,9 +117,26 @@ class Selector:
         status("")
         return [_report(client, verdicts[client]) for client in clients]
 
-    def _named(
-        self, choice: Choice, environment: Environment, name: str | None
-    ) -> list[ProviderClient]:
+    async def check_agents(self, environment: Environment) -> list[ProviderReport]:
+        """Tell of each outside agent whether it is installed and signed in."""
+        definitions, reports = Definitions(Choice(), environment), {}
+
+        async def try_agent(agent: AgentClient) -> None:
+            try:
+                await agent.signed_in()
+            except Fault as fault:
+                reports[agent.name] = _report(agent, (False, str(fault)))
+
+        async with anyio.create_task_group() as group:
+            for name in definitions.names:
+                with suppress(AgentError):  # `catalogue` tells of a wrong definition
+                    client = self._client(name, definitions, environment)
+                    if isinstance(client, AgentClient):
+                        reports[name] = _report(client)
+                        group.start_soon(try_agent, client)
+        return list(reports.values())
+
+    def _named(self, choice: Choice, environment: Environment, name: str | None) -> list[Client]:
         """The named provider's clients, from the chain if it has any. With no name, the chain."""
         if not name:
             return list(self._chain_clients(choice, environment))
@@ -124,7 +149,7 @@ class Selector:
 
     def _chain_clients(
         self, choice: Choice, environment: Environment, override: str | None = None
-    ) -> tuple[ProviderClient, ...]:
+    ) -> tuple[Client, ...]:
         settings, definitions = Settings.of(environment).providers, Definitions(choice, environment)
         name = settings.default.partition(":")[0]
         if name and not (override or choice.primary) and name not in definitions.names:
@@ -138,19 +163,23 @@ class Selector:
         clients = (self._client(spec, definitions, environment) for spec in (primary, *fallbacks))
         return tuple(dict.fromkeys(clients))
 
-    def _client(
-        self, spec: str, definitions: Definitions, environment: Environment
-    ) -> ProviderClient:
+    def _client(self, spec: str, definitions: Definitions, environment: Environment) -> Client:
         """Give the same client for the same name and model, until its endpoint changes."""
         name = spec.partition(":")[0]
-        check_definition(name, definitions.get(name), self._backends.dialects)
-        endpoint = resolve(spec, definitions, environment)
+        definition, backends = definitions.get(name), self._backends
+        check_definition(name, definition, backends.dialects)
+        if definition.command:
+            endpoint = resolve_agent(spec, definition, environment)
+        else:
+            endpoint = resolve(spec, definitions, environment)
         client = self._clients.get(endpoint.label)
         if client and client.endpoint == endpoint:
             client.refresh(environment)
+        elif endpoint.command:
+            client = AgentClient(endpoint, environment, backends.agents, self, self._clock)
         else:
-            client = ProviderClient(endpoint, environment, self._backends, self.keys, self._clock)
-            self._clients[endpoint.label] = client
+            client = ProviderClient(endpoint, environment, backends, self.keys, self._clock)
+        self._clients[endpoint.label] = client
         return client
 
 
@@ -183,6 +212,8 @@ def _detect(definitions: Definitions, environment: Environment) -> str:
         "- With a gateway:",
         "      %provider add NAME --base-url URL --model MODEL --key-env VARIABLE",
         "      %provider use NAME",
+        "- With a Claude or ChatGPT plan, and its agent installed:",
+        "      %provider use claude-agent      # or codex, gemini-cli, opencode",
         "- With Ollama:",
         "      %provider use ollama:MODEL",
         "- With no key, download a small model and run it on this machine:",
@@ -192,11 +223,11 @@ def _detect(definitions: Definitions, environment: Environment) -> str:
     raise AgentError("\n".join(lines), "no_provider")
 
 
-def _has_model(client: ProviderClient) -> bool:
-    return bool(client.model) or client.endpoint.managed
+def _has_model(client: Client) -> bool:
+    return bool(client.model or client.endpoint.managed or client.endpoint.command)
 
 
-def _require_model(client: ProviderClient) -> None:
+def _require_model(client: Client) -> None:
     if not _has_model(client):
         raise AgentError(
             f"Provider `{client.name}` has no default model. Write `{client.name}:MODEL`; "
@@ -204,7 +235,7 @@ def _require_model(client: ProviderClient) -> None:
         )
 
 
-def _health(client: ProviderClient) -> tuple[bool, str]:
+def _health(client: Client) -> tuple[bool, str]:
     if obstacle := client.endpoint.obstacle:
         return False, obstacle.message
     if not _has_model(client):
@@ -214,6 +245,10 @@ def _health(client: ProviderClient) -> tuple[bool, str]:
     return True, "ready"
 
 
-def _report(client: ProviderClient, verdict: tuple[bool, str] | None = None) -> ProviderReport:
+def _report(client: Client, verdict: tuple[bool, str] | None = None) -> ProviderReport:
+    ok, status = verdict or _health(client)
+    if isinstance(client, AgentClient):
+        command, caveat = client.typed_command, client.caveat
+        return ProviderReport(client.name, client.model, ACP, command, ok, status, caveat)
     dialect, url = client.endpoint.definition.dialect, client.endpoint.base_url
-    return ProviderReport(client.name, client.model, dialect, url, *(verdict or _health(client)))
+    return ProviderReport(client.name, client.model, dialect, url, ok, status)

@@ -16,9 +16,11 @@ from kernel_ext.values.base import Json
 _KEY_SOURCES = ("key_env", "token_env", "key_command")
 _HEADER_SOURCES = ("header_env", "optional_header_env", "header_lines_env")
 CREDENTIALS = (*_KEY_SOURCES, *_HEADER_SOURCES, "client_cert", "client_key")
+COMMANDS = ("key_command", "command")  # the options that name something to run
 # Giving one of these drops the others, which could otherwise win over it.
 _REPLACES = {
-    "base_url": ("base_url_env",),
+    "base_url": ("base_url_env", "command"),
+    "command": ("base_url", "base_url_env"),
     "region": ("region_env",),
     "project": ("project_env",),
     "key_env": ("key_command",),
@@ -92,7 +94,7 @@ def options_with_keys(options: Json, mask: Mask) -> list[str]:
     def holds_key(option: str, value: object) -> bool:
         if option in _HEADER_SOURCES and isinstance(value, dict):  # its values only name variables
             value = list(value.values())
-        if option == "key_command" and isinstance(value, list | tuple):
+        if option in COMMANDS and isinstance(value, list | tuple):
             value = " ".join(map(str, value))
         return any(is_key(label, text) for label, text in _texts("", value))
 

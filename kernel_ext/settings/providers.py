@@ -43,6 +43,15 @@ class Providers(Section):
         2, min=0, help="How long a provider may take to list a model's limits. 0 never asks."
     )
     key_command_seconds = Float(30, min=0.01, help="How long a `key_command` may take.")
+    agent_start_seconds = Float(120, min=0.01, help="How long an outside agent may take to start.")
+    agent_silence_seconds = Float(
+        600,
+        min=0.01,
+        help="How long an outside agent may say nothing while none of its tools runs.",
+    )
+    agent_idle_seconds = Float(
+        600, min=0, help="How long an unused outside agent keeps running. A prompt starts it again."
+    )
     max_shrinks = Int(
         6, min=0, help="How often a request that was refused is sent again in a reduced form."
     )

@@ -24,6 +24,12 @@ def descendants(pid: int) -> list[psutil.Process]:
     return []
 
 
+def family(pid: int) -> list[psutil.Process]:
+    with suppress(psutil.Error):
+        return [psutil.Process(pid), *descendants(pid)]
+    return []
+
+
 def kill_marked(variable: str, mark: str, known: Sequence[psutil.Process] = ()) -> None:
     """Kill the known processes, those whose `variable` is `mark`, and all they fork meanwhile."""
     for _ in range(100):

@@ -6,7 +6,7 @@ from typing import Literal
 from kernel_ext.values.base import Free, Json, Value
 from kernel_ext.values.errors import AgentError
 
-CardKind = Literal["code", "edit", "read", "run", "tool", "question"]
+CardKind = Literal["code", "edit", "read", "run", "tool", "question", "own"]
 Decision = Literal["allow", "turn", "always", "deny", "answer"]
 Mode = Literal["ask", "allow", "deny"]
 
@@ -20,6 +20,7 @@ class Card(Value, frozen=True):
     A `code` card shows `arguments["code"]`, an `edit` card the diff in `detail`, a `read` card
     the path in `detail`, a `run` card the source of cells in `detail`, a `tool` card its
     arguments, and a `question` card `arguments["question"]` with any `arguments["options"]`.
+    An `own` card is for a tool that an outside agent runs itself, and shows `detail`.
     """
 
     id: str
@@ -35,6 +36,7 @@ class Card(Value, frozen=True):
     root: int = 0  # the turn or run under whose cell it appears
     label: Free[str] = ""  # the label of the child that asks, if a child does
     edit: Free[str | None] = None  # what the user has typed over the code or the arguments
+    borrower: Free[str] = ""  # the program that asks, if it uses a shared kernel
 
 
 class Answer(Value, frozen=True):

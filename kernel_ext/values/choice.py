@@ -20,3 +20,4 @@ class ProviderReport(Value, frozen=True):
     url: Free[str]
     ok: bool
     status: Free[str]  # "ready", "set GROQ_API_KEY", "cooling down for 40 s: HTTP 530"
+    caveat: Free[str] = ""  # what to know of an outside agent before its first turn

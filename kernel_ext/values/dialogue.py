@@ -1,5 +1,7 @@
 """Turning a task into the messages that a model reads."""
 
+from collections.abc import Iterable, Iterator
+
 from msgspec.structs import replace
 
 from kernel_ext.values.base import encode
@@ -14,8 +16,11 @@ _BLOCKED = "[The provider blocked the prompt that stood here.]"
 CHANGED = "[This changed existing variables:]"
 
 
-def messages(task: Task, limit: int | None = None) -> list[Message]:
-    """Give a task's messages. `limit` cuts each text that neither user nor model wrote."""
+def messages(task: Task, limit: int | None = None, *, skip: int = 0) -> list[Message]:
+    """Give a task's messages. `limit` cuts each text that neither user nor model wrote.
+
+    `skip` leaves out so many of the items that follow the prompt.
+    """
 
     def cut(text: str) -> str:
         return text if limit is None else cut_middle(text, limit)
@@ -28,7 +33,7 @@ def messages(task: Task, limit: int | None = None) -> list[Message]:
     prompt = _BLOCKED if error and error.kind == "refusal" else started.prompt
     text = f"{cut(started.briefing)}\n\n{prompt}" if started.briefing else prompt
     told: list[Message] = [Prompt(text, () if refused else started.images)]
-    for item in (*task.items, *task.relayed):
+    for item in (*task.items[skip:], *task.relayed):
         match item:
             case Reply():
                 told.append(item)
@@ -39,7 +44,7 @@ def messages(task: Task, limit: int | None = None) -> list[Message]:
             case Steer():
                 told.append(Prompt(f"{WHILE_WORKING} {item.text}"))
             case Step():
-                result = _result(item, task)
+                result = result_of(item, task)
                 images = result.images if limit is None else ()
                 told.append(replace(result, text=cut(result.text), images=images, outputs=()))
     if task.ending and (closing := _closing(task, task.ending)):
@@ -56,7 +61,18 @@ def _closing(task: Task, ending: Ended) -> str:
     return ""
 
 
-def _result(step: Step, task: Task) -> Result:
+def spelled_out(messages: Iterable[Message]) -> Iterator[str]:
+    """Give each message as text under its author, for a reader that takes only one prompt."""
+    for message in messages:
+        if not isinstance(message, Reply):
+            yield f"[{'User' if isinstance(message, Prompt) else 'Output'}]\n{message.text}"
+            continue
+        calls = (f"{call.name}({encode(call.arguments).decode()})" for call in message.calls)
+        yield "\n".join(filter(None, ("[You]", message.text, *calls)))
+
+
+def result_of(step: Step, task: Task) -> Result:
+    """Give what the model is told of a call."""
     if step.result is None:
         return Result(_why_unanswered(step, task), is_error=True, call=step.call.id)
     text = step.result.text

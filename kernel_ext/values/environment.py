@@ -6,6 +6,8 @@ from kernel_ext.values.messages import ToolSpec
 # The host adds this to `Environment.variables`. Every process that it starts must inherit it:
 # that is how they are all found again, at a stop or after a crash.
 OWNER_VARIABLE = "KERNEL_EXT_OWNER"
+# The same for one outside agent. Its MCP server tells the host by this whose calls it passes on.
+AGENT_VARIABLE = "KERNEL_EXT_AGENT"
 
 
 class Process(Value, frozen=True, rename={"began_at": "born"}):

@@ -11,7 +11,7 @@ from kernel_ext.values.messages import Answerer, Attempt, Image, Reply, Result, 
 from kernel_ext.values.runs import Plan
 from kernel_ext.values.undo import Report
 
-Kind = Literal["turn", "run", "child"]
+Kind = Literal["turn", "run", "child", "call"]  # a call is one use of a shared kernel
 Status = Literal["completed", "failed", "cancelled"]
 Decider = Literal["user", "rule", "mode", "policy"]
 
@@ -55,6 +55,7 @@ class Started(Event, frozen=True, tag="Started"):
     tier: Tier = "full"  # of the model that `briefing` was written for
     overview: Free[str] = ""  # all the variables, for when the earlier briefings are compacted
     schema: Free[Json | None] = None  # of the typed value, for a provider that can enforce it
+    borrower: Process | None = None  # the MCP server that waits for a call
 
 
 class Requested(Event, frozen=True, tag="Requested"):
@@ -70,6 +71,26 @@ class Attempted(Event, frozen=True, tag="Attempted"):
 
 class Replied(Event, frozen=True, tag="Replied"):
     reply: Reply
+
+
+class Prompted(Event, frozen=True, tag="Prompted"):
+    """An outside agent's session is about to be sent all that it has not heard of the turn."""
+
+    provider: str
+    session: str
+    last_words: Free[str]  # by which to tell later whether it arrived
+    cost: float = 0  # of the session so far, in US dollars
+
+
+class Goal(Value, frozen=True):
+    text: Free[str]
+    status: str  # "pending", "in_progress" or "completed"
+
+
+class Planned(Event, frozen=True, tag="Planned"):
+    """An outside agent's plan, in place of its earlier one."""
+
+    goals: tuple[Goal, ...]
 
 
 class ReviewWanted(Event, frozen=True, tag="ReviewWanted"):
@@ -273,14 +294,14 @@ class ModeSet(Event, frozen=True, tag="ModeSet"):
 
 
 ModelEvent = Requested | Attempted | Replied | Told | Steered | Relayed | Summarized
+AgentEvent = Prompted | Planned
 CardEvent = ReviewWanted | Reviewed | Raised | Edited | Decided | Lapsed
 CallEvent = CardEvent | Offered | Claimed | Returned
 TaskEvent = Started | Noted | Moved | Paused | Resumed | ChildAdded | Reordered | Ended
 ChoiceEvent = Chosen | Granted | GrantedForTask | Revoked | ModeSet
 UndoEvent = FileKept | CellsKept | Undone
-AnyEvent = (
-    ModelEvent | CallEvent | TaskEvent | ChoiceEvent | UndoEvent | Followed | Delivered | Acked
-)
+DeliveryEvent = Followed | Delivered | Acked
+AnyEvent = ModelEvent | AgentEvent | CallEvent | TaskEvent | ChoiceEvent | UndoEvent | DeliveryEvent
 
 
 class Record(Value, frozen=True, tag="Record"):

@@ -24,6 +24,18 @@ class ToolSpec(Value, frozen=True):
     parameters: Free[Json]  # JSON Schema
 
 
+class OwnTool(Value, frozen=True):
+    """How an outside agent describes its use of a tool that it runs itself."""
+
+    kind: str  # as in the Agent Client Protocol: "execute", "edit", "read", "other", …
+    title: Free[str]
+    detail: Free[str] = ""  # the command, the diff or the arguments
+
+    @property
+    def only_looks(self) -> bool:
+        return self.kind in ("read", "search", "fetch", "think")
+
+
 class Call(Value, frozen=True):
     """A tool call: the model's request to use a tool."""
 
@@ -32,6 +44,7 @@ class Call(Value, frozen=True):
     arguments: Free[Json | None]  # None when `raw` is not a JSON object
     raw: Free[str] = ""
     vendor_id: str = ""
+    own: OwnTool | None = None
 
 
 def new_call_id() -> str:

@@ -80,6 +80,7 @@ class ConversationState:
         self.grants: dict[Process, set[str]] = {}
         self.delegated: dict[int, Usage] = {}  # what the ended children of each open task used
         self.answerers: dict[int, Answerer] = {}  # who answered each child that has ended
+        self.prompted: dict[str, int] = {}  # the turn that each outside agent heard of last
         self.head: int | None = None  # the exchange that the next turn builds on
         self.last_asked: int | None = None  # the latest turn or run; only its ending fills `slot`
         self.slot: int | None = None  # the ended task that `%outcome peek` gives, until it is acked
@@ -134,6 +135,11 @@ class ConversationState:
         undone = (entry for entry in self.thread(last) if entry.undo_note)
         return [entry.undo_note for entry in undone if (last or 0) <= entry.undone_after]
 
+    def undone_calls(self) -> list[str]:
+        """The notes on calls that were undone since a shared kernel was last used."""
+        calls = [entry for entry in self.entries.values() if entry.kind == "call"]
+        return [entry.undo_note for entry in calls if calls[-1].id <= entry.undone_after]
+
     def answerers_of(self, run: Task) -> tuple[Answerer, ...]:
         """Who has answered the children of a run, the commonest first."""
         counts = Counter(filter(None, map(self.answerers.get, run.children.values())))
@@ -185,6 +191,8 @@ class ConversationState:
                 self.entries[event.task].has_effect = True
             case e.Undone() if event.task in self.entries:
                 self._undo(self.entries[event.task], event.report)
+            case e.Prompted() if task and task.started.parent is None and not task.started.aside:
+                self.prompted[event.provider] = task.id
             case e.Summarized():
                 self.summaries[event.through] = event.text
             case e.Chosen():
@@ -199,7 +207,7 @@ class ConversationState:
         entry.undo_note = f"{entry.undo_note}\n{note}".strip()
         was_begun = entry.undo_verdict == undo.IN_PART and report.verdict == undo.NOT_UNDONE
         entry.undo_verdict = undo.IN_PART if was_begun else report.verdict
-        entry.is_undone, entry.undone_after = not report.left, self.last_asked or 0
+        entry.is_undone, entry.undone_after = not report.left, max(self.entries)
 
     def _revoke(self, tool: str | None) -> None:
         held = list(self.grants.values())
@@ -233,7 +241,8 @@ class ConversationState:
         prompt = headline(started.prompt, 200)
         entry = Entry(started.task, started.kind, prompt, started.origin, time, started.after)
         self.entries[entry.id] = entry
-        self.last_asked, self.slot = entry.id, None
+        if started.kind != "call":
+            self.last_asked, self.slot = entry.id, None
         if started.origin.cell:
             self.cells[started.origin.cell] = entry
         if place := started.origin.place:

@@ -20,6 +20,9 @@ from kernel_ext.values.undo import subject
 
 State = e.Status | Literal["running", "waiting", "paused", "not started"]
 
+WITHDRAWN = "This call did not run: the agent stopped waiting for it, so it was withdrawn."
+_UNREPORTED = "The agent never said how this call ended, so its effect is unknown."
+
 
 class Delta(Value, frozen=True, tag="Delta", rename=STORED_NAMES):
     """Streamed text, a status or a run's progress. It is sent at once and never journalled."""
@@ -51,6 +54,15 @@ class Steer(Value, frozen=True, tag="Steer"):
     text: str
     ticket: str
     time: float
+
+
+class Heard(Struct):
+    """How much of a task an outside agent's session knows."""
+
+    prompted: e.Prompted
+    items: int  # so many of the task's
+    cost: float  # of the whole session
+    has_replied: bool = False  # since then, which proves that the prompt arrived
 
 
 class Step(Struct, tag="Step"):
@@ -96,6 +108,11 @@ class Step(Struct, tag="Step"):
         approved = self.answer is not None and self.answer.decision in APPROVALS
         return approved and not self.claim and not self.result
 
+    @property
+    def holds_up_task(self) -> bool:
+        """Once an outside agent may use a tool of its own, it goes on as it sees fit."""
+        return self.result is None and not (self.call.own and self.claim)
+
     def lapse(self) -> None:
         self.answer, self.decided_by, self.offered, self.review = None, None, False, None
 
@@ -129,6 +146,8 @@ class Task(Struct):
     writes: list[e.FileKept] = []
     cell_edits: list[e.CellsKept] = []
     undos: list[e.Undone] = []  # there are several if one left something to try again
+    heard_by: dict[str, Heard] = {}  # by the name of an outside agent
+    goals: tuple[e.Goal, ...] = ()
 
     @classmethod
     def begin(cls, started: e.Started, time: float) -> "Task":
@@ -174,7 +193,7 @@ class Task(Struct):
 
     @property
     def open_step(self) -> Step | None:
-        return next((step for step in self.steps if step.result is None), None)
+        return next((step for step in self.steps if step.holds_up_task), None)
 
     @property
     def text(self) -> str:
@@ -234,7 +253,8 @@ class Task(Struct):
         for step in self.steps:
             name, claim = step.call.name, step.claim
             found += step.result.effect.lasting if step.result else ()
-            if claim and not claim.kernel and name not in BUILT_IN:
+            only_looked = step.call.own and step.call.own.only_looks
+            if claim and not claim.kernel and name not in BUILT_IN and not only_looked:
                 found.append(f"whatever the tool {name} did")
         if self.children:
             found.append("whatever the code of its children did")
@@ -280,6 +300,15 @@ class Task(Struct):
         usage, seconds = self.estimate(Usage()), max(time - began, 0)
         return [e.Attempted(self.id, Attempt(to.provider, to.model, seconds, usage, why, began))]
 
+    def left_by_agent(self) -> list[e.Returned]:
+        """Give the events that close an outside agent's own calls, once it is no longer at work."""
+        return [
+            e.Returned(self.id, Result(said, is_error=True, call=step.call.id))
+            for step in self.steps
+            if step.call.own and not step.result
+            for said in [_UNREPORTED if step.claim else WITHDRAWN]
+        ]
+
     def stream(self, delta: Delta) -> None:
         if delta.text:
             self.draft.text.append(delta.text)
@@ -298,6 +327,8 @@ class Task(Struct):
             case e.Attempted():
                 self.attempts.append(event.attempt)
                 self.request = None
+                if heard := self.heard_by.get(event.attempt.provider):
+                    heard.cost += event.attempt.usage.least_cost
                 if event.attempt.error:
                     self.draft = Draft()
             case e.Steered():
@@ -308,6 +339,12 @@ class Task(Struct):
                 self._settle_relayed(heard=True)
                 self.items += [event.reply, *(Step(call, time) for call in event.reply.calls)]
                 self.draft, self.crashes = Draft(), 0
+                if heard := self.heard_by.get(event.reply.provider):
+                    heard.items, heard.has_replied = len(self.items) - len(event.reply.calls), True
+            case e.Prompted():
+                self.heard_by[event.provider] = Heard(event, len(self.items), event.cost)
+            case e.Planned():
+                self.goals = event.goals
             case e.ReviewWanted():
                 self.step(event.call).wants_review = True
             case e.Reviewed():

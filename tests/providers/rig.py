@@ -4,6 +4,7 @@ import sys
 
 import pytest
 
+from kernel_ext.acp.pool import AgentPool
 from kernel_ext.providers.access import Backends
 from kernel_ext.providers.dialects import BUILT_IN
 from kernel_ext.providers.http.pool import HttpPool
@@ -57,7 +58,7 @@ class Rig:
         self.pool = HttpPool()
         self.dialects = dict(BUILT_IN)
         self.selector = Selector(
-            Backends(self.pool, self.dialects, LocalModels(folder)), self.clock
+            Backends(self.pool, self.dialects, LocalModels(folder), AgentPool(folder)), self.clock
         )
         self.variables, self.definitions = {}, {}
         self.settings = {"retry_seconds": 0, "failover_seconds": 600, "listing_seconds": 0}

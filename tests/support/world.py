@@ -3,6 +3,7 @@
 import json
 import os
 import re
+import shutil
 import signal
 import sqlite3
 import subprocess
@@ -14,7 +15,9 @@ import psutil
 from kernel_ext.ipc import launch
 from kernel_ext.ipc import protocol as p
 from kernel_ext.ipc.home import Home
+from kernel_ext.settings.agents import AGENTS
 from kernel_ext.testing import ScriptedProvider
+from kernel_ext.values.environment import AGENT_VARIABLE, OWNER_VARIABLE
 from tests.support.clients import Client, identity
 from tests.support.kernels import Kernel, until
 
@@ -40,6 +43,7 @@ class World:
             "JUPYTER_RUNTIME_DIR": str(folder / "runtime"),
             "IPYTHONDIR": str(folder / "ipython"),
         }
+        self.variables["PATH"] = _without_agents(self.variables["PATH"])
         self.variables.pop("PYTHONDONTWRITEBYTECODE", None)  # or each kernel compiles us anew
         self._cleanup = ExitStack()
         self._cleanup.callback(self.stop_host)
@@ -128,6 +132,16 @@ class World:
         found = psutil.process_iter(["cmdline"])
         return [process for process in found if (process.info["cmdline"] or [])[-2:] == ours]
 
+    def agent_processes(self):
+        """Every process of an outside agent that this home's host has started."""
+        found = psutil.process_iter(["environ"])
+        return [
+            process
+            for process in found
+            if AGENT_VARIABLE in (variables := process.info["environ"] or {})
+            and variables.get(OWNER_VARIABLE) == str(self.home.path)
+        ]
+
     def kill_host(self, how=signal.SIGKILL):
         """Signal the host, and wait until it has gone."""
         if process := self.host():
@@ -148,6 +162,15 @@ class World:
         until(stop_all, "the host did not stop")
         if self.home.address():
             lock.clear(self.home)
+
+
+def _without_agents(path):
+    """No test may start an outside agent that is installed here, and signed in."""
+    programs = [preset.command.split()[0] for preset in AGENTS.values()]
+    folders = path.split(os.pathsep)
+    return os.pathsep.join(
+        folder for folder in folders if not any(shutil.which(p, path=folder) for p in programs)
+    )
 
 
 def children_with(parent, attribute, word):

@@ -150,11 +150,20 @@ def _grants(card: Card) -> dict[Decision, str]:
     if card.guarded:
         return {}
     always = "Always allow, in my kernel too" if wording.is_of_child(card) else "Always allow"
-    return {"turn": f"Allow for this {wording.scope(card)}", "always": always}
+    labels: dict[Decision, str] = {
+        "turn": f"Allow for this {wording.scope(card)}",
+        "always": always,
+    }
+    return {decision: labels[decision] for decision in wording.covers(card)}
 
 
 def _legend(card: Card) -> str:
     covers = wording.covers(card)
+    if "turn" not in covers:
+        return (
+            f"“Always” covers <code>{html.exact(card.tool)}</code> {html.text(covers['always'])}. "
+            "<code>%consent revoke</code> takes that back."
+        )
     return (
         f"“This {wording.scope(card)}” covers <code>{html.exact(card.tool)}</code> "
         f"{html.text(covers['turn'])}. “Always” covers it {html.text(covers['always'])}. "

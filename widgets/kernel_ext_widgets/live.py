@@ -47,6 +47,7 @@ class TaskView:
         self._later: dict[int, StepView | None] = {}  # items past those, that have been drawn
         self._steers: dict[Steer, Html] = {}  # those that stand in the column
         self._unheard: Html | None = None
+        self._plan: Html | None = None
         self.field: TellField | None = None
         self._board: BoardView | None = None
         self._cards: CardsView | None = None
@@ -115,6 +116,7 @@ class TaskView:
 
     def _show_items(self, task: Task, running: Sequence[Json]) -> None:
         ended = task.ending is not None
+        self._show_plan(task)
         for index, item in enumerate(task.items[self._drawn :], self._drawn):
             if isinstance(item, Step):
                 self._show_step(index, item, running if item.claim else (), ended=ended)
@@ -134,6 +136,13 @@ class TaskView:
             self._column.remove(self._steers.pop(steer))
         for steer in task.relayed:
             self._show_steer(steer)
+
+    def _show_plan(self, task: Task) -> None:
+        if task.goals and self._plan is None:
+            self._column.append(plan := Html("kx-plan"))
+            self._plan = plan
+        if self._plan:
+            self._plan.value = f'<div class="tex2jax_ignore">{html.text(wording.plan(task))}</div>'
 
     def _show_steer(self, steer: Steer) -> None:
         if steer not in self._steers:
@@ -220,7 +229,9 @@ def _activity(task: Task, cards: Sequence[Card]) -> str:
         return "Waiting for you"
     if (step := task.open_step) and step.review and step.claimable:
         return "Waiting for the kernel, and for a page that has the notebook open"
-    if task.started.kind == "run" or task.open_step:
+    if step and step.claimable and task.started.origin.background:
+        return "Waiting for the kernel"
+    if task.started.kind == "run" or any(step.result is None for step in task.steps):
         return "Running"
     return "Writing" if task.draft.text else "Thinking"
 

@@ -54,6 +54,7 @@ def outcome(task: Task, children: Sequence[Task] = ()) -> Json:
     page.quote(cut_middle(task.started.prompt, _LONGEST_RESULT))
     for steer in task.steers[: len(task.steering)]:
         page.quote(wording.steer(steer))
+    page.quote(wording.plan(task))
     page.prose(task.text)
     add_unheard(page, task)
     if task.ending and (error := task.ending.error):

@@ -25,6 +25,7 @@ def outputs(task: Task, children: Sequence[Task] = (), *, with_error: bool = Fal
     kept: list[Json] = []
     page = Document()
     steps: list[Json] = []  # those that `page` describes, for the page extension
+    page.quote(wording.plan(task))
     for item in (*task.items, *task.relayed):
         if isinstance(item, Reply):
             page.prose(item.text)

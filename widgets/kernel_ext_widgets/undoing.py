@@ -32,7 +32,7 @@ def foresee(card: Card, text: str, actions: Actions) -> tuple[list[str], str]:
     forecast = None if wording.is_of_child(card) else actions.forecast(card, text)
     if forecast is not None:
         return _warnings(forecast), _CAVEAT
-    return [], "Undo cannot take back what this does." * (card.kind in ("code", "tool"))
+    return [], "Undo cannot take back what this does." * (card.kind in ("code", "tool", "own"))
 
 
 def _warnings(forecast: Forecast) -> list[str]:

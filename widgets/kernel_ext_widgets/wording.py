@@ -16,6 +16,7 @@ from kernel_ext.values.tools import ASK_USER, BUILT_IN, EDIT_CELLS, READ_CELLS, 
 _LONGEST_ERROR = 2000
 _ANSI = re.compile(r"\x1b\[[0-?]*[ -/]*[@-~]")
 _ENDINGS = {"cancelled": "Stopped", "failed": "Failed", "paused": "Paused"}
+_MARKS = {"completed": "☑", "in_progress": "▶"}
 _TITLES = {
     "code": "Run this code?",
     "edit": "Change this file?",
@@ -23,6 +24,7 @@ _TITLES = {
     "run": "Run these cells?",
     "tool": "Use {tool}?",
     "question": "A question for you",
+    "own": "Let the agent use {tool}?",
 }
 
 
@@ -32,7 +34,8 @@ class Listing(NamedTuple):
 
 
 def card_title(card: Card) -> str:
-    return card.title or _TITLES[card.kind].format(tool=card.tool)
+    title = card.title or _TITLES[card.kind].format(tool=card.tool)
+    return f"{card.borrower} asks: {title}" if card.borrower else title
 
 
 def card_listing(card: Card) -> Listing:
@@ -46,12 +49,18 @@ def card_listing(card: Card) -> Listing:
             return Listing(card.detail, "diff")
         case "read":
             return Listing(card.detail)
+        case "own":
+            return _own_listing(card.detail)
         case "run":
             return Listing(card.detail, "python")
         case "tool":
             return Listing(json.dumps(card.arguments, indent=2, ensure_ascii=False), "json")
         case "question":
             return Listing(str(card.arguments.get("question", "")))
+
+
+def _own_listing(detail: str) -> Listing:
+    return Listing(detail, "diff" if detail.startswith("--- ") else "")
 
 
 def card_options(card: Card) -> list[str]:
@@ -75,6 +84,8 @@ def scope(card: Card) -> str:
 
 def covers(card: Card) -> dict[Decision, str]:
     """Say how far each grant goes, as words that follow the tool's name."""
+    if card.borrower:  # its call is no part of a turn
+        return {"always": "for any agent that uses this kernel, until the kernel ends"}
     return {
         "turn": "for this run's children until it ends, and never in your own kernel"
         if is_of_child(card)
@@ -93,6 +104,8 @@ def granted(card: Card, decision: Decision) -> str:
 def step_summary(step: Step) -> str:
     """Give a call as one line: the tool, and what it was used on."""
     arguments = step.arguments
+    if own := step.call.own:
+        return f"{step.call.name}: {own.title}"
     if step.call.name == ASK_USER.name and "question" in arguments:
         return f"Asked: {headline(str(arguments['question']), 400)}"
     if step.call.name == READ_CELLS.name and isinstance(ids := arguments.get("cells") or [], list):
@@ -110,6 +123,8 @@ def step_summary(step: Step) -> str:
 
 def step_listing(step: Step) -> Listing | None:
     """Give the cells that a step was to change or run, as its card showed them."""
+    if (own := step.call.own) and own.kind == "edit":
+        return _own_listing(own.detail)
     if not (step.review and step.review.detail):
         return None
     return Listing(step.review.detail, "diff" if step.call.name == EDIT_CELLS.name else "python")
@@ -130,7 +145,8 @@ def fold_label(step: Step) -> str:
             return ""
         said = f"{error['ename']}: {error['evalue']}" if error else result.text
         return f"Failed attempt. {headline(said.removeprefix('Error: ').removesuffix(': '), 120)}"
-    shows_nothing = step.call.name == RUN_CELLS.name and not result.outputs
+    only_looked = step.call.own is not None and step.call.own.only_looks
+    shows_nothing = only_looked or (step.call.name == RUN_CELLS.name and not result.outputs)
     return headline(step_summary(step), 60) if step.call.name in READ_ONLY or shows_nothing else ""
 
 
@@ -138,7 +154,7 @@ def decision(step: Step) -> str:
     """Say what was decided, unless the call was simply allowed."""
     answer = step.answer
     if answer is None:
-        return ""
+        return "The agent ran this by itself, with no card" if step.call.own and step.claim else ""
     if answer.decision == "answer":
         return f"Answered: {answer.text}"
     if answer.decision == "deny":
@@ -169,6 +185,12 @@ def step_outputs(step: Step) -> Sequence[Json]:
 
 def changes(step: Step) -> Sequence[str]:
     return step.result.effect.changes if step.result else ()
+
+
+def plan(task: Task) -> str:
+    return "\n".join(
+        f"{_MARKS.get(goal.status, '☐')} {headline(goal.text, 200)}" for goal in task.goals
+    )
 
 
 def steer(steer: Steer) -> str:
@@ -204,9 +226,9 @@ def answerer(task: Task) -> str:
         for each in task.answerers or [chosen]
     ]
     names = " and ".join(" · ".join(filter(None, (a.provider, a.model))) for a in answerers)
-    if not chosen.provider or chosen in answerers:
-        return names
     same_provider = any(each.provider == chosen.provider for each in answerers)
+    if not chosen.provider or chosen in answerers or (same_provider and not chosen.model):
+        return names
     return f"{names}, in place of {chosen.model if same_provider else chosen.provider}"
 
 

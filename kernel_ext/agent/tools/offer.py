@@ -5,12 +5,17 @@ from collections.abc import Iterable, Iterator
 from msgspec.structs import replace
 
 from kernel_ext.agent.tools.base import Tool
-from kernel_ext.agent.tools.builtin import RunPython
+from kernel_ext.agent.tools.builtin import Inspect, RunPython
+from kernel_ext.agent.tools.cells import EditCells, ReadCells, RunCells
 from kernel_ext.providers.provider import Room
 from kernel_ext.settings.context import Context
 from kernel_ext.values.messages import ToolSpec
 from kernel_ext.values.tools import BUILT_IN
 
+# What a shared kernel offers.
+LENT: dict[str, Tool] = {
+    tool.spec.name: tool for tool in (RunPython(), Inspect(), ReadCells(), EditCells(), RunCells())
+}
 _FULL_TIER_ONLY = {tool.name for tool in BUILT_IN.values() if not tool.in_small_tier}
 
 
@@ -23,3 +28,8 @@ def offer(tools: Iterable[Tool], room: Room, limits: Context, *, child: bool) ->
             yield replace(tool.spec, description=tool.in_full(limits, child=child))
         else:
             yield tool.spec
+
+
+def in_full(tools: Iterable[Tool], limits: Context, *, child: bool = False) -> tuple[ToolSpec, ...]:
+    """Give them all, as for an outside agent, whose model is not ours to know."""
+    return tuple(offer(tools, Room(0), limits, child=child))

@@ -65,6 +65,7 @@ class Conversation:
         self.state = ConversationState()
         self.peers: set[Subscriber] = set()
         self.jobs: dict[int, DrivingJob] = {}
+        self.lender: Subscriber | None = None  # the peer whose kernel is shared
         self.idle_since: float | None = None
         self.messages_of = lru_cache(maxsize=256)(
             lambda task: dialogue.messages(journal.task(task))
@@ -192,7 +193,11 @@ class Conversation:
     def history(self, turn: Task) -> History:
         state = self.state
         past = state.thread(turn.started.after)
-        return History(past, self.messages_of, self._overview_of, state.gists, state.summaries)
+        read = self.messages_of, self._overview_of
+        return History(past, *read, state.gists, state.summaries, self._last_heard_by)
+
+    def _last_heard_by(self, agent: str) -> Task | None:
+        return self.task(turn) if (turn := self.state.prompted.get(agent)) else None
 
     def attach(self, peer: Subscriber) -> None:
         self.peers.add(peer)
@@ -201,6 +206,8 @@ class Conversation:
 
     def detach(self, peer: Subscriber) -> None:
         self.peers.discard(peer)
+        if self.lender is peer:
+            self.lender = None
         self.wake()
 
     def wake(self) -> None:

@@ -164,6 +164,7 @@ class Conversations:
         """Free a conversation's memory. Its journal stays."""
         if self.live.pop(conversation.id, None):
             conversation.peers.clear()
+            conversation.selector.close()
             log.info("Retired conversation %d", conversation.id)
 
     def close(self, conversation: Conversation) -> None:

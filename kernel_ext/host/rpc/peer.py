@@ -9,6 +9,7 @@ from typing import TypeVar
 import anyio
 from anyio.abc import ByteSendStream
 
+from kernel_ext.acp.pool import AgentPool
 from kernel_ext.host.conversations.conversation import Conversation
 from kernel_ext.host.conversations.index import Conversations
 from kernel_ext.host.plugins.registry import Registry
@@ -16,6 +17,7 @@ from kernel_ext.host.plugins.services import ServiceRunner
 from kernel_ext.host.process.idle import Sweep
 from kernel_ext.host.runner.job import mask_for
 from kernel_ext.host.runner.jobs import Jobs
+from kernel_ext.host.runner.loans import unshare
 from kernel_ext.ipc import frames
 from kernel_ext.ipc import protocol as p
 from kernel_ext.values.cells import Owed
@@ -39,6 +41,7 @@ class HostParts:
     registry: Registry
     services: ServiceRunner
     leave: Callable[[p.Leaving | None], None]
+    agents: AgentPool
 
 
 class Outbox:
@@ -99,6 +102,7 @@ class Peer:
         self.following: set[int] = set()
         self.outbox = outbox
         self.waiting: anyio.CancelScope | None = None  # of its latest request to a provider
+        self.drops: dict[str, Callable[[], None]] = {}  # what withdraws each open `UseTool`
         self._conversation: Conversation | None = None
         self._attached: set[Conversation] = set()
 
@@ -143,6 +147,8 @@ class Peer:
     def enter(self, conversation: Conversation) -> Conversation:
         """Subscribe and send the open cards in one step, so that each card arrives once."""
         for other in self._attached.copy():
+            if other.lender is self and other is not conversation:
+                unshare(other)
             if not self.following & other.state.open.keys():
                 other.detach(self)
                 self._attached.remove(other)

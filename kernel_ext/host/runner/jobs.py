@@ -11,6 +11,7 @@ from kernel_ext.host.conversations.conversation import Conversation
 from kernel_ext.host.conversations.index import Conversations
 from kernel_ext.host.plugins.registry import Registry
 from kernel_ext.host.runner.job import Driver, HostJob
+from kernel_ext.host.runner.loans import unshare, watch_call
 from kernel_ext.settings import Settings
 from kernel_ext.values import events as e
 from kernel_ext.values.environment import Environment, Process
@@ -42,12 +43,14 @@ class Jobs:
             with self._registry.containing("kernel-ext", f"conversation {row.name}", "is stuck"):
                 conversation = self._conversations.open(row)
                 self._pause(conversation, crashed=True)
-                self._tie_to_kernel(conversation)
+                for task in conversation.state.roots:
+                    self._watch(conversation, task)
 
     async def stop(self) -> None:
         for conversation in list(self._conversations.live.values()):
             for job in conversation.jobs.values():
                 job.scope.cancel()
+            unshare(conversation)
             with suppress(AgentError):  # at worst, the next host counts this stop as a crash
                 self._pause(conversation, crashed=False)
         for conversation in list(self._conversations.live.values()):
@@ -57,8 +60,8 @@ class Jobs:
     def launch(self, conversation: Conversation, task: Task, environment: Environment) -> None:
         job = HostJob(conversation, task, environment)
         self._group.start_soon(job.drive, self._drivers[task.started.kind])
-        if not conversation.persistent and task is job.root:
-            self._group.start_soon(_cancel_with_kernel, conversation, task)
+        if task is job.root:
+            self._watch(conversation, task)
 
     def of(self, task: int) -> HostJob:
         return cast(HostJob, self._conversations.holding(task).jobs[task])
@@ -121,17 +124,19 @@ class Jobs:
                 step = task.open_step
                 waits = bool(step and (step.card or step.offered or step.wants_review))
                 paused = e.Paused(task.id, crashed and not waits)
-                conversation.record(*task.cut_off(_CUT, until), paused)
+                conversation.record(*task.left_by_agent(), *task.cut_off(_CUT, until), paused)
 
-    def _tie_to_kernel(self, conversation: Conversation) -> None:
-        if not conversation.persistent:
-            for task in conversation.state.roots:
-                self._group.start_soon(_cancel_with_kernel, conversation, task)
+    def _watch(self, conversation: Conversation, task: Task) -> None:
+        """End a task once nobody can come back to it, also while it is paused."""
+        if task.started.kind == "call":
+            self._group.start_soon(watch_call, conversation, task)
+        elif not conversation.persistent:
+            self._group.start_soon(_cancel_with_kernel, conversation, task)
 
 
 def _runs_in_host(task: Task) -> bool:
-    step = task.open_step
-    return bool(step and step.claim and step.claim.kernel is None)
+    """Or in an outside agent, which ends with the host."""
+    return any(step.claim and not step.claim.kernel and not step.result for step in task.steps)
 
 
 async def _cancel_with_kernel(conversation: Conversation, task: Task) -> None:

@@ -1,27 +1,54 @@
-"""The driver of a turn: the agent's loop, with the host's tools, rules and providers behind it."""
+"""The drivers of a turn and of a lone call, with the host's tools, rules and providers."""
 
 from collections.abc import Callable, Mapping
+from functools import partial
 
 from kernel_ext.agent.calls import EFFECT_UNKNOWN, CallRunner
 from kernel_ext.agent.consent import Rules
+from kernel_ext.agent.history import History
 from kernel_ext.agent.loop import Stages, run_turn
 from kernel_ext.agent.model import ask_model
+from kernel_ext.agent.reporter import Reporter
 from kernel_ext.agent.tools.base import Executor, Tool, Use
 from kernel_ext.agent.tools.builtin import FromKernel, GiveUp
 from kernel_ext.agent.tools.cells import EditCells, ReadCells, RunCells
+from kernel_ext.agent.tools.offer import LENT
 from kernel_ext.host.plugins.registry import Registry
 from kernel_ext.host.runner.job import HostJob
+from kernel_ext.providers.outside import AgentClient
 from kernel_ext.values import events as e
 from kernel_ext.values.environment import Environment
 from kernel_ext.values.errors import AgentError
-from kernel_ext.values.messages import Result
+from kernel_ext.values.messages import Reply, Result
 
 
 async def drive_turn(registry: Registry, job: HostJob, executor: Executor | None = None) -> None:
     """Run the turn loop. Code runs in the user's kernel, unless a child brings its `executor`."""
     turn = _Turn(registry, job)
     calls = CallRunner(job, turn.tools, turn.rules, executor or turn)
-    await run_turn(job, Stages(turn.ask_model, calls.advance, turn.await_judgement))
+    ask = partial(turn.ask_model, calls)
+    try:
+        await run_turn(job, Stages(ask, calls.advance, turn.await_judgement))
+    finally:
+        job.conversation.selector.close(job.task.id)
+
+
+async def drive_call(registry: Registry, job: HostJob) -> None:
+    """Take a borrower's call through consent, and have the shared kernel run it."""
+
+    async def tools() -> Mapping[str, Tool]:
+        return LENT
+
+    turn = _Turn(registry, job)
+    await CallRunner(job, tools, turn.rules, turn).finish(job.task.steps[0])
+
+
+async def _converse(
+    calls: CallRunner, history: History, reporter: Reporter, agent: AgentClient
+) -> Reply:
+    from kernel_ext.agent.outside.driver import converse  # most hosts never need it
+
+    return await converse(agent, calls, history, reporter)
 
 
 class _Turn:
@@ -32,11 +59,12 @@ class _Turn:
         self._tools: Mapping[str, Tool] = {}
         self._tools_for: Environment | None = None
 
-    async def ask_model(self) -> None:
+    async def ask_model(self, calls: CallRunner) -> None:
         job, conversation, tools = self._job, self._conversation, await self.tools()
         choice, override = conversation.state.choice, job.root.started.override
         provider = conversation.selector.select(choice, job.environment, override)
-        await ask_model(job, provider, tools.values(), conversation.history(job.task))
+        history = conversation.history(job.task)
+        await ask_model(job, provider, tools.values(), history, partial(_converse, calls, history))
 
     async def await_judgement(self) -> None:
         asker = self._job.task.started.origin.kernel

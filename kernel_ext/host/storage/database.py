@@ -57,6 +57,7 @@ MIGRATIONS = (
     """,
     "",  # There are new kinds of event.
     "",  # There are new kinds of event, for undo and for grants that end with their task.
+    "",  # There are new kinds of event, task and card, for outside agents.
 )
 
 

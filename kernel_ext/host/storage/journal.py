@@ -3,7 +3,7 @@
 import hashlib
 import time
 from collections.abc import Iterator, Mapping, Sequence, Set
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
 import msgspec
 
@@ -19,7 +19,7 @@ from kernel_ext.values.task import Task
 _DECODER = msgspec.json.Decoder(e.Record)
 # Synced to disk, as losing one could make a call run twice or against the user's decision, or
 # lose a file's old text.
-_DURABLE = (e.Claimed, e.Returned, e.Decided, e.Revoked, e.Lapsed, e.FileKept)
+_DURABLE = (e.Claimed, e.Returned, e.Decided, e.Revoked, e.Lapsed, e.FileKept, e.Prompted)
 # The ticket of a row of `works`. A task's first event is its `Started`, and a damaged one must
 # cost no other conversation.
 _TICKET = (
@@ -69,6 +69,11 @@ class Journal:
         listed = "SELECT value FROM json_each(?)"
         sql = f"SELECT conversation FROM works WHERE ({_TICKET}) IN ({listed})"
         return {number for (number,) in self._db.rows(sql, encode(list(tickets)).decode())}
+
+    def call_with(self, ticket: str) -> int | None:
+        """The task that the request with this ticket began."""
+        sql = f"SELECT id FROM works WHERE ({_TICKET}) = ? ORDER BY id DESC LIMIT 1"
+        return cast(int | None, self._db.one(sql, ticket))
 
     def unfinished(self) -> list[Row]:
         return self._rows("id IN (SELECT conversation FROM works WHERE open)")

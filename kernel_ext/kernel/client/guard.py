@@ -1,8 +1,9 @@
-"""Holding the agent's code back from what outlasts its card: saved settings and key commands."""
+"""Holding the agent's code back from what outlasts its card: saved settings and commands."""
 
 import os
 from typing import Any
 
+from kernel_ext.values.base import Json
 from kernel_ext.values.environment import OWNER_VARIABLE
 from kernel_ext.values.errors import AgentError
 
@@ -20,5 +21,12 @@ def require_user(what: str) -> None:
 
 
 def vet_providers(setting: str, value: Any) -> None:
-    if setting == "definitions" and any(options.get("key_command") for options in value.values()):
+    for options in value.values() if setting == "definitions" else ():
+        vet_options(options)
+
+
+def vet_options(options: Json) -> None:
+    if options.get("key_command"):
         require_user("name a key command")
+    if options.get("command"):
+        require_user("name an outside agent's command")

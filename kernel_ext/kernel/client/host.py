@@ -60,6 +60,7 @@ class HostClient:
         self.tasks: dict[int, Task] = {}
         self.cards: dict[str, Card] = {}
         self.owed: tuple[Owed, ...] = ()
+        self.share: p.Share | None = None  # while the kernel is shared; each host is sent it
         self.abandoned: set[int] = set()  # ended here only: the journal still has them open
         self.events = self.deltas = 0  # counts, by which the painter tells what is new
         self.listeners: list[Callable[[], None]] = []  # called on each change except streaming
@@ -195,6 +196,11 @@ class HostClient:
             with suppress(AgentError):
                 connection.request(self._undelivered[0])
             del self._undelivered[:1]
+        try:
+            if self.share:
+                connection.request(self.share)
+        except AgentError:
+            self._end_sharing()
         for task in self.open_tasks():
             try:
                 connection.request(p.Follow(task.id))
@@ -203,9 +209,9 @@ class HostClient:
         return connection
 
     def _recover(self) -> None:
-        """Reconnect after a cut. A kernel that follows no task waits until its next request."""
+        """Reconnect after a cut. One that is not shared and follows no task can wait."""
         farewell = self._farewell
-        if self._closed or not self.open_tasks():
+        if self._closed or not (self.open_tasks() or self.share):
             return
         try:
             if farewell and farewell.successor is None:
@@ -216,6 +222,11 @@ class HostClient:
         except AgentError as error:
             for task in self.open_tasks():
                 self.abandon(task.id, error.failure)
+            self._end_sharing()
+
+    def _end_sharing(self) -> None:
+        self.share = None
+        self.announce()
 
     def _await_successor(self) -> None:
         """Let the newer kernel start the next host. An older one would be made to leave again."""
@@ -247,6 +258,8 @@ class HostClient:
                 case p.Welcome():
                     self.cards = {card.id: card for card in news.cards}
                     self.owed = news.owed
+                    if self.share and self.share.conversation != news.conversation:
+                        self.share = None
                 case p.OwedChanged():
                     self.owed = news.owed
                 case p.CardsChanged():

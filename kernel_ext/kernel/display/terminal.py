@@ -24,10 +24,13 @@ class TerminalScreen(Screen):
         self._actions = actions
         self._items = 0  # how many have been printed
         self._streamed = ""
-        self._status = ""
+        self._status = self._plan = ""
         self._steers: set[Steer] = set()  # those that have been printed
 
     def paint(self, task: Task, cards: Sequence[Card], running: Sequence[Json]) -> float:
+        if (plan := wording.plan(task)) != self._plan:
+            self._line(plan)
+            self._plan = plan
         for item in task.items[self._items :]:
             if isinstance(item, Step) and item.result is None and not task.ending:
                 break

@@ -82,6 +82,12 @@ class Courier:
             self._pages.send("began", **_described(recording, recording.head))
             self.wake()
 
+    def keep_recording(self, cell: Cell | None) -> None:
+        """This cell gets outputs long after its end. Each page that connects is to get them all."""
+        self._recorder.lasting = cell.request_id if cell else ""
+        if cell:
+            self.notice_cell(cell)
+
     def deliver(self, execution: Execution, has_ended: bool) -> None:
         """Give a cell the outputs of code that ran under another request."""
         recording = self._recorder.add(execution, {}, has_ended=has_ended)
@@ -142,6 +148,8 @@ class Courier:
 
     def _greet(self, page: str) -> None:
         self._pages.call_roll()  # this page may have taken the place of one that is gone
+        if lasting := self._recorder.lasting:
+            self._supply(page, [lasting], ())
         self._list_executions(page)
         self._client.announce()  # an edit may have waited for a page
         if not self._has_fetched and (self._client.was_connected or self._evidence.notice()):

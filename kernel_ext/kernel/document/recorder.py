@@ -62,6 +62,7 @@ class Recorder:
         self._lock = threading.RLock()  # a finalizer may print in the middle of a message
         self._recordings: dict[str, Recording] = {}  # by request, oldest first
         self._counts: dict[str, int] = {}  # of the request that is running
+        self.lasting = ""  # a request whose outputs go on after its end, so that it is not dropped
         self._size = 0  # at least that of all recordings
 
     @contextmanager
@@ -114,12 +115,14 @@ class Recorder:
 
     def drop(self, requests: Iterable[str]) -> None:
         with self._lock:
-            for request in requests:
+            for request in set(requests) - {self.lasting}:
                 self._recordings.pop(request, None)
 
     def _store(self, recording: Recording) -> Recording:
         cell = recording.head.cell
-        self.drop([each.head.request for each in self.recordings() if each.head.cell == cell])
+        self._recordings = {
+            r: each for r, each in self._recordings.items() if each.head.cell != cell
+        }
         self._recordings[recording.head.request] = recording
         return recording
 

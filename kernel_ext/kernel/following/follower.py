@@ -116,6 +116,15 @@ class Follower:
                 raise interrupts.brief_interrupt(said) from None
         return [display.outcome for display in blocked.displays if display.outcome]
 
+    def show_unasked(self, task: int, cell: Cell) -> None:
+        """Show a task that the host has had this kernel follow, under a cell that has ended."""
+        screen = self._screen(cell, task, FollowOptions(background=True), "")
+        if not cell.has_widgets:
+            screen = PlainScreen(cell, "", blocking=False, quiet=False)
+        display = TaskDisplay(task, screen)
+        display.draw(lambda screen: screen.open())
+        self._painter.add(display)
+
     def serve_background(self) -> None:
         """Run the calls of background tasks. The waker's request calls this on the main thread."""
         with suppress(KeyboardInterrupt), self._blocking(Cell(self.shell)) as blocked:

@@ -8,6 +8,7 @@ from kernel_ext.kernel.outcome import Outcome
 from kernel_ext.values.base import Json
 from kernel_ext.values.errors import AgentError
 from kernel_ext.values.task import Task
+from kernel_ext.values.text import printable
 from kernel_ext_widgets import saved
 from kernel_ext_widgets.markdown.document import Document
 
@@ -48,13 +49,18 @@ def _as_json(name: str, exchanges: Exchanges) -> str:
 def _as_notebook(name: str, exchanges: Exchanges) -> str:
     cells = [_code_cell("load", "%load_ext kernel_ext", [])]
     for task, children in exchanges:
-        magic = "%%delegate" if task.started.kind == "run" else "%%agent"
         outputs = saved.outputs(task, children, with_error=True)
-        cells.append(_code_cell(f"work-{task.id}", f"{magic}\n{task.started.prompt}", outputs))
+        cells.append(_code_cell(f"work-{task.id}", _source(task), outputs))
     kernel = {"name": "python3", "display_name": "Python 3", "language": "python"}
     metadata = {"title": name, "kernelspec": kernel}
     notebook = {"cells": cells, "metadata": metadata, "nbformat": 4, "nbformat_minor": 5}
     return json.dumps(notebook, indent=1, ensure_ascii=False)
+
+
+def _source(task: Task) -> str:
+    if task.started.kind == "call":  # its code is in the outputs, and may have been denied
+        return f"# A call by {printable(task.started.provider)}, while the kernel was shared"
+    return f"{'%%delegate' if task.started.kind == 'run' else '%%agent'}\n{task.started.prompt}"
 
 
 def _code_cell(cell: str, source: str, outputs: list[Json]) -> Json:

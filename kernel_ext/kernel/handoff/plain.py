@@ -21,7 +21,7 @@ from kernel_ext.values.state import Entry
 from kernel_ext.values.task import Steer, Step, Task
 from kernel_ext.values.text import headline
 from kernel_ext.values.tools import DELEGATE, EDIT_FILE, WRITE_FILE
-from kernel_ext_widgets import saved, wording
+from kernel_ext_widgets import saved, undoing, wording
 from kernel_ext_widgets.markdown.document import Document
 
 AGENT_TAG = "from-agent"
@@ -45,9 +45,16 @@ class PlainNotebook:
         history = self._shell.history_manager
         self._ran = [code.strip() for code in history.input_hist_raw[1:]] if history else []
         self._originals, self.metadata = self._read_notebook(extension)
-        by_cell = self._entries_by_cell(self._client.request(p.ListTasks()))
+        entries = self._client.request(p.ListTasks())
+        by_cell = self._entries_by_cell(entries)
         for number, cell in enumerate(self._originals, 1):
             self._convert(number, cell, by_cell[cell.id])
+        calls = [each for each in entries if each.kind == "call" and each.has_effect]
+        if ids := [str(each.id) for each in calls if not each.is_undone]:
+            self.notes.append(
+                "Calls that another agent made while the kernel was shared are in no cell. "
+                f"`%outcome code ID` gives the code of these: {undoing.listed(ids)}."
+            )
 
     def as_json(self) -> Json:
         kernel = {"name": "python3", "display_name": "Python 3", "language": "python"}
@@ -152,7 +159,8 @@ class PlainNotebook:
             elif isinstance(item, Step) and item.call.id in by_call:
                 self._add_step(number, by_call[item.call.id])
         used = {step.call.name for step in task.steps if step.claim}
-        if elsewhere := used & {WRITE_FILE.name, EDIT_FILE.name, DELEGATE.name}:
+        own = {s.call.name for s in task.steps if s.call.own and not s.call.own.only_looks}
+        if elsewhere := used & {WRITE_FILE.name, EDIT_FILE.name, DELEGATE.name, *own}:
             self.notes.append(f"Cell {number} used {', '.join(sorted(elsewhere))}: not repeated.")
         answer, children = Document(), gather(task, self._client)
         answer.prose(task.text)

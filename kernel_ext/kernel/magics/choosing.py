@@ -64,6 +64,8 @@ def _surprises(extension: Extension, request: p.Choose) -> Iterator[str]:
         for report in extension.client.request(p.ListProviders()):
             if report.name in chosen and not report.ok and not report.status.startswith("cooling"):
                 yield f"`{report.name}` is not ready yet. {report.status}"
+            if report.name in chosen and report.caveat:
+                yield report.caveat
             if request.definitions.get(report.name, {}).get("model") not in (None, report.model):
                 yield f"`{report.name}:{report.model}` is chosen by name, and stays in use."
 

@@ -8,9 +8,10 @@ from typing import get_args
 
 from kernel_ext.ipc import protocol as p
 from kernel_ext.kernel.cell import Cell
-from kernel_ext.kernel.client.guard import require_user
+from kernel_ext.kernel.client.guard import vet_options
 from kernel_ext.kernel.extension import Extension
 from kernel_ext.kernel.magics.base import Flags, Subcommands
+from kernel_ext.settings.agents import AGENTS
 from kernel_ext.settings.presets import DIALECTS, PRESETS
 from kernel_ext.values.choice import ProviderReport
 from kernel_ext.values.errors import AgentError
@@ -18,7 +19,7 @@ from kernel_ext.values.messages import Tier
 
 
 def provider_names(extension: Extension) -> list[str]:
-    names = [*PRESETS, "local:tiny"]
+    names = [*PRESETS, *AGENTS, "local:tiny"]
     with suppress(AgentError):
         names += extension.info.settings.providers.definitions
         if extension.client.is_connected:
@@ -32,7 +33,9 @@ class ProviderMagic(Subcommands):
     """Choose the model that answers, and those that stand in when it fails.
 
         %provider                          The chain, and the health of each provider.
-        %provider use NAME[:MODEL]         Choose, also in mid-conversation.
+        %provider use NAME[:MODEL]         Choose, also in mid-conversation. These outside agents
+                                           use your own plan: claude-agent, codex, gemini-cli
+                                           and opencode.
         %provider fallback NAME[:MODEL]... Try these, in order, when it fails. `none` clears them.
         %provider add NAME [OPTIONS]       Define a provider, or change the options that are given.
         %provider list                     Every provider that is known.
@@ -45,6 +48,7 @@ class ProviderMagic(Subcommands):
     Options of `add`:
 
         --base-url URL, --model M          Where to ask, and the default model.
+        --command "CMD ARGS"               In place of a URL: an outside agent that speaks ACP.
         --dialect D                        Such as openai-chat, openai-responses or anthropic.
         --key-env VAR                      The environment variable that holds the key.
         --key-command "COMMAND"            A command that prints the key.
@@ -69,8 +73,8 @@ class ProviderMagic(Subcommands):
         self.refuse(line)
         from kernel_ext.kernel.magics.choosing import overrides
 
-        self._report(self.client.request(p.ListProviders()))
-        for line in overrides(self.extension):
+        self._report(chain := self.client.request(p.ListProviders()))
+        for line in (*(each.caveat for each in chain if each.caveat), *overrides(self.extension)):
             self.say(line)
 
     def do_use(self, rest: str) -> None:
@@ -93,8 +97,7 @@ class ProviderMagic(Subcommands):
             if changes.get(option) is not None:
                 flags.error(f"`{option}` is both given and unset.")
             changes[option] = None
-        if changes.get("key_command"):
-            require_user("name a key command")
+        vet_options(changes)
         self._choose(p.Choose(definitions={name: changes}), save)
 
     def do_list(self, rest: str) -> None:
@@ -145,7 +148,9 @@ class ProviderMagic(Subcommands):
 
     def _add_flags(self) -> Flags:
         flags = self._flags("add", "NAME")
-        flags.add_argument("--base-url", metavar="URL")
+        where = flags.add_mutually_exclusive_group()
+        where.add_argument("--base-url", metavar="URL")
+        where.add_argument("--command", metavar="COMMAND")
         flags.add_argument("--model", metavar="M")
         flags.add_argument("--dialect", metavar="D")
         key = flags.add_mutually_exclusive_group()

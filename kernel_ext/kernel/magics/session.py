@@ -2,14 +2,20 @@
 
 import json
 import secrets
+import shlex
+import shutil
+import sys
 from collections.abc import Iterator, Sequence
+from importlib.util import find_spec
 from pathlib import Path
 
 from kernel_ext.ipc import protocol as p
 from kernel_ext.ipc.reading import gather, read, task_id
 from kernel_ext.kernel.asking import start
 from kernel_ext.kernel.cell import Cell
+from kernel_ext.kernel.client.guard import require_user
 from kernel_ext.kernel.magics.base import Subcommands
+from kernel_ext.settings.agents import EXTRA
 from kernel_ext.values.base import encode
 from kernel_ext.values.conversations import Summary
 from kernel_ext.values.errors import AgentError
@@ -31,6 +37,9 @@ class SessionMagic(Subcommands):
         %session use NAME         Join a conversation by name, or begin it.
         %session list             Every conversation.
         %session close            End its work, and leave it. Its journal stays.
+        %session share            Lend this kernel to another agent, through `jupyter agent mcp`.
+                                  Its calls and their cards appear under this cell.
+        %session unshare          Stop lending it.
         %session export FILE      Write it as .ipynb, .md or .json.
             --plain               Write this notebook, with each prompt's code and answer in its
                                   place. That runs with no kernel-ext.
@@ -60,6 +69,8 @@ class SessionMagic(Subcommands):
         )
         if summary.waiting:
             self.say(f"Waiting: {summary.waiting}. `%session attach` follows.")
+        if self.client.share:
+            self.say("This kernel is shared. `%session unshare` ends that.")
 
     def do_attach(self, rest: str) -> None:
         self.no_arguments("attach", rest)
@@ -95,6 +106,26 @@ class SessionMagic(Subcommands):
         if accepted.paused:
             self.say("It is paused. `%session attach` goes on with it.")
 
+    def do_share(self, rest: str) -> None:
+        self.no_arguments("share", rest)
+        require_user("share the kernel")
+        name = self.extension.sharing.start(self.cell, self.extension.info.identity.process)
+        program = shutil.which("jupyter-agent", path=Path(sys.executable).parent)
+        command = shlex.join([*([program] if program else ["jupyter", "agent"]), "mcp"])
+        self.say(
+            f"This kernel is shared as `{name}`, until it ends or you run `%session unshare`.\n"
+            f"Give your agent this MCP server, once: {command}\n"
+            "Its calls appear below."
+        )
+        if not find_spec("mcp"):
+            self.say(EXTRA)
+
+    def do_unshare(self, rest: str) -> None:
+        self.no_arguments("unshare", rest)
+        was_shared = self.extension.sharing.stop()
+        self.extension.painter.finish_ended()
+        self.say("This kernel is no longer shared." if was_shared else "It was not shared.")
+
     def do_new(self, rest: str) -> None:
         self.no_arguments("new", rest)
         self.client.request(p.Join())
@@ -118,6 +149,7 @@ class SessionMagic(Subcommands):
 
     def do_close(self, rest: str) -> None:
         self.no_arguments("close", rest)
+        self.extension.sharing.stop()
         name = self.client.request(p.Close()).name
         self.say(f"Closed `{name}`. The next prompt begins a new conversation.")
 

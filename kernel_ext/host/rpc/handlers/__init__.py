@@ -9,6 +9,7 @@ from . import (
     conversations,
     delegating,
     delivery,
+    lending,
     outcomes,
     providers,
     steering,

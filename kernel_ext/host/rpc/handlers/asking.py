@@ -5,10 +5,12 @@ from functools import partial
 from msgspec.structs import replace
 
 from kernel_ext.agent.model import compose
+from kernel_ext.agent.tools.offer import in_full
 from kernel_ext.host.rpc.handlers.beginning import launch, rejoin, repeated, started_by
 from kernel_ext.host.rpc.peer import Peer, serve
 from kernel_ext.host.runner.turns import gather_tools
 from kernel_ext.ipc import protocol as p
+from kernel_ext.settings import Settings
 from kernel_ext.values import events as e
 from kernel_ext.values.errors import AgentError
 from kernel_ext.values.messages import Request
@@ -59,8 +61,17 @@ async def preview(request: p.Preview, peer: Peer) -> Request:
     asked = p.Ask(request.prompt, e.Origin(peer.kernel_identity.process), request.notebook)
     task = Task.begin(peer.masked(_turn(peer, asked, state.head)), 0)
     tools = await gather_tools(peer.host.registry, environment, lambda note: None)
-    fit = partial(compose, task, conversation.history(task), tools.values(), environment)
-    return peer.masked(conversation.selector.select(state.choice, environment).request(fit))
+    provider = conversation.selector.select(state.choice, environment)
+    history = conversation.history(task)
+    if provider.room.outside:
+        from kernel_ext.agent.outside.handover import Handover
+
+        handover = Handover(task, history, provider.name, provider.room, environment)
+        specs = in_full(tools.values(), Settings.of(environment).context)
+        return peer.masked(Request("", (handover.prompt(is_new=not handover.earlier),), specs))
+    return peer.masked(
+        provider.request(partial(compose, task, history, tools.values(), environment))
+    )
 
 
 def _earlier(state: ConversationState, origin: e.Origin) -> Entry | None:

@@ -55,13 +55,13 @@ def launch(
     peer: Peer,
     started: e.Started,
     problems: Sequence[str],
-    *notes: e.Noted,
+    *following: e.AnyEvent,
     blobs: Mapping[str, bytes] = {},
 ) -> p.Begun:
     """Journal a new task, give it a job, and let the peer follow it."""
     conversation = peer.conversation
     unread = [e.Noted(started.task, problem, "input") for problem in problems]
-    events: list[e.AnyEvent] = [started, *notes, *unread]
+    events: list[e.AnyEvent] = [started, *following, *unread]
     if conversation.remark:
         events.append(e.Noted(started.task, conversation.remark))
     conversation.record(*peer.masked(events), blobs=blobs)

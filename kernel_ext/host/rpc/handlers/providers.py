@@ -13,7 +13,7 @@ from kernel_ext.ipc import protocol as p
 from kernel_ext.providers.definition import Definition
 from kernel_ext.redaction import Mask
 from kernel_ext.settings import Settings
-from kernel_ext.settings.definitions import options_with_keys, overlaid, revised
+from kernel_ext.settings.definitions import COMMANDS, options_with_keys, overlaid, revised
 from kernel_ext.settings.providers import Providers
 from kernel_ext.values import events as e
 from kernel_ext.values.base import Json
@@ -57,8 +57,8 @@ def _changed(old: Choice, request: p.Choose, settings: Providers) -> Choice:
 
 def _refuse_keys(request: p.Choose, mask: Mask) -> None:
     written = msgspec.to_builtins(request)
-    has_key = any("key_command" in options_with_keys(x, mask) for x in request.definitions.values())
-    if has_key or mask.value(written) != written:
+    with_keys = {x for each in request.definitions.values() for x in options_with_keys(each, mask)}
+    if with_keys.intersection(COMMANDS) or mask.value(written) != written:
         raise AgentError("That holds a key, and keys are never stored. Name its variable instead.")
 
 
@@ -93,6 +93,12 @@ async def check_providers(request: p.CheckProviders, peer: Peer) -> list[Provide
 
     selector, choice = peer.conversation.selector, peer.conversation.state.choice
     return await _awaited(peer, selector.check(choice, peer.environment, request.name, status))
+
+
+@serve.register
+async def check_agents(request: p.CheckAgents, peer: Peer) -> list[ProviderReport]:
+    selector = peer.host.conversations.new_selector()
+    return await _awaited(peer, selector.check_agents(peer.environment))
 
 
 @serve.register

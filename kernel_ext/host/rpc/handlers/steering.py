@@ -25,8 +25,8 @@ def refresh(request: p.Refresh, peer: Peer) -> None:
     host.services.seconds = settings.host.service_seconds
     for conversation in peer.attached:
         for task in conversation.state.roots:
-            is_own_turn = task.kernel == peer.kernel and task.started.kind == "turn"
-            if is_own_turn and (job := conversation.jobs.get(task.id)):
+            runs_there = task.kernel == peer.kernel and task.started.kind != "run"
+            if runs_there and (job := conversation.jobs.get(task.id)):
                 job.use(environment)
         conversation.do_or_defer(partial(_set_mode, peer, conversation, settings.consent.mode))
 
@@ -43,7 +43,7 @@ def _takes_mode(peer: Peer, conversation: Conversation, task: Task, mode: Mode) 
     if mode == task.mode:
         return False
     if task.kernel == peer.kernel:
-        return task.started.kind == "turn" or (task.mode, mode) != ("allow", "ask")
+        return task.started.kind != "run" or (task.mode, mode) != ("allow", "ask")
     # This kernel may steer a task whose own has died, but not to `ask`, which is just the default.
     wanted = mode == "deny" or (mode == "allow" and task.started.kind == "run")
     return wanted and not conversation.is_alive(task.kernel)

@@ -1,0 +1,1 @@
+"""Running outside agents, and speaking the Agent Client Protocol to them. It knows no journal."""

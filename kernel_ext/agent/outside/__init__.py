@@ -1,0 +1,1 @@
+"""A turn that an outside agent answers: what it is told, and journalling what it does."""
