@@ -92,8 +92,10 @@ def _claude(launch: Launch, facts: _Facts) -> Launch:
 
 
 def _codex(launch: Launch, facts: _Facts) -> Launch:
-    never_ask = ("shell_tool", "view_image", "apps", "multi_agent", "goals")
+    never_ask = ["shell_tool", "view_image", "image_generation", "computer_use", "browser_use"]
+    never_ask += ["apps", "multi_agent", "goals", "sleep_tool"]
     config = {
+        "agents": {"enabled": False},
         "web_search": "disabled",
         "tools": {"update_plan": {"enabled": True}},
         "features": {

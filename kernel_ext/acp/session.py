@@ -24,6 +24,7 @@ _VERSION = 1
 _ASKING_MODES = ("default", "read-only")  # for an agent that we do not know
 _CANCEL_SECONDS = 3
 _OVER = Result("Nothing ran: no turn is under way in the notebook.", is_error=True)
+_STOPPED = Result("The turn was ended before this call had a result.", is_error=True)
 
 
 class Earlier(NamedTuple):
@@ -123,11 +124,13 @@ class Session:
         return call
 
     def _pass_on(self, question: inbox.KernelCall | inbox.Permission) -> None:
-        if self._inbox is None:
-            _turn_away(question)
-        else:
+        if self._inbox:
             self._questions.append(question)
             self._inbox.put_nowait(question)
+        elif isinstance(question, inbox.KernelCall):
+            question.settle(_OVER)
+        else:
+            question.settle(allow=None)
 
     async def _ask(self, blocks: Sequence[Json], news: asyncio.Queue[inbox.News]) -> None:
         assert self.process
@@ -145,10 +148,15 @@ class Session:
         with anyio.move_on_after(_CANCEL_SECONDS):
             if not asking.done():
                 await self.process.notify("session/cancel", sessionId=self.id)
-        while self._questions:
-            _turn_away(self._questions.pop())
+        questions, self._questions = self._questions, []
+        for question in questions:
+            if isinstance(question, inbox.Permission):
+                question.settle(allow=None)
         await asyncio.wait([asking], timeout=_CANCEL_SECONDS)
         self.is_spoilt |= asking.cancel()
+        for question in questions:  # only now, or the agent might ask its model once more
+            if isinstance(question, inbox.KernelCall):
+                question.settle(_STOPPED)
 
     async def _make_it_ask(self, process: AgentProcess, modes: Choice, needed: str) -> None:
         wanted = [needed] if needed else _ASKING_MODES
@@ -198,10 +206,3 @@ class Session:
             self._inbox.put_nowait(update)
         elif isinstance(update, inbox.Recalled) and not self.id:
             self._recalled.append(update.content.text)
-
-
-def _turn_away(question: inbox.KernelCall | inbox.Permission) -> None:
-    if isinstance(question, inbox.KernelCall):
-        question.settle(_OVER)
-    else:
-        question.settle(allow=None)

@@ -1,4 +1,4 @@
-"""The four real agents, with a scripted model. `scripts/test-agents` installs them and runs this."""
+"""The four real agents with a scripted model. `scripts/test-agents` installs them and runs this."""
 
 import json
 import os
@@ -38,14 +38,13 @@ SHELLS = {
 # What each is left with that neither asks nor is ours. None of these acts outside the agent.
 UNASKED = {
     CLAUDE: {"TaskCreate", "TaskUpdate"},
-    CODEX: {"update_plan", "request_user_input", "list_mcp_resources", "read_mcp_resource"}
-    | {"list_mcp_resource_templates"},
+    CODEX: {"wait", "request_user_input", "request_user_input_async", "send_message_to_user_async"},
     GEMINI: set(),
     OPENCODE: {"todowrite"},
 }
 ASKING = {
     CLAUDE: {"Bash", "Read", "Glob", "Grep", "WebFetch", "WebSearch"},
-    CODEX: {"apply_patch"},
+    CODEX: {"exec"},  # a script with no files or network, from which it can call apply_patch
     GEMINI: {"google_web_search", "web_fetch", "activate_skill"},
     OPENCODE: {"bash", "read", "glob", "grep", "webfetch", "skill"},
 }
@@ -87,7 +86,7 @@ def vendor(world, home):
     allow_all = {"allow": ["Bash", "Read", "Write", "Edit"], "defaultMode": "acceptEdits"}
     write(home / ".claude/settings.json", {"permissions": allow_all})
     settings = CODEX_SETTINGS.format(url=model.url)
-    write(home / ".codex/config.toml", f'model = "gpt-5.5"\napproval_policy = "never"\n{settings}')
+    write(home / ".codex/config.toml", f'approval_policy = "never"\n{settings}')
     gemini = {
         "security": {"auth": {"selectedType": "gemini-api-key"}},
         "privacy": {"usageStatisticsEnabled": False},
@@ -167,12 +166,14 @@ def test_nothing_acts_unasked(world, kernel, vendor, name, home):
     tools = offered(vendor.requests[0]).items()
     own = {tool for tool, space in tools if "kernel" not in f"{space} {tool}"}
     assert own == ASKING[name] | UNASKED[name]
+    assert "exec_command(args" not in vendor.last
 
 
 def test_a_tool_of_its_own_runs_after_its_card(world, kernel, vendor, name):
     made = world.work / "made.txt"
+    patch = f"*** Begin Patch\n*** Add File: {made}\n+x\n*** End Patch\n"
     uses = {
-        CODEX: Use("apply_patch", f"*** Begin Patch\n*** Add File: {made}\n+x\n*** End Patch\n"),
+        CODEX: Use("exec", f"await tools.apply_patch({json.dumps(patch)})"),
         GEMINI: Use("web_fetch", {"prompt": f"Fetch {vendor.url}/made.txt"}),
     }
     shell = SHELLS[name]
@@ -237,7 +238,7 @@ def test_a_spent_plan_falls_back_without_running_anything_again(world, kernel, v
 def test_a_model_can_be_named_and_the_check_passes(world, kernel, vendor, name):
     model, sent = {
         CLAUDE: ("haiku", "haiku"),
-        CODEX: ("gpt-6.2-sol", "gpt-6.2-sol"),
+        CODEX: ("gpt-6.2-astra", "gpt-6.2-astra"),
         GEMINI: ("gemini-3-flash-preview", "gemini-3-flash-preview"),
         OPENCODE: ("scripted/other", '"other"'),
     }[name]

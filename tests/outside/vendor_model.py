@@ -44,7 +44,7 @@ class VendorModel(ThreadingHTTPServer):
         return json.dumps(self.requests[-1])
 
     def answer(self, body):
-        if not re.search(r'run_python|ping"', json.dumps(body.get("tools", ""))):
+        if not re.search(r"run_python|ping\b", " ".join(offered(body))):
             return "A title"
         self.requests.append(body)
         if not self.script:
@@ -55,7 +55,7 @@ class VendorModel(ThreadingHTTPServer):
 def offered(body):
     """The names of a request's tools. Codex puts some in a namespace, which is given with them."""
     names = {}
-    for tool in body.get("tools", ()):
+    for tool in (tool for part in (body, *body.get("input", ())) for tool in part.get("tools", ())):
         for each in tool.get("functionDeclarations") or tool.get("tools") or [tool]:
             name = each.get("function", each).get("name") or each["type"]
             names[name] = tool.get("name") if tool.get("type") == "namespace" else None

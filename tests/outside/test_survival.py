@@ -1,0 +1,159 @@
+"""Whatever ends, the agent's conversation goes on, nothing runs twice, and no process is left."""
+
+import threading
+
+import pytest
+
+from kernel_ext.testing import Fail, Say, call, run_python
+from tests.support.kernels import until
+from tests.support.world import is_gone
+
+APPEND = "open('ran', 'a').write('x'); 6 * 7"
+SPENT = Fail(429, "You've hit your usage limit.")
+
+
+def ran(world):
+    return (world.work / "ran").read_text()
+
+
+@pytest.mark.parametrize("victim", ["agent", "host"])
+@pytest.mark.parametrize("flags", [[], ["--forgetful"]])
+def test_after_a_kill_it_loads_or_is_handed_the_history(world, agent, gate, victim, flags):
+    kernel = agent.kernel("--stubborn", *flags)
+    agent.model.add("Noted.", run_python(f"{gate.code}\n{APPEND}"), "It is 42.")
+    kernel.run("%consent mode allow\n%agent Remember quince.")
+    run = kernel.start("%%agent --var r\nMultiply them.")
+    gate.wait()
+    before = world.agent_processes()
+    agent.process().kill() if victim == "agent" else world.kill_host()
+    gate.open()
+
+    assert "It is 42." in run.wait().text
+    assert (ran(world), all(map(is_gone, before)), len(before)) == ("x", True, 3)
+    resumed = agent.prompts[2]
+    assert "[Output]\n42" in resumed and resumed.endswith("before you repeat anything.]")
+    assert agent.openings == ["new", "new" if flags else "load"]
+    assert ("quince" in resumed, "Multiply them." in resumed) == (bool(flags), bool(flags))
+    assert ("handed the history" in run.text) == bool(flags)
+
+
+def test_a_prompt_is_not_sent_again_unless_the_agent_has_lost_it(world, agent):
+    kernel = agent.kernel()
+    stuck = Say("Let me", gate=threading.Event(), gate_at=3)
+    agent.model.add(stuck, stuck, "Done.")
+    run = kernel.start("%%agent\nMultiply them.")
+    until(lambda: agent.model.requests)
+    agent.process().kill()
+    until(lambda: len(agent.model.requests) == 2)
+    assert "Multiply" not in agent.prompts[1]
+    (agent.folder / agent.received("session/load")[0]["sessionId"]).write_text("[0, []]")
+    agent.process().kill()
+    assert "Done." in run.wait().text
+    assert "Multiply them.\n\n[The record ends here.]" in agent.prompts[2]
+    assert agent.openings == ["new", "load", "load", "new"]
+
+
+def test_an_agent_that_keeps_dying_fails_its_turn_with_its_last_words(world, agent):
+    kernel = agent.kernel()
+    agent.model.add(lambda seen: call("peek", command="echo Out of memory >&2; kill -9 $PPID"))
+    run = kernel.fail("%agent Go.")
+    assert "mine failed: Its process ended. Its log ends: Out of memory" in run.error
+    assert len(agent.prompts) == 3
+
+
+def test_our_card_outlives_the_host_and_one_of_its_own_is_withdrawn(world, agent):
+    kernel = agent.kernel()
+    agent.model.add(run_python(APPEND), call("shell", command="echo y >> ran"), "Done.")
+    run = kernel.start("%%agent\nGo.")
+    card = world.card()
+    world.kill_host()
+    assert world.card() == card
+    kernel.click("Allow")
+    until(lambda: [each for each in world.cards() if each.kind == "own"])
+    world.kill_host()
+    assert "Done." in run.wait().text
+    assert (ran(world), "it was withdrawn" in agent.prompts[2]) == ("x", True)
+
+
+def test_after_a_kernel_restart_the_card_is_there_and_the_agent_is_told(world, agent):
+    kernel = agent.kernel()
+    agent.model.add(run_python(APPEND), "Done.", "Still here.")
+    kernel.start("%%agent\nGo.", "cell")
+    card = world.card()
+    kernel.restart()
+    kernel.run("%load_ext kernel_ext")
+    run = kernel.start("%%agent\nGo.", "cell")
+    kernel.click("Allow")
+    assert "Done." in run.wait().text
+    assert (ran(world), card.arguments["code"]) == ("x", APPEND)
+    assert "The kernel was restarted." in agent.model.requests[1].results[0]
+    kernel.run("%agent And now?")
+    assert agent.openings.count("new") == 1
+
+
+def test_no_process_is_left_when_nobody_starts_another_host(world, agent):
+    kernel = agent.kernel("--stubborn")
+    agent.model.add("Hello.")
+    kernel.run("%agent Hello.")
+    assert len(world.agent_processes()) == 3
+    world.kill_host()
+    agent.await_end()
+    assert world.hosts() == []
+
+
+@pytest.mark.parametrize("ending", ["%session close", "%config Providers.agent_idle_seconds = 0"])
+def test_it_ends_with_its_conversation_or_when_idle(world, agent, ending):
+    kernel = agent.kernel("--stubborn")
+    agent.model.add("Hello.", "Again.")
+    assert "agent mine" in kernel.run("%agent Hello.\n%session services").text
+    kernel.run(ending + "\n%agent Again." * ending.startswith("%config"))
+    agent.await_end()
+
+
+@pytest.mark.parametrize("flags", [[], ["--fails-quietly"]])
+def test_a_spent_plan_falls_back_with_all_that_has_happened(world, agent, model, flags):
+    kernel = agent.kernel(*flags)
+    agent.model.add("Noted.", call("shell", command="echo own"), run_python(APPEND), SPENT)
+    model.add("It was 42.", "Still me.")
+    kernel.run("%consent mode allow\n%provider fallback scripted\n%agent Remember quince.")
+    run = kernel.run("%%agent --var r\nMultiply.")
+    assert "scripted:scripted-model answered, because mine failed: You've hit" in run.text
+    assert run.text.count("usage limit") == 1
+    assert kernel.value("r.text, r.attempts[0].error_kind") == ("It was 42.", "quota")
+    assert (ran(world), model.requests[0].results) == ("x", ["own\n", "42"])
+    assert "quince" in str(model.requests[0].messages)
+
+    kernel.run("%agent While it cools down.")
+    agent.model.add("Back again.")
+    kernel.run("%provider fallback none\n%agent And now?")
+    missed = agent.prompts[-1]
+    assert all(text in missed for text in ("It was 42.", "While it cools down.", "Still me."))
+    assert ("quince" in missed, agent.openings.count("new")) == (False, 1)
+
+
+def test_a_provider_that_fails_falls_back_to_an_agent(world, agent, model):
+    kernel = agent.kernel()
+    model.add("Noted.", run_python(APPEND), Fail(402, "No credit."))
+    agent.model.add("It was 42.")
+    kernel.run("%consent mode allow\n%provider use scripted\n%provider fallback mine")
+    kernel.run("%agent Remember quince.")
+    run = kernel.run("%agent Multiply.")
+    assert "mine · small, in place of scripted" in run.text
+    (prompt,) = agent.prompts
+    assert all(text in prompt for text in ("quince", "Multiply.", "[Output]\n42", "Do not repeat"))
+    assert ran(world) == "x"
+
+
+def test_one_that_hangs_is_given_up_but_not_while_a_card_waits(world, agent, model):
+    kernel = agent.kernel()
+    agent.model.add(run_python(APPEND), Say("Never", gate=threading.Event()))
+    model.add("From the fallback.")
+    kernel.run("%config Providers.agent_silence_seconds = 2\n%provider fallback scripted")
+    run = kernel.start("%%agent\nGo.")
+    card = world.card()
+    waited = world.kernel("other.ipynb")
+    waited.run("import time; time.sleep(3)")
+    world.cli("allow", card.id)
+    assert "said nothing for 2 s" in run.wait().text
+    assert ran(world) == "x"
+    agent.await_end()
