@@ -140,5 +140,4 @@ def _cells(extension: Extension, task: Task, force: bool) -> Report:
 def _tell_pages(extension: Extension, task: Task) -> None:
     """Have the reports put under the answer, which still tells of the changes."""
     if extension.pages.known:
-        outputs = undoing.outputs(task)
-        extension.pages.send("undone", ticket=task.started.origin.ticket, outputs=outputs)
+        extension.courier.deliver_undos(task.started.origin.ticket, undoing.outputs(task))

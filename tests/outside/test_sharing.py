@@ -1,47 +1,17 @@
 """`jupyter agent mcp` lends a shared kernel to the real MCP client, and never another kernel."""
 
-import sys
 from concurrent.futures import CancelledError
 from contextlib import ExitStack, suppress
 
-import psutil
 import pytest
-from anyio.from_thread import start_blocking_portal
-from mcp import Client, MCPError, StdioServerParameters, types
+from mcp import MCPError
 from nbformat.v4 import new_code_cell
 
 from kernel_ext.testing import run_python
 from tests.support.kernels import PATIENCE, until
+from tests.support.outside import McpClient, said
 
 APPEND = "open('ran', 'a').write('x'); 6 * 7"
-
-
-class McpClient:
-    """The SDK's client, with `jupyter agent mcp` as its server."""
-
-    def __init__(self, world, *flags):
-        self._stack, earlier = ExitStack(), psutil.Process().children()
-        self._portal = self._stack.enter_context(start_blocking_portal())
-        arguments = ["-m", "kernel_ext.cli", "mcp", *flags]
-        server = StdioServerParameters(command=sys.executable, args=arguments, env=world.variables)
-        client = Client(server, client_info=types.Implementation(name="some-agent", version="1"))
-        self._client = self._stack.enter_context(self._portal.wrap_async_context_manager(client))
-        (self.process,) = (each for each in psutil.Process().children() if each not in earlier)
-        self.close = self._stack.close
-
-    def tools(self):
-        return self._portal.call(self._client.list_tools).tools
-
-    def start(self, tool="run_python", timeout=None, **arguments):
-        return self._portal.start_task_soon(self._client.call_tool, tool, arguments, timeout)
-
-    def call(self, tool="run_python", **arguments):
-        return said(self.start(tool, **arguments))
-
-
-def said(future):
-    result = future.result(PATIENCE)
-    return "Error: " * result.is_error + result.content[0].text
 
 
 @pytest.fixture

@@ -13,6 +13,7 @@ from kernel_ext.host.storage.database import MIGRATIONS
 from kernel_ext.ipc import protocol as p
 from kernel_ext.testing import Fail, Say, call, run_python
 from tests.support.kernels import until
+from tests.support.outside import McpClient, SmallAgent
 from tests.support.world import World
 
 JOURNALS = Path(__file__).with_name("journals")
@@ -63,12 +64,28 @@ def converse(world):
     until(lambda: world.card().kind == "question")
 
 
+def use_outside_agents(world):
+    """These go into a conversation of their own, as tasks 8 and 9."""
+    agent, kernel = SmallAgent(world), world.kernel(None)
+    world.configure(Providers={"definitions": {"mine": {"command": agent.command()}}})
+    agent.model.add(call("plan", Greet="completed"), call("shell", command="echo hi"), "Done.")
+    kernel.run("%session use outside\n%config Context.automatic = False\n%session share")
+    run = kernel.start("%%agent --provider mine\nSay hi.")
+    world.cli("allow", until(lambda: [c for c in world.cards() if c.kind == "own"])[0].id)
+    run.wait()
+    with closing(McpClient(world)) as client:
+        used = client.start(code="6 * 7")
+        world.cli("allow", until(lambda: [c for c in world.cards() if c.borrower])[0].id)
+        used.result()
+
+
 def main():
     target = JOURNALS / f"format-{len(MIGRATIONS)}.sqlite"
     if target.exists():
         sys.exit(f"{target} is there already.")
     with tempfile.TemporaryDirectory() as folder, World(Path(folder)) as world:
         converse(world)
+        use_outside_agents(world)
         kernel = world.kernel(None)
         kernel.run("%session use thesis")
         said = kernel.value(OUTCOMES)

@@ -35,6 +35,15 @@ def test_its_outcomes_and_values_are_there_and_its_open_turn_goes_on(world, mode
     assert ("What is 6 × 7?" in told[1], "2009" in told) == (True, True)
 
 
+def test_a_turn_of_an_outside_agent_and_a_call_to_a_shared_kernel_are_there(world):
+    world.home.create()
+    shutil.copy(JOURNALS / "format-6.sqlite", world.home.journal)
+    kernel = world.kernel()
+    kernel.run("turn, call = kernel_ext.outcome(8), kernel_ext.outcome(9)")
+    assert kernel.value("turn.plan") == [{"text": "Greet", "status": "completed"}]
+    assert kernel.value("turn.tool_calls[0].result, call.tool_calls[0].result") == ("hi\n", "42")
+
+
 def test_what_release_0_1_0_pickled_still_loads(world):
     """A pickle names each class by its module, and lists a value's fields by position."""
     world.home.create()

@@ -94,6 +94,11 @@ class Courier:
         self._pages.send("execution", **_described(recording, execution))
         self.wake()
 
+    def deliver_undos(self, ticket: str, reports: Sequence[Json]) -> None:
+        """Put these under the answer with this ticket, also in what a later page may be given."""
+        self._recorder.add_undos(ticket, reports)
+        self._pages.send("undone", ticket=ticket, outputs=reports)
+
     def wake(self, job: Callable[[], None] | None = None) -> None:
         with self._changed:
             if self._closed or not self._pages.known:

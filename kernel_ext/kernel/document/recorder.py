@@ -98,6 +98,13 @@ class Recorder:
             self._size += recording.size
             return self._store(recording)
 
+    def add_undos(self, ticket: str, reports: Iterable[Json]) -> None:
+        with self._lock:
+            for recording in self._recordings.values():
+                marks = [_mark(output) for output in recording.outputs]
+                if any(mark.get("ticket") == ticket for mark in marks):
+                    recording.outputs += [each for each in reports if _mark(each) not in marks]
+
     def recordings(self, requests: Iterable[str] | None = None) -> list[Recording]:
         with self._lock:
             found = self._recordings
@@ -167,3 +174,8 @@ class Recorder:
             each.add("stream", {"name": "stderr", "text": _TOO_LARGE}, 0)
             if each.is_held:
                 self.drop([each.head.request])
+
+
+def _mark(output: Json) -> Json:
+    mark = output.get("metadata", {}).get("kernel_ext")
+    return mark if isinstance(mark, dict) else {}

@@ -3,7 +3,6 @@
 import json
 import secrets
 import shlex
-import shutil
 import sys
 from collections.abc import Iterator, Sequence
 from importlib.util import find_spec
@@ -110,8 +109,9 @@ class SessionMagic(Subcommands):
         self.no_arguments("share", rest)
         require_user("share the kernel")
         name = self.extension.sharing.start(self.cell, self.extension.info.identity.process)
-        program = shutil.which("jupyter-agent", path=Path(sys.executable).parent)
-        command = shlex.join([*([program] if program else ["jupyter", "agent"]), "mcp"])
+        beside_python = Path(sys.executable).with_name("jupyter-agent")
+        in_full = beside_python.exists() and not self.cell.is_batch  # its outputs may be published
+        command = f"{shlex.quote(str(beside_python)) if in_full else 'jupyter agent'} mcp"
         self.say(
             f"This kernel is shared as `{name}`, until it ends or you run `%session unshare`.\n"
             f"Give your agent this MCP server, once: {command}\n"
