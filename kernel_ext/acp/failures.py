@@ -5,9 +5,8 @@ import shlex
 
 from kernel_ext.acp.launching import Wanted
 from kernel_ext.acp.process import Refused
-from kernel_ext.acp.tool_uses import dig
 from kernel_ext.settings.agents import AGENTS
-from kernel_ext.values.base import Json
+from kernel_ext.values.base import Json, dig
 from kernel_ext.values.errors import AgentError
 
 _SIGNED_OUT = -32000
@@ -45,3 +44,9 @@ def explained(error: Refused, wanted: Wanted, hello: Json) -> AgentError:
 def classified(message: str, signs: str = "") -> AgentError:
     kinds = (kind for kind, sign in _SIGNS.items() if re.search(sign, f"{signs} {message}", re.I))
     return AgentError(" ".join(message.split()).rstrip(".") + ".", next(kinds, "server"))
+
+
+def silent(seconds: float) -> AgentError:
+    return AgentError(
+        f"It said nothing for {seconds:g} s (Providers.agent_silence_seconds).", "server"
+    )

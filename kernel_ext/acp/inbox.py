@@ -129,7 +129,7 @@ class Finished:
     """The prompt is over. Nothing follows this."""
 
     stop_reason: str = ""
-    usage: Json = field(default_factory=dict)
+    usage: object = None
     error: AgentError | None = None
 
 

@@ -3,8 +3,7 @@
 from typing import Literal, NamedTuple
 
 from kernel_ext.acp.process import AgentProcess
-from kernel_ext.acp.tool_uses import dig
-from kernel_ext.values.base import Json
+from kernel_ext.values.base import Json, dig
 
 Category = Literal["model", "mode"]
 

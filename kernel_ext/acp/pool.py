@@ -106,6 +106,9 @@ class AgentPool:
             raise AgentError(f"{said} Does its command speak ACP?", "server") from None
         except (Refused, ConnectionError) as error:
             raise session.failure(error) from None
+        finally:
+            if place.session is not session:  # it was let go, maybe before it had a process
+                self._close(session)
         return session if is_open else await self._open(place, wanted, None, seconds)
 
     def _vacate(self, place: _Place) -> None:
@@ -113,7 +116,10 @@ class AgentPool:
         if place.idle_timer:
             place.idle_timer.cancel()
         if session:
-            session.is_spoilt = True
-        if session and session.process:
+            self._close(session)
+
+    def _close(self, session: "Session") -> None:
+        session.is_spoilt = True
+        if session.process:
             self._closing.add(closing := asyncio.create_task(session.process.close()))
             closing.add_done_callback(self._closing.discard)

@@ -13,9 +13,8 @@ import msgspec
 from kernel_ext.acp import failures, inbox, launching
 from kernel_ext.acp.options import Choice
 from kernel_ext.acp.process import AgentProcess, Refused
-from kernel_ext.acp.tool_uses import dig
 from kernel_ext.settings.agents import OPENCODE
-from kernel_ext.values.base import Json
+from kernel_ext.values.base import Json, dig
 from kernel_ext.values.errors import AgentError, suggestion
 from kernel_ext.values.messages import Image, Result, ToolSpec
 from kernel_ext.values.release import RELEASE
@@ -32,6 +31,7 @@ class Earlier(NamedTuple):
 
     id: str
     last_words: str = ""  # of a prompt that it must turn out to hold
+    cost: float = 0.0
 
 
 class Session:
@@ -43,19 +43,16 @@ class Session:
         self.id = ""
         self.models = Choice("model")
         self.warning = ""
-        self.instructions: str | None = None  # those that this process has been given
+        self.cost = 0.0  # of the whole conversation, in US dollars
         self.account: asyncio.Future[str] = asyncio.Future()  # its kind, if the agent tells
         self.hello: Json = {}
         self.process: AgentProcess | None = None
         self.is_spoilt = False  # it has failed or will not stop, so it takes no further prompt
+        self.has_our_tools = False
         self._home = home
         self._inbox: asyncio.Queue[inbox.News] | None = None
         self._questions: list[inbox.KernelCall | inbox.Permission] = []
         self._recalled: list[str] = []
-
-    @property
-    def tools(self) -> tuple[ToolSpec, ...]:
-        return self.wanted.tools
 
     @property
     def is_usable(self) -> bool:
@@ -86,7 +83,7 @@ class Session:
                 return False
             if earlier.last_words not in "".join(self._recalled):
                 return False
-            self.id, self._recalled = earlier.id, []
+            self.id, self.cost, self._recalled = earlier.id, earlier.cost, []
         else:
             opened = await process.request("session/new", **setup)
             self.id = str(opened.get("sessionId"))
@@ -118,6 +115,11 @@ class Session:
             with anyio.CancelScope(shield=True):
                 await self._wind_up(asking)
 
+    def lend(self) -> tuple[ToolSpec, ...]:
+        """The agent has started our MCP server, which asks for its tools."""
+        self.has_our_tools = True
+        return self.wanted.tools
+
     def call(self, tool: str, arguments: Json) -> inbox.KernelCall:
         """The agent has called a tool of ours."""
         self._pass_on(call := inbox.KernelCall(tool, arguments))
@@ -136,7 +138,7 @@ class Session:
         assert self.process
         try:
             end = await self.process.request("session/prompt", sessionId=self.id, prompt=blocks)
-            news.put_nowait(inbox.Finished(str(end.get("stopReason")), end.get("usage") or {}))
+            news.put_nowait(inbox.Finished(str(end.get("stopReason")), end.get("usage")))
         except (Refused, ConnectionError) as error:
             news.put_nowait(inbox.Finished(error=self.failure(error)))
         self._inbox = None

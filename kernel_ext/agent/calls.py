@@ -61,6 +61,22 @@ class CallRunner:
             await checkpoint_if_cancelled()
             await retry_while_disk_full(self.job, partial(self.advance, step))
 
+    async def permit(self, tool: Tool, step: Step) -> None:
+        """Take a call that an outside agent runs itself through consent, as far as its claim."""
+
+        async def only_tool() -> Mapping[str, Tool]:
+            return {step.call.name: tool}
+
+        async def next_stage() -> None:
+            if step.is_about_to_run:
+                self.job.record(Claimed(self.job.task.id, step.call.id))
+            else:
+                await CallRunner(self.job, only_tool, self.rules, self.executor).advance(step)
+
+        while step.holds_up_task:
+            await checkpoint_if_cancelled()
+            await retry_while_disk_full(self.job, next_stage)
+
     async def advance(self, step: Step) -> None:
         """Move a call on by one stage: to a decision, or from there to a result."""
         result = None

@@ -52,6 +52,10 @@ def check_answer(card: Card, answer: Answer) -> None:
             f'"{answer.decision.title()}" never covers a hidden or outside path. '
             f"Use `allow {card.id}`."
         )
+    if card.kind == "own" and answer.arguments not in (None, card.arguments):
+        raise AgentError(
+            "The agent runs this tool itself, so it cannot be edited. Allow or deny it."
+        )
     if card.edit is not None and answer.decision != "deny" and answer.arguments is None:
         raise AgentError(
             f"Card {card.id} has been edited, and this answer does not say which text it approves. "

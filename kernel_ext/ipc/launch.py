@@ -14,7 +14,7 @@ from kernel_ext.settings import Settings
 from kernel_ext.system import processes
 from kernel_ext.values.base import encode
 from kernel_ext.values.conversations import Identity
-from kernel_ext.values.environment import OWNER_VARIABLE
+from kernel_ext.values.environment import AGENT_VARIABLE, OWNER_VARIABLE
 from kernel_ext.values.errors import AgentError
 
 
@@ -58,7 +58,7 @@ def _start(home: Home, settings: Settings, meanwhile: Callable[[], None]) -> Non
     variables = {
         name: value
         for name, value in os.environ.items()
-        if not name.startswith("JPY_") and name != OWNER_VARIABLE
+        if not name.startswith("JPY_") and name not in (OWNER_VARIABLE, AGENT_VARIABLE)
     }
     with subprocess.Popen(
         [sys.executable, "-P", "-m", "kernel_ext.host", str(home.path)],

@@ -434,8 +434,8 @@ class Share(Request[None], frozen=True):
     conversation: str
 
 
-class Unshare(Request[bool], frozen=True):
-    """Tell whether the kernel was shared."""
+class Unshare(Request[None], frozen=True):
+    uses_environment = False
 
 
 class Target(Value, frozen=True):
@@ -449,6 +449,7 @@ class Target(Value, frozen=True):
 class Loan(Value, frozen=True):
     tools: tuple[messages.ToolSpec, ...]
     kernel: Identity | None = None
+    undone: tuple[str, ...] = ()  # notes on the calls that were undone since the last one began
 
 
 class Borrow(Request[Loan], frozen=True):

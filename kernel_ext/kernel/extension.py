@@ -66,6 +66,7 @@ class Extension:
         for part in (self.info, self.client, self.courier, self.painter, self.follower, self.early):
             undo.callback(part.close)
         undo.callback(self.executor.close)
+        undo.callback(self.sharing.close)
         self.observer.start()
         undo.callback(self.observer.stop)
         undo.enter_context(keep_listening(kernel))

@@ -21,9 +21,10 @@ from kernel_ext.providers.provider import Compose, Listener, Room
 from kernel_ext.redaction import Mask
 from kernel_ext.settings import Settings
 from kernel_ext.settings.agents import AGENTS, EXTRA
+from kernel_ext.values.base import dig
 from kernel_ext.values.environment import Environment
 from kernel_ext.values.errors import AgentError, Failure
-from kernel_ext.values.messages import Reply, Request, Result, ToolSpec
+from kernel_ext.values.messages import Reply, Request, ToolSpec
 from kernel_ext.values.text import cut_middle
 
 if TYPE_CHECKING:
@@ -149,7 +150,6 @@ class AgentClient:
     async def signed_in(self) -> None:
         """Raise `Fault` unless it opens a session and has an account. No prompt is sent."""
         from kernel_ext.acp.failures import signed_out
-        from kernel_ext.acp.tool_uses import dig
 
         async with self._trial(()) as session:
             tells = dig(session.hello, "agentCapabilities", "_meta", "authStatus") is not None
@@ -159,20 +159,22 @@ class AgentClient:
 
     async def calls(self, tool: ToolSpec, prompt: str) -> bool:
         """Whether this prompt makes it call this tool of ours. It is allowed nothing else."""
-        from kernel_ext.acp import inbox
+        from kernel_ext.acp import failures, inbox
         from kernel_ext.acp.tool_uses import ToolUse
 
+        seconds = self.settings.providers.agent_silence_seconds
         async with self._trial([tool]) as session, session.prompt(prompt) as news:
-            while not isinstance(item := await news.get(), inbox.Finished):
-                if isinstance(item, inbox.KernelCall):
-                    item.settle(Result("pong"))
-                    return True
-                if isinstance(item, inbox.Permission):
-                    (use := ToolUse([tool])).update(item.call)
-                    item.settle(allow=use.is_surely_ours)
-            if item.error:
-                raise self.fault(item.error)
-            return False
+            with anyio.move_on_after(seconds):
+                while not isinstance(item := await news.get(), inbox.Finished):
+                    if isinstance(item, inbox.KernelCall):
+                        return True
+                    if isinstance(item, inbox.Permission):
+                        (use := ToolUse([tool])).update(item.call)
+                        item.settle(allow=use.is_surely_ours)
+                if item.error:
+                    raise self.fault(item.error)
+                return False
+            raise self.fault(failures.silent(seconds))
 
     @asynccontextmanager
     async def _trial(self, tools: Sequence[ToolSpec]) -> AsyncIterator["Session"]:

@@ -33,6 +33,7 @@ _BARE_KEY = re.compile(
     r"([\w+/=.~-]{16,})",
     re.I,
 )
+_FLAG = re.compile(r"""(?<!\S)--([\w-]+)[= ]+["']?([^\s"'-][^\s"']*)""")
 
 
 def stacked(earlier: Mapping[str, Json], later: Mapping[str, Json]) -> dict[str, Json]:
@@ -96,7 +97,8 @@ def options_with_keys(options: Json, mask: Mask) -> list[str]:
             value = list(value.values())
         if option in COMMANDS and isinstance(value, list | tuple):
             value = " ".join(map(str, value))
-        return any(is_key(label, text) for label, text in _texts("", value))
+        flags = _FLAG.findall(value) if option == "command" and isinstance(value, str) else []
+        return any(is_key(label, text) for label, text in (*_texts("", value), *flags))
 
     return [option for option, value in options.items() if holds_key(option, value)]
 

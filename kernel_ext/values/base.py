@@ -24,6 +24,13 @@ class Value(msgspec.Struct, frozen=True, omit_defaults=True):
     """Immutable, compared by content, and checked against its annotations when decoded."""
 
 
+def dig(value: Any, *keys: str) -> Any:
+    """Give what stands at this path in a JSON value of any shape, or None."""
+    for key in keys:
+        value = value.get(key) if isinstance(value, dict) else None
+    return value
+
+
 def encode(value: object) -> bytes:
     """Give a value's JSON, in which all text is `well_formed`."""
     try:

@@ -80,6 +80,7 @@ class Prompted(Event, frozen=True, tag="Prompted"):
     session: str
     last_words: Free[str]  # by which to tell later whether it arrived
     cost: float = 0  # of the session so far, in US dollars
+    instructions: str = ""  # a digest of ours, as it has them from now on
 
 
 class Goal(Value, frozen=True):

@@ -15,6 +15,7 @@ from kernel_ext.values.gist import Gist
 from kernel_ext.values.messages import Answerer, Tier, Usage, providers
 from kernel_ext.values.task import Step, Task
 from kernel_ext.values.text import headline
+from kernel_ext.values.tools import READ_ONLY
 
 
 class Entry(Struct, omit_defaults=True):
@@ -264,7 +265,9 @@ class ConversationState:
             entry.provider = providers(task.answerers) or task.started.provider
             entry.seconds = time - task.began_at
             entry.usage, entry.size = task.usage, sizes.of_messages(dialogue.messages(task))
-            entry.kernel, self.latest = task.kernel, task.id
+            entry.kernel = task.kernel
+            if entry.kind != "call" or task.steps[0].call.name not in READ_ONLY:
+                self.latest = task.id
             entry.has_effect |= bool(task.lasting)
             if task.started.kind == "turn" and not task.started.aside:
                 self.gists[task.id] = Gist.of([task.started.prompt, *task.steering])

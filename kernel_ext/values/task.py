@@ -60,7 +60,7 @@ class Heard(Struct):
     """How much of a task an outside agent's session knows."""
 
     prompted: e.Prompted
-    items: int  # so many of the task's
+    items: int  # so many for sure: until a prompt has ended, any result may have been lost
     cost: float  # of the whole session
     has_replied: bool = False  # since then, which proves that the prompt arrived
 
@@ -340,7 +340,8 @@ class Task(Struct):
                 self.items += [event.reply, *(Step(call, time) for call in event.reply.calls)]
                 self.draft, self.crashes = Draft(), 0
                 if heard := self.heard_by.get(event.reply.provider):
-                    heard.items, heard.has_replied = len(self.items) - len(event.reply.calls), True
+                    heard.has_replied = True
+                    heard.items = heard.items if event.reply.calls else len(self.items)
             case e.Prompted():
                 self.heard_by[event.provider] = Heard(event, len(self.items), event.cost)
             case e.Planned():

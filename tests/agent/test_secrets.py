@@ -153,9 +153,9 @@ def unmasked_fields(value):
 def test_every_string_of_an_event_is_either_masked_or_known_to_be_structure():
     structure = """
         after before by call cell cells data decision definitions dialect fallbacks fingerprint id
-        item kernelspec kind media_type mode model name old override page path place primary
-        provider settled shared shared_fingerprint source status stop ticket tier tool value
-        variable vendor_id
+        instructions item kernelspec kind media_type mode model name old override page path place
+        primary provider session settled shared shared_fingerprint source status stop ticket tier
+        tool value variable vendor_id
     """
     events = [filled(msgspec.inspect.type_info(kind)) for kind in get_args(AnyEvent)]
     masked = Mask({"A_KEY": SECRET}).value(events)

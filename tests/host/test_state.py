@@ -60,7 +60,7 @@ class Conversation(RuleBasedStateMachine):
         self.database.close()
         self.database.open()
         conversations = Conversations(Journal(self.database), self.home, lambda: None)
-        self.parts = HostParts(conversations, *[None] * 5)
+        self.parts = HostParts(conversations, *[None] * 6)
         self.conversation = conversations.adopt("analysis")
 
     @rule(kernel=KERNELS, kind=st.sampled_from(["turn", "run"]))

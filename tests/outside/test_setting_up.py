@@ -8,6 +8,7 @@ import pytest
 
 from kernel_ext.acp.launching import Wanted, prepare
 from kernel_ext.acp.tool_uses import ToolUse
+from kernel_ext.agent.outside.own_tool import call_of
 from kernel_ext.agent.tools.builtin import RunPython
 from kernel_ext.settings.agents import AGENTS
 from kernel_ext.testing import call, run_python
@@ -83,6 +84,8 @@ def test_a_wrong_command_is_refused_and_the_agents_code_cannot_name_one(kernel, 
     assert "names no program" in kernel.fail('%provider add a --command " "').error
     secret = '%provider add a --command "env KEY=sk-abcdefghijklmnop12345678 run"'
     assert "keys are never stored" in kernel.fail(secret).error
+    flag = '%provider add a --command "run --api-key hunter2hunter2"'
+    assert "keys are never stored" in kernel.fail(flag).error
     config = "%config Providers.definitions = {'a': {'command': 'sh'}}"
     attempts = ["%provider add a --command sh", config, "%session share"]
     model.add(*map(run_python, attempts), "No luck.")
@@ -139,4 +142,4 @@ def test_an_agent_that_trusts_its_folder_never_gets_the_projects(tmp_path, name)
 def test_only_a_call_to_our_server_goes_without_a_card_of_its_own(fields, is_ours):
     (use := ToolUse([RunPython.spec])).update(fields)
     assert use.is_surely_ours == is_ours
-    assert use.as_call("any").own.title
+    assert call_of(use, "any").own.title

@@ -121,6 +121,21 @@ def test_code_that_outlasts_the_clients_patience_ends_and_is_not_run_again(
     assert (world.work / "ran").read_text() == "x"
 
 
+def test_a_result_that_was_undone_is_not_given_in_place_of_a_run(kernel, log, connect, gate):
+    kernel.run("%consent mode allow")
+    client, code = connect(), f"{gate.code}\nrows.append(4)"
+    first = client.start(code=code)
+    gate.wait()
+    first.cancel()
+    client.tools()
+    gate.open()
+    shows(log, "rows: 3 → 4 items")
+    kernel.run("%outcome undo")
+    assert "undid" in client.call(code=code)
+    client.call("inspect", name="rows")
+    assert kernel.value("rows, kernel_ext.outcome().prompt") == ([1, 2, 3, 4], code)
+
+
 def test_a_call_waits_for_a_busy_kernel(world, kernel, log, connect, gate):
     kernel.run("%consent mode allow")
     client = connect()
@@ -159,10 +174,10 @@ def test_nothing_is_lent_until_it_is_shared(world, connect):
     kernel = world.kernel()
     kernel.run("x = 1\n%session")
     assert client.call("inspect", name="x").startswith("Error: No kernel is shared.")
-    for ending in ("unshare", "new", "close"):
+    for ending in ("%session unshare", "%session new", "%session close", "%reload_ext kernel_ext"):
         assert "is shared" in kernel.run("%session share\n%session share\n%session").text
         assert "int" in client.call("inspect", name="x")
-        assert "is shared" not in kernel.run(f"%session {ending}\n%session").text
+        assert "is shared" not in kernel.run(f"{ending}\n%session").text
         assert "no longer shared" in client.call("inspect", name="x")
 
 

@@ -1,9 +1,13 @@
 """Whatever ends, the agent's conversation goes on, nothing runs twice, and no process is left."""
 
+import itertools
+import math
+import random
 import threading
 
 import pytest
 
+from kernel_ext.ipc import protocol as p
 from kernel_ext.testing import Fail, Say, call, run_python
 from tests.support.kernels import until
 from tests.support.world import is_gone
@@ -31,10 +35,40 @@ def test_after_a_kill_it_loads_or_is_handed_the_history(world, agent, gate, vict
     assert "It is 42." in run.wait().text
     assert (ran(world), all(map(is_gone, before)), len(before)) == ("x", True, 3)
     resumed = agent.prompts[2]
-    assert "[Output]\n42" in resumed and resumed.endswith("before you repeat anything.]")
+    assert (
+        "6 * 7" in resumed
+        and "[Output]\n42" in resumed
+        and resumed.endswith("before you repeat anything.]")
+    )
     assert agent.openings == ["new", "new" if flags else "load"]
     assert ("quince" in resumed, "Multiply them." in resumed) == (bool(flags), bool(flags))
     assert ("handed the history" in run.text) == bool(flags)
+
+
+def test_after_a_kill_it_gets_every_result_and_no_unanswered_call_counts_as_run(world, agent, gate):
+    kernel = agent.kernel()
+    beside = call("peek", command="while [ -z $(ls | grep began) ]; do sleep 0.01; done")
+    agent.model.add(Say(calls=[call("run_python", code=f"{gate.code}\n6 * 7"), beside]))
+    agent.model.add(Say(calls=[call("shell", command=f"touch {name}") for name in "ab"]), "Done.")
+    run = kernel.start("%%agent\nGo.")
+    kernel.click("Allow")
+    until(lambda: len(world.request(p.Read(1)).steps) == 2)
+    agent.process().kill()
+    gate.open()
+    world.card()
+    agent.process().kill()
+    assert "Done." in run.wait().text
+    assert "[Output]\n42" in agent.prompts[1]
+    assert (run.text.count("with no card\n"), "touch b" in run.text) == (1, False)
+
+
+def test_a_conversation_that_is_closed_while_its_agent_starts_leaves_no_process(world, agent):
+    kernel = agent.kernel("--stubborn")
+    kernel.run("get_ipython().run_cell_magic('agent', '--bg', 'Go.')\n%session close")
+    agent.model.add("Hello.")
+    kernel.run(f'%provider add b --command "{agent.command()}"\n%provider use b\n%agent Hello.')
+    kernel.run("%session close")
+    agent.await_end()
 
 
 def test_a_prompt_is_not_sent_again_unless_the_agent_has_lost_it(world, agent):
@@ -156,4 +190,34 @@ def test_one_that_hangs_is_given_up_but_not_while_a_card_waits(world, agent, mod
     world.cli("allow", card.id)
     assert "said nothing for 2 s" in run.wait().text
     assert ran(world) == "x"
+    agent.await_end()
+
+
+def test_no_call_runs_twice_whenever_the_kills_come(world, agent, request):
+    chance, numbers = random.Random(request.config.getoption("--seed")), itertools.count()
+    kernel, stop_at = agent.kernel("--stubborn"), math.inf
+
+    def step(seen):
+        if (number := next(numbers)) >= stop_at:
+            return "Done."
+        own = call("shell", command=f"echo {number} >> ran")
+        return own if number % 2 else run_python(f"print({number}, file=open('ran', 'a'))")
+
+    agent.model.add(step)
+    kernel.run("%consent mode allow\n%config Agent.max_steps = 9999")
+    run = kernel.start("%%agent --var r\nCount.")
+    for victim in chance.sample(["agent", "agent", "host", "host"], 4):
+        due = len(agent.model.requests) + chance.randint(2, 5)
+        until(lambda due=due: len(agent.model.requests) >= due, lambda: run.text)
+        prompts = len(agent.prompts)
+        agent.process().kill() if victim == "agent" else world.kill_host()
+        until(lambda prompts=prompts: len(agent.prompts) > prompts, lambda: run.text)
+    stop_at = 0
+    assert "Done." in run.wait().text
+    lines = ran(world).split()
+    assert len(lines) == len(set(lines)) > 3
+    claimed = {each["call"] for each in world.events() if each["type"] == "Claimed"}
+    assert len(lines) <= len(claimed)
+    assert sum("Count." in prompt for prompt in agent.prompts) == 1
+    kernel.run("%session close")
     agent.await_end()

@@ -53,7 +53,7 @@ def test_it_is_told_the_context_once_and_starts_afresh_when_a_cell_is_asked_agai
     (world.work / "AGENTS.md").write_text("Use metric units.")
     kernel = agent.kernel()
     kernel.run("import matplotlib.pyplot as plt\nplt.figure().savefig('a.png'); size = 12345")
-    agent.model.add("One.", "Two.", "Two again.", "Three.")
+    agent.model.add("One.", "Two.", "Two again.", "Three.", "Four.")
     kernel.run("%%agent\nLook at @a.png and @size.", "first")
     preview = kernel.run("%session context Second question.").text
     kernel.run("%%agent --var r\nSecond question.", "second")
@@ -68,9 +68,12 @@ def test_it_is_told_the_context_once_and_starts_afresh_when_a_cell_is_asked_agai
     kernel.run("%%agent --var r\nSecond question.", "second")
     assert ("[You]\nOne." in agent.prompts[2], "Two." in agent.prompts[2]) == (True, False)
     (world.work / "AGENTS.md").write_text("Use imperial units.")
-    kernel.run("%config Context.automatic = False\n%agent /logout")
+    world.cli("stop")
+    kernel.run("%agent And now?")
     assert "Use imperial units." in agent.prompts[3]
-    assert agent.openings == ["new", "new"]
+    kernel.run("%config Context.automatic = False\n%agent /logout")
+    assert agent.prompts[4] == "[From the notebook:] /logout"
+    assert agent.openings == ["new", "new", "load"]
 
 
 def test_its_own_tools_ask_on_a_card_and_a_title_cannot_pass_for_ours(world, agent):
@@ -106,6 +109,13 @@ def test_no_grant_covers_its_edit_of_a_hidden_file(world, agent):
     kernel.start("%%agent\nGo.")
     kernel.click("Allow for this turn")
     assert until(lambda: [card for card in world.cards() if ".env" in card.detail])[0].guarded
+
+
+def test_a_path_among_the_arguments_is_guarded_too(world, agent):
+    kernel = agent.kernel()
+    agent.model.add(call("shell", command="true", path="../elsewhere"))
+    kernel.start("%%agent\nGo.")
+    assert world.card().guarded
 
 
 def test_calls_at_once_get_their_cards_in_turn_while_its_own_tool_runs(world, agent, gate):
@@ -187,6 +197,25 @@ def test_a_call_that_it_gives_up_on_is_withdrawn_or_else_not_run_twice(world, ag
     assert "It was not run again.]\n42" in agent.model.requests[-1].results[-1]
 
 
+def test_a_question_that_it_gives_up_on_makes_way_for_the_next(world, agent):
+    kernel = agent.kernel("--timeout", "1")
+    agent.model.add(call("shell", command="touch a"), call("inspect", name="runs"), "Done.")
+    kernel.run("%%agent --var r\nGo.")
+    assert kernel.value("[c.result[:21] for c in r.tool_calls]")[0] == "This call did not run"
+    assert kernel.value("[c.decision for c in r.tool_calls]") == [None, "allow"]
+
+
+def test_its_own_call_cannot_be_edited_and_its_answer_has_a_limit(world, agent):
+    kernel = agent.kernel()
+    agent.model.add(call("shell", command="touch a"), "x" * 200)
+    kernel.run("%config Providers.max_response_bytes = 100")
+    kernel.run("%%agent --bg\nGo.")
+    card = world.card()
+    edit = f"kernel_ext.answer({card.id!r}, arguments={{'command': 'touch b'}})"
+    assert "cannot be edited" in kernel.fail(edit).error
+    assert "max_response_bytes" in kernel.fail("%consent deny\n%session attach").error
+
+
 def test_replay_runs_its_code_again_with_no_agent(world, agent):
     kernel = agent.kernel()
     agent.model.add(run_python("runs.append(1)"), call("shell", command="echo >> made"), "Done.")
@@ -211,16 +240,21 @@ def test_typed_answers_and_children_have_agents_of_their_own_that_end_with_them(
     agent.await_end()
 
 
-def test_a_runaway_is_stopped_at_the_step_limit(agent):
+@pytest.mark.parametrize("step", [run_python("1"), call("peek", command="true")])
+def test_a_runaway_is_stopped_at_the_step_limit(agent, step):
     kernel = agent.kernel()
-    agent.model.add(lambda seen: run_python("runs.append(1)"))
+    agent.model.add(lambda seen: step)
     run = kernel.fail("%consent mode allow\n%config Agent.max_steps = 3\n%agent Go.")
-    assert ("step limit" in run.error, kernel.value("runs")) == (True, [1, 1, 1])
+    assert "step limit" in run.error
+    assert kernel.value("len(kernel_ext.outcome().tool_calls)") == 3
 
 
 def test_a_secret_is_neither_sent_nor_stored(world, agent):
     world.variables["SOME_API_KEY"] = secret = "sk-abcdefghijklmnop1234"
     kernel = agent.kernel()
-    agent.model.add(call("peek", command="echo $SOME_API_KEY"), Say(f"It is {secret}.", chunk=3))
+    cut_in_two = call("peek", command=f"echo $SOME_API_KEY # {'x' * 162} {secret}")
+    agent.model.add(cut_in_two, call("shell", command=f"echo {secret}"), "No.")
+    agent.model.add(Say(f"It is {secret}.", chunk=3))
     run = kernel.run(f"%agent Is it {secret}?")
-    assert secret not in run.text + agent.prompts[0] + str(world.events())
+    assert secret[:12] not in run.text + str(agent.prompts) + str(world.events())
+    assert "stands in for a secret" in agent.prompts[1]

@@ -6,6 +6,7 @@ import sys
 import pytest
 
 from kernel_ext.providers.selection import key_variables
+from kernel_ext.settings.agents import AGENTS
 from kernel_ext.settings.presets import PRESETS
 from kernel_ext.testing import Fail, Say, call
 from kernel_ext.values.errors import AgentError
@@ -121,7 +122,7 @@ async def test_a_missing_key_can_be_set_later_and_the_catalogue_says_which(rig):
     rig.primary, rig.settings["definitions"] = "groq", {"broken": {"modle": "x"}}
     rig.selector.validate(*rig.scene)
     rows = {row.name: row.status for row in rig.selector.catalogue(*rig.scene)}
-    assert rows.keys() == {"broken", *PRESETS}
+    assert rows.keys() == {"broken", *PRESETS, *AGENTS}
     assert (rows["groq"], rows["azure"]) == ("Set GROQ_API_KEY.", "Set AZURE_OPENAI_ENDPOINT.")
     assert "Did you mean `model`?" in rows["broken"]
 

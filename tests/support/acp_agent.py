@@ -160,7 +160,10 @@ class Agent:
             "toolCall": {"toolCallId": id},
             "options": [ALWAYS, *OPTIONS],
         }
-        outcome = (await self.link.send_request("session/request_permission", asked))["outcome"]
+        asking = asyncio.create_task(self.link.send_request("session/request_permission", asked))
+        if not (await asyncio.wait([asking], timeout=self.flags.timeout))[0]:
+            return False
+        outcome = asking.result()["outcome"]
         assert outcome.get("optionId") != "always"
         return outcome.get("optionId") == "allow_once"
 
@@ -194,7 +197,7 @@ async def main():
     parser = argparse.ArgumentParser()
     parser.add_argument("url")
     parser.add_argument("folder", type=Path)
-    parser.add_argument("--timeout", type=float, help="of a call to the kernel")
+    parser.add_argument("--timeout", type=float, help="of a call to the kernel, or of a question")
     parser.add_argument("--forgetful", action="store_true", help="it cannot load a session")
     parser.add_argument("--asks-for-all", action="store_true", help="also for the kernel's tools")
     parser.add_argument("--sulky", action="store_true", help="a rejection ends its turn")

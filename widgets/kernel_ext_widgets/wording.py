@@ -154,7 +154,8 @@ def decision(step: Step) -> str:
     """Say what was decided, unless the call was simply allowed."""
     answer = step.answer
     if answer is None:
-        return "The agent ran this by itself, with no card" if step.call.own and step.claim else ""
+        did = "tried" if step.result and step.result.is_error else "ran"
+        return f"The agent {did} this by itself, with no card" * bool(step.call.own and step.claim)
     if answer.decision == "answer":
         return f"Answered: {answer.text}"
     if answer.decision == "deny":

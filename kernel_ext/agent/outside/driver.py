@@ -13,12 +13,10 @@ from kernel_ext.agent.reporter import Reporter
 from kernel_ext.agent.tools.offer import in_full
 from kernel_ext.providers.faults import Fault
 from kernel_ext.providers.outside import AgentClient
-from kernel_ext.values import events as e
 from kernel_ext.values.errors import Failure
 from kernel_ext.values.messages import Answerer, Attempt, Reply, Request, Usage
 
 _RESTARTS = 2
-_LAST_WORDS = 120
 _NOT_LOADED = "could not load its conversation, so it was handed the history."
 
 
@@ -68,15 +66,12 @@ async def _prompt_once(
                 reporter.noted(f"{agent.name} {_NOT_LOADED}", "recovery")
             if session.warning:
                 reporter.noted(session.warning, "note")
-            instruct = session.instructions not in (None, handover.instructions)
-            prompt = job.mask.value(handover.prompt(is_new=is_new, instruct=instruct))
-            model, cost = session.models.current, 0 if is_new else handover.cost
-            to = Answerer(agent.name, model)
+            prompt = job.mask.value(handover.prompt(is_new=is_new))
+            to = Answerer(agent.name, model := session.models.current)
             await write_when_possible(job, partial(reporter.requested, to, Request("", (prompt,))))
-            sent = e.Prompted(task.id, agent.name, session.id, prompt.text[-_LAST_WORDS:], cost)
-            await write_when_possible(job, partial(reporter.record, sent))
-            session.instructions = handover.instructions
-            exchange = Exchange(agent, session, calls, reporter, cost)
+            sending = handover.sending(prompt, session)
+            await write_when_possible(job, partial(reporter.record, sending))
+            exchange = Exchange(agent, session, calls, reporter)
             reply = await exchange.run(prompt)
     except Fault as fault:
         reporter.waiting("")

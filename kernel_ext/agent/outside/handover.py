@@ -1,14 +1,16 @@
 """What an outside agent is sent: the part of the conversation that its session has not heard."""
 
+import hashlib
 from collections.abc import Sequence
 
-from kernel_ext.acp.session import Earlier
+from kernel_ext.acp.session import Earlier, Session
 from kernel_ext.agent import compaction, prompts
 from kernel_ext.agent.history import History
 from kernel_ext.providers.provider import Room
 from kernel_ext.settings import Settings
 from kernel_ext.values import dialogue, sizes
 from kernel_ext.values.environment import Environment
+from kernel_ext.values.events import Prompted
 from kernel_ext.values.messages import Message, Prompt, Reply
 from kernel_ext.values.task import Heard, Task
 
@@ -24,6 +26,7 @@ _CUT_OFF = (
 )
 _FROM_NOTEBOOK = "[From the notebook:]"
 _MOST_IMAGES = 10
+_LAST_WORDS = 120
 
 
 class Handover:
@@ -36,15 +39,22 @@ class Handover:
         self._characters = room.tokens * sizes.CHARACTERS_PER_TOKEN
         self._most_exchanges = Settings.of(environment).context.max_exchanges
         child = task.started.kind == "child"
-        self.instructions = prompts.for_outside_agent(environment, child=child)
+        self._instructions = prompts.for_outside_agent(environment, child=child)
+        self._digest = hashlib.sha256(self._instructions.encode()).hexdigest()[:16]
         self.earlier: Earlier | None = None
-        self.cost = 0.0  # of `earlier` so far
         heard, self._missed = self._find_missed()
         if heard and sizes.of_messages(self._missed[:-1]) <= self._characters:
             proof = "" if heard.has_replied else heard.prompted.last_words
-            self.earlier, self.cost = Earlier(heard.prompted.session, proof), heard.cost
+            self.earlier = Earlier(heard.prompted.session, proof, heard.cost)
+        self._is_instructed = heard is not None and heard.prompted.instructions == self._digest
 
-    def prompt(self, *, is_new: bool, instruct: bool = False) -> Prompt:
+    def sending(self, prompt: Prompt, session: Session) -> Prompted:
+        last_words = prompt.text[-_LAST_WORDS:].strip()
+        return Prompted(
+            self._task.id, self._agent, session.id, last_words, session.cost, self._digest
+        )
+
+    def prompt(self, *, is_new: bool) -> Prompt:
         """`is_new` says that the session has heard nothing."""
         messages: Sequence[Message] = self._missed
         if is_new:
@@ -56,7 +66,7 @@ class Handover:
         while ends and isinstance(messages[ends - 1], Prompt) and not was_cut_off:
             ends -= 1
         record, asked = messages[:ends], [message.text for message in messages[ends:]]
-        parts = [self.instructions] if is_new or instruct else []
+        parts = [] if self._is_instructed and not is_new else [self._instructions]
         parts += [_RECORD, *dialogue.spelled_out(record), _END] if record else []
         text = "\n\n".join([*parts, *(asked or [_CUT_OFF if was_cut_off else _GO_ON])])
         if text.lstrip().startswith("/"):  # an agent would take that for one of its commands

@@ -47,7 +47,7 @@ class TextFile:
         header = f"--- {'/dev/null' if self.data is None else name}\n+++ {name}\n"
         return header + "".join(
             line if line.endswith("\n") else f"{line}\n\\ No newline at end of file\n"
-            for line in _hunks(_lines(self.text), _lines(other.text))
+            for line in hunks(_lines(self.text), _lines(other.text))
         )
 
     @property
@@ -90,7 +90,8 @@ def _common_ends(old: list[str], new: list[str]) -> tuple[int, int]:
     return head, next((index for index in range(most) if old[~index] != new[~index]), most)
 
 
-def _hunks(old: list[str], new: list[str]) -> Iterator[str]:
+def hunks(old: list[str], new: list[str]) -> Iterator[str]:
+    """Give the body of a unified diff, in time that does not grow with the square of the lines."""
     skipped, cut = (max(0, same - _CONTEXT) for same in _common_ends(old, new))
     old, new = old[skipped : len(old) - cut], new[skipped : len(new) - cut]
     if len(old) * len(new) > _MOST_LINE_PAIRS:

@@ -70,23 +70,30 @@ class Borrower:
             if (size := len(encode(arguments))) > ARGUMENT_BYTES:
                 limit = f"the limit is {ARGUMENT_BYTES:,}"
                 raise AgentError(f"Nothing ran: the arguments have {size:,} bytes, and {limit}.")
-            result = await self._repeated(tool, arguments) or await self._use(
-                tool, arguments, client
-            )
+            result = await self._use(tool, arguments, client)
         except AgentError as error:
             result = Result(str(error), is_error=True)
         except Cut:
             result = Result("Nothing ran: the host went away. Call again.", is_error=True)
-        notes, self._notes = [*self._notes, *self._notes_on_dropped()], []
+        notes, self._notes = [*self._notes_on_dropped(), *self._notes], []
         return replace(result, text="\n".join([*notes, result.text]))
 
     async def _use(self, tool: str, arguments: Json, client: str) -> Result:
         async with self._in_order:
-            await self._borrow()
-            ticket, us = secrets.token_hex(8), processes.process_of(os.getpid())
-            call = _Call(p.UseTool(self._target, ticket, tool, arguments, client, us))
-            call.answer = asyncio.create_task(self._see_through(call))
-        return (await self._await(call)).result
+            self._notes += (await self._borrow()).undone
+            call = self._same_as_dropped(tool, arguments) or self._begin(tool, arguments, client)
+        if not call.is_dropped:
+            return (await self._await(call)).result
+        self._dropped.remove(call)
+        if not (used := await self._await(call)).ran:
+            return await self._use(tool, arguments, client)
+        return replace(used.result, text=f"{_REPEAT}\n{used.result.text}")
+
+    def _begin(self, tool: str, arguments: Json, client: str) -> _Call:
+        ticket, us = secrets.token_hex(8), processes.process_of(os.getpid())
+        call = _Call(p.UseTool(self._target, ticket, tool, arguments, client, us))
+        call.answer = asyncio.create_task(self._see_through(call))
+        return call
 
     async def _await(self, call: _Call) -> p.Used:
         assert call.answer
@@ -100,15 +107,12 @@ class Borrower:
                 self._connection.send(p.Drop(call.request.ticket))
             raise
 
-    async def _repeated(self, tool: str, arguments: Json) -> Result | None:
+    def _same_as_dropped(self, tool: str, arguments: Json) -> _Call | None:
         """After a time-out a model tries again, though the first call may have run after all."""
-        for call in self._dropped:
-            if (call.request.tool, call.request.arguments) == (tool, arguments):
-                self._dropped.remove(call)
-                used = await self._await(call)
-                text = f"{_REPEAT}\n{used.result.text}"
-                return replace(used.result, text=text) if used.ran else None
-        return None
+        if self._notes:  # of an undo or a restart, after which that result no longer holds
+            return None
+        alike = (each for each in self._dropped if each.request.arguments == arguments)
+        return next((each for each in alike if each.request.tool == tool), None)
 
     def _notes_on_dropped(self) -> list[str]:
         notes = []

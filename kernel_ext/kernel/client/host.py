@@ -161,6 +161,10 @@ class HostClient:
                 self.abandoned.discard(task)
                 self.announce()
 
+    def end_sharing(self) -> None:
+        self.share = None
+        self.announce()
+
     def close(self) -> None:
         global _current
         _current, self._closed = None, True
@@ -200,7 +204,7 @@ class HostClient:
             if self.share:
                 connection.request(self.share)
         except AgentError:
-            self._end_sharing()
+            self.end_sharing()
         for task in self.open_tasks():
             try:
                 connection.request(p.Follow(task.id))
@@ -222,11 +226,7 @@ class HostClient:
         except AgentError as error:
             for task in self.open_tasks():
                 self.abandon(task.id, error.failure)
-            self._end_sharing()
-
-    def _end_sharing(self) -> None:
-        self.share = None
-        self.announce()
+            self.end_sharing()
 
     def _await_successor(self) -> None:
         """Let the newer kernel start the next host. An older one would be made to leave again."""

@@ -42,10 +42,17 @@ class Sharing:
 
     def stop(self) -> bool:
         """Tell whether it was shared."""
-        with self._client.lock:
-            was_shared, self._client.share = self._client.share is not None, None
-            self._notice()
-        return was_shared and self._client.request(p.Unshare())
+        was_shared = self._client.share is not None
+        self._client.end_sharing()
+        if was_shared:
+            self._client.request(p.Unshare())
+        return was_shared
+
+    def close(self) -> None:
+        """The extension is being unloaded, so nothing could show or run an open call."""
+        if self._client.share:
+            self._client.notify(p.Unshare())
+            self._client.end_sharing()
 
     def _notice(self) -> None:
         """It runs at each change of the client, with its lock held."""

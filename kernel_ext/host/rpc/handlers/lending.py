@@ -44,20 +44,19 @@ def share(request: p.Share, peer: Peer) -> None:
 
 
 @serve.register
-def unshare(request: p.Unshare, peer: Peer) -> bool:
-    lent = [conversation for conversation in peer.attached if conversation.lender is peer]
-    for conversation in lent:
-        loans.unshare(conversation)
-    return bool(lent)
+def unshare(request: p.Unshare, peer: Peer) -> None:
+    for conversation in peer.attached:
+        if conversation.lender is peer:
+            loans.unshare(conversation)
 
 
 @serve.register
 def borrow(request: p.Borrow, peer: Peer) -> p.Loan:
     if request.target.agent:
-        return p.Loan(peer.host.agents.marked(request.target.agent).tools)
+        return p.Loan(peer.host.agents.marked(request.target.agent).lend())
     lender = _lender(peer, request.target)
     tools = in_full(LENT.values(), Settings.of(lender.environment).context)
-    return p.Loan(tools, lender.identity)
+    return p.Loan(tools, lender.identity, tuple(lender.conversation.state.undone_calls()))
 
 
 @serve.register
@@ -67,13 +66,11 @@ def use_tool(request: p.UseTool, peer: Peer) -> Awaitable[p.Used]:
         call = peer.host.agents.marked(request.target.agent).call(request.tool, request.arguments)
         peer.drops[request.ticket] = call.dropped.set
         return _answer_to_agent(peer, request.ticket, call)
-    undone: list[str] = []
     if not (found := _begun_earlier(peer, request)):
         lender = _lender(peer, request.target)
-        undone = lender.conversation.state.undone_calls()
         found = lender.conversation, _begin(lender, request)
     peer.drops[request.ticket] = partial(loans.withdraw, *found, loans.CLIENT_LEFT)
-    return _answer_to_borrower(peer, request.ticket, *found, undone)
+    return _answer_to_borrower(peer, request.ticket, *found)
 
 
 @serve.register
@@ -90,7 +87,7 @@ async def _answer_to_agent(peer: Peer, ticket: str, call: "KernelCall") -> p.Use
 
 
 async def _answer_to_borrower(
-    peer: Peer, ticket: str, conversation: Conversation, task: Task, undone: list[str]
+    peer: Peer, ticket: str, conversation: Conversation, task: Task
 ) -> p.Used:
     while not task.ending:
         await conversation.changed()
@@ -100,7 +97,7 @@ async def _answer_to_borrower(
     if not step.result:
         error = task.ending.error
         result = Result(error.message if error else f"The user stopped it. {result.text}", True)
-    return p.Used(replace(result, text="\n".join([*undone, result.text])), bool(step.claim))
+    return p.Used(result, bool(step.claim))
 
 
 def _begun_earlier(peer: Peer, request: p.UseTool) -> tuple[Conversation, Task] | None:
