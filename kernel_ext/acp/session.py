@@ -52,6 +52,7 @@ class Session:
         self._home = home
         self._inbox: asyncio.Queue[inbox.News] | None = None
         self._questions: list[inbox.KernelCall | inbox.Permission] = []
+        self._plan = inbox.Plan([])
         self._recalled: list[str] = []
 
     @property
@@ -204,6 +205,10 @@ class Session:
             update = inbox.ToolUpdate(msgspec.convert(fields, Json))
         else:
             update = msgspec.convert(fields, inbox.Update)
+        if isinstance(update, inbox.Plan):
+            if update == self._plan:  # Claude repeats an old one at each prompt
+                return
+            self._plan = update
         if self._inbox:
             self._inbox.put_nowait(update)
         elif isinstance(update, inbox.Recalled) and not self.id:

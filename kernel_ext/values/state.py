@@ -271,7 +271,8 @@ class ConversationState:
             entry.has_effect |= bool(task.lasting)
             if task.started.kind == "turn" and not task.started.aside:
                 self.gists[task.id] = Gist.of([task.started.prompt, *task.steering])
-            self.unfollowed.add(task.id)
+            if entry.kind != "call":  # its result was for its borrower
+                self.unfollowed.add(task.id)
             if self.places.get(place := entry.origin.place) is entry:
                 ticket, is_answer = entry.origin.ticket, ended.status == "completed"
                 self.owed[entry.id] = Owed(entry.id, ticket, place, entry.prompt, is_answer)

@@ -253,8 +253,9 @@ class Task(Struct):
         for step in self.steps:
             name, claim = step.call.name, step.claim
             found += step.result.effect.lasting if step.result else ()
-            only_looked = step.call.own and step.call.own.only_looks
-            if claim and not claim.kernel and name not in BUILT_IN and not only_looked:
+            if own := step.call.own:
+                found += [f"whatever {name} did: {own.title}"] * bool(claim and not own.only_looks)
+            elif claim and not claim.kernel and name not in BUILT_IN:
                 found.append(f"whatever the tool {name} did")
         if self.children:
             found.append("whatever the code of its children did")

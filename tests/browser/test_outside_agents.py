@@ -71,3 +71,15 @@ def test_a_borrower_edits_and_runs_cells_across_a_reload_and_is_undone(server, o
         page.banner.get_by_role("button", name="Allow", exact=True).click()
         page.wait_until(used.done)
         assert said(used) == "1"
+
+
+def test_a_restart_withdraws_a_borrowers_card_and_the_cell_says_so(server, open_page):
+    page = open_page(server.write("%load_ext kernel_ext\n%session share"))
+    page.run_all()
+    expect(page.output(0)).to_contain_text("This kernel is shared")
+    with closing(McpClient(server.world, "--session", page.name.removesuffix(".ipynb"))) as client:
+        used = client.start(code="1")
+        expect(page.card).to_be_visible()
+        page.restart_kernel()
+        expect(page.output(0)).to_contain_text("is not shared until you run this cell again")
+        assert said(used).endswith("Nothing ran.")

@@ -4,6 +4,8 @@ import json
 import os
 import shutil
 import socket
+import subprocess
+import sys
 from pathlib import Path
 
 import pytest
@@ -264,3 +266,38 @@ def test_signed_out_it_names_the_command_and_asks_no_model(world, home, name):
     assert fix in run.error
     (line,) = (each for each in world.cli("doctor").stdout.split("\n") if f"agent {name}:" in each)
     assert line.endswith(fix)
+
+
+def test_in_a_terminal_it_borrows_a_shared_kernel(world, kernel, vendor, name, home, request):
+    claude = sorted(
+        Path(request.config.getoption("--agents")).glob("*/@anthropic-ai/*/claude"),
+        key=lambda p: len(str(p)),
+    )[0]
+    server = [str(Path(sys.executable).with_name("jupyter-agent")), "mcp"]
+    program, add, ask = {
+        CLAUDE: (claude, "-s user kernel --", "--allowedTools mcp__kernel -p"),
+        CODEX: ("codex", "kernel --", "exec --skip-git-repo-check"),
+        GEMINI: ("gemini", "-s user kernel", "-p"),
+        OPENCODE: ("opencode", "kernel --", "run"),
+    }[name]
+    variables = world.variables | {"GEMINI_CLI_TRUST_WORKSPACE": "true"}
+    terminal = {"env": variables, "cwd": world.work, "stdin": subprocess.DEVNULL, "text": True}
+    subprocess.run([program, "mcp", "add", *add.split(), *server], check=True, **terminal)
+    docs = Path(__file__).parents[2].joinpath("docs/sharing.md").read_text()
+    if name == CODEX:
+        features, entry = docs.split("```toml")[1].split("```")[0].split("[mcp_servers.kernel]")
+        path, table = home / ".codex/config.toml", "[mcp_servers.kernel]"
+        write(path, path.read_text().replace(table, table + entry) + features)
+    elif name == GEMINI:
+        settings = json.loads((path := home / ".gemini/settings.json").read_text())
+        settings["mcpServers"]["kernel"] |= {"trust": True, "timeout": 604800000}
+        write(path, settings)
+    kernel.run("%session share")
+    vendor.add(Use("run_python", {"code": PLOT}), "It is 42.")
+    command = [program, *ask.split(), "Plot it."]
+    with subprocess.Popen(command, stdout=subprocess.PIPE, **terminal) as client:
+        until(lambda: world.cards() or client.poll() is not None, "no card", timeout=150)
+        assert world.cards(), client.stdout.read()
+        kernel.click("Allow")
+        assert "It is 42." in client.stdout.read()
+    assert (kernel.value("runs"), "iVBORw0KGgo" in vendor.last) == ([42], True)

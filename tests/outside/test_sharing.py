@@ -196,7 +196,7 @@ def test_a_dead_kernel_is_never_replaced_by_another(world, kernel, log, connect,
     kernel.restart(kill=True)
     assert "effect is unknown" in said(running)
     assert (said(waiting).endswith("Nothing ran."), world.cards()) == (True, [])
-    kernel.run("%load_ext kernel_ext\nrows = 'new'\n%session")
+    assert "answer" not in kernel.run("%load_ext kernel_ext\nrows = 'new'\n%session").text
     assert "analysis.ipynb has ended, was restarted" in client.call("inspect", name="rows")
     kernel.run("%session share")
     assert client.call("inspect", name="rows").startswith("[The kernel was restarted.")

@@ -42,6 +42,7 @@ def test_after_a_kill_it_loads_or_is_handed_the_history(world, agent, gate, vict
     )
     assert agent.openings == ["new", "new" if flags else "load"]
     assert ("quince" in resumed, "Multiply them." in resumed) == (bool(flags), bool(flags))
+    assert run.text.count("has been started again") == 1
     assert ("handed the history" in run.text) == bool(flags)
 
 

@@ -45,6 +45,8 @@ def test_text_reasoning_plan_and_calls_stream_into_the_view_and_the_outcome(worl
     assert "<image>" in agent.model.requests[2].results[-1]
     assert "runs: 0 → 1 item" in agent.model.requests[2].results[-1]
     assert agent.received("session/set_mode")[0]["modeId"] == "default"
+    agent.model.add(call("plan", Plot="completed", Answer="completed"), "Unrelated.")
+    assert "☑" not in kernel.run("%agent Something else.").text
     kernel.run("%outcome undo")
     assert kernel.value("runs") == []
 
@@ -99,7 +101,7 @@ def test_its_own_tools_ask_on_a_card_and_a_title_cannot_pass_for_ours(world, age
         ("mine_execute", "always", "made\n"),
         ("mine_edit", "deny", "The user denied this call."),
     ]
-    assert "whatever the tool mine_execute did" in kernel.run("%outcome undo").text
+    assert "whatever mine_execute did: " in kernel.run("%outcome undo").text
 
 
 def test_no_grant_covers_its_edit_of_a_hidden_file(world, agent):
@@ -115,7 +117,7 @@ def test_a_path_among_the_arguments_is_guarded_too(world, agent):
     kernel = agent.kernel()
     agent.model.add(call("shell", command="true", path="../elsewhere"))
     kernel.start("%%agent\nGo.")
-    assert world.card().guarded
+    assert (world.card().guarded, world.card().detail) == (True, 'true\n# path: "../elsewhere"')
 
 
 def test_calls_at_once_get_their_cards_in_turn_while_its_own_tool_runs(world, agent, gate):

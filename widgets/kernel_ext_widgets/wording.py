@@ -139,14 +139,16 @@ def fold_label(step: Step) -> str:
         or (step.answer and step.answer.decision in ("deny", "answer"))
     ):
         return ""
+    own = step.call.own
+    if own and step.claim and not own.only_looks:  # it may have had an effect, even if it failed
+        return ""
     if result.is_error:
         error = last_error(result)
         if error and error["ename"] == "KeyboardInterrupt":
             return ""
         said = f"{error['ename']}: {error['evalue']}" if error else result.text
         return f"Failed attempt. {headline(said.removeprefix('Error: ').removesuffix(': '), 120)}"
-    only_looked = step.call.own is not None and step.call.own.only_looks
-    shows_nothing = only_looked or (step.call.name == RUN_CELLS.name and not result.outputs)
+    shows_nothing = own is not None or (step.call.name == RUN_CELLS.name and not result.outputs)
     return headline(step_summary(step), 60) if step.call.name in READ_ONLY or shows_nothing else ""
 
 

@@ -14,9 +14,11 @@ from kernel_ext.agent.tools.offer import in_full
 from kernel_ext.providers.faults import Fault
 from kernel_ext.providers.outside import AgentClient
 from kernel_ext.values.errors import Failure
+from kernel_ext.values.events import Noted
 from kernel_ext.values.messages import Answerer, Attempt, Reply, Request, Usage
 
 _RESTARTS = 2
+_STARTED_AGAIN = "was cut off in mid-turn, and has been started again."
 _NOT_LOADED = "could not load its conversation, so it was handed the history."
 
 
@@ -37,8 +39,6 @@ async def converse(
             if fault.kind != "interrupted" or not had_begun or restarts == _RESTARTS:
                 raise
             restarts += 1
-            again = "again" if restarts == 1 else "once more"
-            reporter.noted(f"{agent.name} ended in mid-turn, and was started {again}.", "recovery")
         check_limits(job)
 
 
@@ -62,6 +62,9 @@ async def _prompt_once(
         async with agent.session(job.mask.value(specs), handover.earlier, alone) as session:
             reporter.waiting("")
             is_new = not handover.earlier or session.id != handover.earlier.id
+            if handover.was_cut_off:
+                again = Noted(task.id, f"{agent.name} {_STARTED_AGAIN}", "recovery")
+                await write_when_possible(job, partial(reporter.record, again))
             if is_new and handover.earlier:
                 reporter.noted(f"{agent.name} {_NOT_LOADED}", "recovery")
             if session.warning:

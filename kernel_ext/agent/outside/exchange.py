@@ -120,8 +120,7 @@ class Exchange:
                 self._steps.think(item.content.text)
             case inbox.Plan():
                 goals = tuple(e.Goal(entry.content, entry.status) for entry in item.entries)
-                if goals != self._task.goals:
-                    await self._steps.record(e.Planned(self._task.id, goals))
+                await self._steps.record(e.Planned(self._task.id, goals))
             case inbox.Spent(cost=inbox.Cost(amount, "USD")):
                 self._session.cost = amount
             case inbox.Info():

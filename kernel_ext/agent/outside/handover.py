@@ -62,7 +62,7 @@ class Handover:
                 self._task, self._history, self._characters, self._most_exchanges
             )
         # What it may have acted on is never sent again as a request, but only as a record.
-        was_cut_off, ends = self._was_cut_off(), len(messages)
+        was_cut_off, ends = self.was_cut_off, len(messages)
         while ends and isinstance(messages[ends - 1], Prompt) and not was_cut_off:
             ends -= 1
         record, asked = messages[:ends], [message.text for message in messages[ends:]]
@@ -74,7 +74,8 @@ class Handover:
         images = [i for each in messages if not isinstance(each, Reply) for i in each.images]
         return Prompt(text, tuple(images[-_MOST_IMAGES:]))
 
-    def _was_cut_off(self) -> bool:
+    @property
+    def was_cut_off(self) -> bool:
         own = (each for each in self._task.attempts if each.provider == self._agent)
         kinds = [attempt.error_kind for attempt in own]
         return self._agent in self._task.heard_by and kinds[-1:] == ["interrupted"]

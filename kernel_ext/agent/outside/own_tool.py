@@ -41,14 +41,15 @@ def _detail(use: ToolUse) -> Iterator[str]:
         yield f"--- {path}\n+++ {path}\n{''.join(hunks(*lines))}".removesuffix("\n")
     if use.diffs and use.kind == "edit":
         return
-    given = use.given
-    if isinstance(command := dig(given, "command"), str):
+    if isinstance(command := dig(use.given, "command"), str):
         yield command
-        given = {name: value for name, value in given.items() if name != "command"}
-    elif not given:
+        for name, value in use.given.items():
+            if name != "command":
+                yield f"# {headline(name)}: {json.dumps(value, ensure_ascii=False)}"
+    elif use.given:
+        yield json.dumps(use.given, indent=2, ensure_ascii=False)
+    else:
         yield from (use.title, *use.paths)
-    if given:
-        yield json.dumps(given, indent=2, ensure_ascii=False)
 
 
 def result_of(use: ToolUse) -> Result:

@@ -33,7 +33,10 @@ R = TypeVar("R")
 ARGUMENT_BYTES = 4_000_000
 _TRIES = 5
 _RETURN_SECONDS = 5  # for a kernel to share itself again with a new host
-_NO_HOST = "No kernel is shared. Ask the user to run `%session share` in their notebook."
+_NO_HOST = (
+    "No kernel is shared. Ask the user to run `%session share` in their notebook. If they have, "
+    "this server needs their KERNEL_EXT_HOME: it found no host in {}."
+)
 _STOPPED = "The user stopped the host. If this call had begun, its effect is unknown."
 _REPEAT = "[You had stopped waiting for this same call, but it ran. It was not run again.]"
 
@@ -51,7 +54,7 @@ class Borrower:
     def __init__(self, target: p.Target) -> None:
         self._target = target
         self._connection: Connection | None = None
-        self._was_stopped = False
+        self._was_stopped = self._has_called = False
         self._patient_until = 0.0
         self._in_order = anyio.Lock()
         self._threads = anyio.CapacityLimiter(math.inf)  # each open call waits in one
@@ -80,7 +83,9 @@ class Borrower:
 
     async def _use(self, tool: str, arguments: Json, client: str) -> Result:
         async with self._in_order:
-            self._notes += (await self._borrow()).undone
+            undone = (await self._borrow()).undone
+            self._notes += undone if self._has_called else ()  # else they were another client's
+            self._has_called = True
             call = self._same_as_dropped(tool, arguments) or self._begin(tool, arguments, client)
         if not call.is_dropped:
             return (await self._await(call)).result
@@ -188,7 +193,7 @@ class Borrower:
             connection = connection or launch.connect(home, None, settings)
             self._patient_until = time.monotonic() + _RETURN_SECONDS
         if not connection:
-            raise AgentError(_NO_HOST)
+            raise AgentError(_NO_HOST.format(home.path))
         self._was_stopped = False
         connection.listen(self._take, self._on_cut)
         return connection

@@ -113,7 +113,7 @@ class SessionMagic(Subcommands):
         in_full = beside_python.exists() and not self.cell.is_batch  # its outputs may be published
         command = f"{shlex.quote(str(beside_python)) if in_full else 'jupyter agent'} mcp"
         self.say(
-            f"This kernel is shared as `{name}`, until it ends or you run `%session unshare`.\n"
+            f"This kernel is shared as `{name}`, until a restart or `%session unshare`.\n"
             f"Give your agent this MCP server, once: {command}\n"
             "Its calls appear below."
         )

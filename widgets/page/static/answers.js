@@ -7,6 +7,8 @@ const RUN_AGAIN = "Once kernel-ext is loaded, a finished answer appears here by 
   "To go on with an unfinished one, run `%load_ext kernel_ext`, and then this cell again. " +
   "That does not ask anew, unless this notebook is a copy: the work stays with the original.";
 const ATTACH = "To get it, run `%load_ext kernel_ext`, and then `%session attach`.";
+const NOT_SHARED = "This view is no longer live. `%outcome list` has what became of the call. " +
+  "A kernel that was restarted is not shared until you run this cell again.";
 
 // Only this fixed text is ever sent to a kernel unasked. It registers no magic, and resumes no task.
 const FETCH_ANSWERS = `try:
@@ -18,7 +20,9 @@ const standsIn = (mark) => Boolean(mark.live || mark.dead);
 
 /** Running a magic again finds its task. Calling one of the Python functions again does not. */
 function deadView(cell) {
-  const text = DEAD + (isPrompt(cell) || /^\s*%agent\b/m.test(sourceOf(cell)) ? RUN_AGAIN : ATTACH);
+  const source = sourceOf(cell);
+  const advice = isPrompt(cell) || /^\s*%agent\b/m.test(source) ? RUN_AGAIN : ATTACH;
+  const text = /^\s*%session +share\b/m.test(source) ? NOT_SHARED : DEAD + advice;
   const data = { "text/markdown": `*${text}*`, "text/plain": text };
   return { output_type: "display_data", data, metadata: { kernel_ext: { dead: true } } };
 }
