@@ -273,7 +273,9 @@ def test_in_a_terminal_it_borrows_a_shared_kernel(world, kernel, vendor, name, h
         Path(request.config.getoption("--agents")).glob("*/@anthropic-ai/*/claude"),
         key=lambda p: len(str(p)),
     )[0]
-    server = [str(Path(sys.executable).with_name("jupyter-agent")), "mcp"]
+    server = [str(slow := home / "slow-server")]
+    write(slow, f"#!/bin/sh\nsleep 3\nexec '{Path(sys.executable).with_name('jupyter-agent')}' mcp")
+    slow.chmod(0o700)
     program, add, ask = {
         CLAUDE: (claude, "-s user kernel --", "--allowedTools mcp__kernel -p"),
         CODEX: ("codex", "kernel --", "exec --skip-git-repo-check"),
@@ -281,6 +283,7 @@ def test_in_a_terminal_it_borrows_a_shared_kernel(world, kernel, vendor, name, h
         OPENCODE: ("opencode", "kernel --", "run"),
     }[name]
     variables = world.variables | {"GEMINI_CLI_TRUST_WORKSPACE": "true"}
+    variables["CLAUDE_CODE_MCP_STARTUP_WAIT_MS"] = "30000"
     terminal = {"env": variables, "cwd": world.work, "stdin": subprocess.DEVNULL, "text": True}
     subprocess.run([program, "mcp", "add", *add.split(), *server], check=True, **terminal)
     docs = Path(__file__).parents[2].joinpath("docs/sharing.md").read_text()
