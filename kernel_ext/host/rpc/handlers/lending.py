@@ -41,6 +41,9 @@ def share(request: p.Share, peer: Peer) -> None:
             "not_shared",
         )
     conversation.lender = peer
+    for task in conversation.state.roots:  # a host may have died before the kernel heard of one
+        if task.started.kind == "call" and task.paused and task.kernel == peer.kernel:
+            peer.follow(conversation, task)
 
 
 @serve.register
