@@ -72,7 +72,6 @@ class Permission(Question):
 
 
 class Content(_Wire):
-    type: str = ""
     text: str = ""
 
 

@@ -18,7 +18,8 @@ class History:
     overview_of: Callable[[int], str]
     gists: Mapping[int, Gist]
     summaries: Mapping[int, str]  # each under the last exchange that it covers; see `Summarized`
-    last_heard_by: Callable[[str], Task | None] = lambda agent: None  # of any turn, past or not
+    prompted: Mapping[str, int]  # the turn that each outside agent heard of last, past or not
+    task_of: Callable[[int], Task]
 
     def latest_summary(self) -> tuple[int, str]:
         """Give how many exchanges the latest summary covers, and its text."""

@@ -18,11 +18,7 @@ from kernel_ext.settings import Settings
 from kernel_ext.values import sizes
 from kernel_ext.values.environment import Environment
 from kernel_ext.values.errors import AgentError, DiskFull
-from kernel_ext.values.events import (
-    Noted,
-    Summarized,
-    Told,
-)
+from kernel_ext.values.events import Noted, Summarized, Told
 from kernel_ext.values.messages import Answerer, Reply, Request
 from kernel_ext.values.task import Task
 from kernel_ext.values.text import count, headline

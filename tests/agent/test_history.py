@@ -47,6 +47,8 @@ class Chat:
             lambda id: self.tasks[id].started.overview,
             self.state.gists,
             self.state.summaries,
+            self.state.prompted,
+            self.tasks.__getitem__,
         )
 
     def fit(self, room, most=100):

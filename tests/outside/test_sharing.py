@@ -32,6 +32,14 @@ def log(kernel):
     return kernel.run("%session share", "share")
 
 
+def give_up_on(client, code, gate):
+    """Stop waiting for a call once its code is at the gate."""
+    call = client.start(code=code)
+    gate.wait()
+    call.cancel()
+    client.tools()  # by now the server has heard of that
+
+
 def shows(run, text):
     until(lambda: text in run.text, lambda: run.text)
 
@@ -111,10 +119,7 @@ def test_code_that_outlasts_the_clients_patience_ends_and_is_not_run_again(
 ):
     kernel.run("%consent mode allow")
     client, code = connect(), f"{gate.code}\n{APPEND}"
-    first = client.start(code=code)
-    gate.wait()
-    first.cancel()
-    client.tools()
+    give_up_on(client, code, gate)
     again = client.start(code=code)
     gate.open()
     assert said(again).endswith("It was not run again.]\n42")
@@ -124,10 +129,7 @@ def test_code_that_outlasts_the_clients_patience_ends_and_is_not_run_again(
 def test_a_result_that_was_undone_is_not_given_in_place_of_a_run(kernel, log, connect, gate):
     kernel.run("%consent mode allow")
     client, code = connect(), f"{gate.code}\nrows.append(4)"
-    first = client.start(code=code)
-    gate.wait()
-    first.cancel()
-    client.tools()
+    give_up_on(client, code, gate)
     gate.open()
     shows(log, "rows: 3 → 4 items")
     kernel.run("%outcome undo")

@@ -27,7 +27,7 @@ async def converse(
 ) -> Reply:
     """Give its last reply, which the caller journals. Raise `Fault` if it gives none."""
     job, restarts = calls.job, 0
-    if agent.caveat and not history.last_heard_by(agent.name):
+    if agent.caveat and agent.name not in history.prompted:
         reporter.noted(agent.caveat, "note")
     while True:
         prompted = job.task.heard_by.get(agent.name)

@@ -86,8 +86,9 @@ class Handover:
         if heard := task.heard_by.get(agent):
             return heard, dialogue.messages(task, skip=heard.items)[1:]
         past = [entry.id for entry in history.past]
-        if not (past and (last := history.last_heard_by(agent)) and last.id in past):
+        if history.prompted.get(agent) not in past:
             return None, []
+        last = history.task_of(history.prompted[agent])
         heard = last.heard_by[agent]
         missed = dialogue.messages(last, skip=heard.items)[1:]
         for exchange in past[past.index(last.id) + 1 :]:

@@ -68,8 +68,8 @@ class OwnCalls:
             question.dropped.set()
         if was_unasked := call.is_unasked:
             await self._add_unasked(call)
-        result = result_of(call.use)
-        await self._steps.record(*(returned(self._job, each, result) for each in call.open_steps))
+        results = [returned(self._job, step, result_of(call.use)) for step in call.open_steps]
+        await self._steps.record(*results)
         self._steps.reporter.waiting("")
         if was_unasked:
             check_limits(self._job)

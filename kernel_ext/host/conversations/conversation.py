@@ -193,11 +193,15 @@ class Conversation:
     def history(self, turn: Task) -> History:
         state = self.state
         past = state.thread(turn.started.after)
-        read = self.messages_of, self._overview_of
-        return History(past, *read, state.gists, state.summaries, self._last_heard_by)
-
-    def _last_heard_by(self, agent: str) -> Task | None:
-        return self.task(turn) if (turn := self.state.prompted.get(agent)) else None
+        return History(
+            past,
+            self.messages_of,
+            self._overview_of,
+            state.gists,
+            state.summaries,
+            state.prompted,
+            self.task,
+        )
 
     def attach(self, peer: Subscriber) -> None:
         self.peers.add(peer)

@@ -14,7 +14,7 @@ from typing import Any
 from msgspec.structs import replace
 
 from kernel_ext.kernel.compat.patches import Patches
-from kernel_ext.values.base import Json
+from kernel_ext.values.base import Json, dig
 from kernel_ext.values.cells import Execution
 
 _MOST_BYTES = 32 * 2**20  # of all recordings together
@@ -102,7 +102,7 @@ class Recorder:
         with self._lock:
             for recording in self._recordings.values():
                 marks = [_mark(output) for output in recording.outputs]
-                if any(mark.get("ticket") == ticket for mark in marks):
+                if any(dig(mark, "ticket") == ticket for mark in marks):
                     recording.outputs += [each for each in reports if _mark(each) not in marks]
 
     def recordings(self, requests: Iterable[str] | None = None) -> list[Recording]:
@@ -176,6 +176,5 @@ class Recorder:
                 self.drop([each.head.request])
 
 
-def _mark(output: Json) -> Json:
-    mark = output.get("metadata", {}).get("kernel_ext")
-    return mark if isinstance(mark, dict) else {}
+def _mark(output: Json) -> object:
+    return dig(output, "metadata", "kernel_ext")

@@ -118,8 +118,9 @@ class Follower:
 
     def show_unasked(self, task: int, cell: Cell) -> None:
         """Show a task that the host has had this kernel follow, under a cell that has ended."""
-        screen = self._screen(cell, task, FollowOptions(background=True), "")
-        if not cell.has_widgets:
+        if cell.has_widgets:
+            screen = self._screen(cell, task, FollowOptions(background=True), "")
+        else:
             screen = PlainScreen(cell, "", blocking=False, quiet=False)
         display = TaskDisplay(task, screen)
         display.draw(lambda screen: screen.open())
