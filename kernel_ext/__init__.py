@@ -11,7 +11,17 @@ from kernel_ext.values.release import RELEASE as __version__
 if TYPE_CHECKING:
     from IPython.core.interactiveshell import InteractiveShell
 
-    from kernel_ext.kernel.api import ack, answer, ask, cards, delegate, outcome, peek, undo
+    from kernel_ext.kernel.api import (
+        ack,
+        answer,
+        ask,
+        ask_many,
+        cards,
+        delegate,
+        outcome,
+        peek,
+        undo,
+    )
     from kernel_ext.kernel.outcome import Outcome
     from kernel_ext.kernel.user_tools import tool
     from kernel_ext.values.cards import Card
@@ -25,6 +35,7 @@ __all__ = [
     "ack",
     "answer",
     "ask",
+    "ask_many",
     "cards",
     "delegate",
     "load_ipython_extension",

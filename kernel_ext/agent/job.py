@@ -3,6 +3,7 @@
 from collections.abc import Awaitable, Callable
 from typing import Protocol, TypeVar
 
+from kernel_ext.agent.consent import Rules
 from kernel_ext.redaction import Mask
 from kernel_ext.settings import Settings
 from kernel_ext.values.environment import Environment
@@ -42,6 +43,9 @@ class Job(Protocol):
 
     async def stall(self, why: Failure) -> None:
         """Say that the journal cannot be written, and wait until it is worth trying again."""
+
+    def rules(self) -> Rules:
+        """What answers this task's cards unasked, as of now."""
 
     def spent(self) -> Usage:
         """What `root` has used so far, its children included."""

@@ -8,31 +8,36 @@ import anyio
 from msgspec.structs import replace
 
 from kernel_ext.agent.calls import EFFECT_UNKNOWN
-from kernel_ext.agent.job import Job, finish
+from kernel_ext.agent.job import Job, finish, write_when_possible
 from kernel_ext.agent.tools.base import Use
 from kernel_ext.delegation.kernels.child import ChildKernel
 from kernel_ext.delegation.kernels.service import Launcher
 from kernel_ext.delegation.results import VALUE_NOTE, missing_result, step_failure
+from kernel_ext.delegation.reuse import Reused
 from kernel_ext.delegation.tree import TaskTree
 from kernel_ext.delegation.watchdog import ChildStatus, ChildWatch, Stopwatch
 from kernel_ext.outputs.transcript import Transcript
 from kernel_ext.values.errors import AgentError, DiskFull, Failure, innermost
-from kernel_ext.values.events import Claimed, Noted, Returned
-from kernel_ext.values.messages import Result
+from kernel_ext.values.events import AnyEvent, Claimed, Noted, Proposed, Returned, Told
+from kernel_ext.values.messages import Call, Result, new_call_id
 from kernel_ext.values.runs import Assignment, ChildRow, Plan
-from kernel_ext.values.text import headline
-from kernel_ext.values.tools import INSPECT
+from kernel_ext.values.text import cut_middle, headline
+from kernel_ext.values.tools import INSPECT, RUN_PYTHON
 
-_NO_VALUE = ("step", "denied", "gave_up")
+_NO_VALUE = ("step", "denied", "gave_up", "check")
 _DESCRIPTION_CHARACTERS = 160
+_COMPLAINT_CHARACTERS = 2000
+_MEND = "[`result` failed the user's check. {}\nFind the cause and mend it, or call give_up.]"
 
 
 class Child:
     """Owns one child's kernel and pickled `result`, and runs its turn under the watchdog."""
 
-    def __init__(self, tree: TaskTree, plan: Plan, assignment: Assignment) -> None:
+    def __init__(
+        self, tree: TaskTree, plan: Plan, assignment: Assignment, reused: Reused | None
+    ) -> None:
         self._tree, self._job = tree, tree.job
-        self._plan, self._assignment = plan, assignment
+        self._plan, self._assignment, self._reused = plan, assignment, reused
         self._kernel: ChildKernel | None = None
         self._value: bytes | None = None
 
@@ -40,8 +45,11 @@ class Child:
         """End the child's task only after its kernel, so that an ended run leaves no process."""
         async with launcher.kernel() as self._kernel:
             failure = await self._watched(self._kernel)
-            # A child that was cut short keeps its `result`. One left by a failed step is dropped.
-            if failure and failure.kind not in _NO_VALUE and not self._kernel.busy:
+            # A child that was cut short keeps its `result`, unless that has passed no check.
+            # One left by a failed step is dropped.
+            if failure and (failure.kind in _NO_VALUE or self._plan.checked or self._reused):
+                self._value = None
+            elif failure and not self._kernel.busy:
                 with anyio.move_on_after(launcher.settings.delegation.stop_seconds):
                     with suppress(AgentError):
                         await self._collect(self._kernel)
@@ -71,12 +79,60 @@ class Child:
             await kernel.bind(self._tree.blob(self._plan.shared))
         if self._assignment.item:
             await kernel.bind(self._tree.blob(self._assignment.item), "item")
-        await self._tree.run_turn(_ChildExecutor(self._job, kernel))
-        _raise(step_failure(self._job.task))
-        await self._collect(kernel)
-        _raise(missing_result(self._job.task, self._value))
+        if self._reused and await self._reuse(kernel, self._reused):
+            return
+        await self._run_agent(kernel)
         if self._value and self._job.root.started.kind == "turn":
             await self._describe_value(kernel)
+
+    async def _reuse(self, kernel: ChildKernel, reused: Reused) -> bool:
+        """Try the run's code. If that does not complete the task, tell the model why."""
+        task = self._job.task
+        call = Call(new_call_id(), RUN_PYTHON.name, {"code": reused.step})
+        await self._record(Proposed(task.id, call))
+        step = task.step(call.id)
+        await self._tree.run_code(step, _ChildExecutor(self._job, kernel), reused.is_approved)
+        assert step.result
+        if not step.is_approved:
+            _raise(step_failure(task))
+        if step.result.is_error:
+            problem = f"it failed:\n{step.result.text}"
+        else:
+            await self._collect(kernel)
+            if not (complaint := await self._complaint(kernel)):
+                return True
+            problem = f"its `result` failed the user's check. {complaint}"
+        for name in [None] * bool(self._plan.shared) + ["item"]:  # the code may have changed them
+            await kernel.bind(b"", name)
+        await self._record(Told(task.id, reused.why_not(problem)))
+        return False
+
+    async def _run_agent(self, kernel: ChildKernel) -> None:
+        """Run the turn, and take it up again while the user's check finds fault with `result`."""
+        task = self._job.task
+        for retries in range(self._job.settings.delegation.check_retries, -1, -1):
+            await self._tree.run_turn(_ChildExecutor(self._job, kernel))
+            _raise(step_failure(task))
+            await self._collect(kernel)
+            is_needed = self._reused is not None and self._reused.gives_result
+            _raise(missing_result(task, self._value, is_needed=is_needed))
+            if not (complaint := await self._complaint(kernel)):
+                return
+            said = f"Its `result` failed the check. {complaint}"
+            if not retries:
+                raise AgentError(said, "check")
+            await self._record(
+                Noted(task.id, said, "check"), Told(task.id, _MEND.format(complaint))
+            )
+
+    async def _complaint(self, kernel: ChildKernel) -> str:
+        if not self._plan.checked:
+            return ""
+        complaint = await kernel.check() if self._value else "There is no variable `result`."
+        return cut_middle(self._job.mask.text(complaint), _COMPLAINT_CHARACTERS)
+
+    async def _record(self, *events: AnyEvent) -> None:
+        await write_when_possible(self._job, lambda: self._job.record(*events))
 
     async def _describe_value(self, kernel: ChildKernel) -> None:
         """Note the type of `result` for the model that delegated. The host never unpickles it."""

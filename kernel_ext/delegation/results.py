@@ -38,11 +38,11 @@ def step_failure(child: Task) -> Failure | None:
     return Failure("step", f"Its last step failed. {headline(cause, _CAUSE_CHARACTERS)}")
 
 
-def missing_result(child: Task, pickled: bytes | None) -> Failure | None:
+def missing_result(child: Task, pickled: bytes | None, is_needed: bool) -> Failure | None:
     """The fault of a child that has left no `result`, if its task asked for one."""
     had_error = any(step.result and step.result.is_error for step in child.steps)
     is_missing = pickled is None or (pickled == _NONE and had_error)
-    if not (is_missing and _ASKS_FOR_RESULT.search(child.started.prompt)):
+    if not (is_missing and (is_needed or _ASKS_FOR_RESULT.search(child.started.prompt))):
         return None
     said = headline(child.text, _CAUSE_CHARACTERS)
     return Failure("result", f"The task asks for `result`, and it left none. It said: {said}")
@@ -57,12 +57,12 @@ def _only_printed(step: Step) -> bool:
     if step.code is None or step.result is None or step.result.is_error:
         return False
     try:
-        return all(map(_shows, ast.parse(step.code).body))
+        return all(map(only_shows, ast.parse(step.code).body))
     except (SyntaxError, ValueError, RecursionError):  # it has magics, most likely
         return False
 
 
-def _shows(statement: ast.stmt) -> bool:
+def only_shows(statement: ast.stmt) -> bool:
     match statement:
         case ast.Expr(ast.Call(ast.Name(name) | ast.Attribute(attr=name))):
             return name in _SHOWING

@@ -7,11 +7,13 @@ from contextlib import asynccontextmanager, contextmanager
 import anyio
 from anyio.abc import TaskStatus
 
+from kernel_ext.agent import proposals
 from kernel_ext.agent.job import finish, write_when_possible
 from kernel_ext.agent.loop import check_budget
 from kernel_ext.delegation.child import Child
 from kernel_ext.delegation.kernels.service import ChildKernels, Launcher
 from kernel_ext.delegation.results import plan_of, run_failure
+from kernel_ext.delegation.reuse import FOR_REUSE, Reused, Search
 from kernel_ext.delegation.tree import TaskTree
 from kernel_ext.values.errors import AgentError
 from kernel_ext.values.runs import Assignment, Board, FailedRow, Plan, short_labels
@@ -20,6 +22,7 @@ from kernel_ext.values.text import headline
 
 _BOARD_SECONDS = 0.5
 _MOST_FAILURES = 10
+_LARGEST_WAVE = 16
 
 
 class Queue:
@@ -67,6 +70,7 @@ class Run:
         for index, child in task.children.items():
             self._count(index, tree.read(child))
         self._active: dict[int, Child] = {}  # by index
+        self._reused: Reused | None = None
         self._over_budget: AgentError | None = None
 
     async def drive(self) -> None:
@@ -77,6 +81,8 @@ class Run:
         async with anyio.create_task_group() as group:
             group.start_soon(self._keep_board)
             async with anyio.create_task_group() as children:
+                if self._plan.reuse:
+                    await self._find_code(slots, launcher)
                 while self._left:
                     await children.start(self._admit_next, slots, launcher)
             group.cancel_scope.cancel()
@@ -84,6 +90,19 @@ class Run:
         if self._over_budget:
             raise self._over_budget
         await finish(job, run_failure(self._tree, job.task))
+
+    async def _find_code(self, slots: anyio.Semaphore, launcher: Launcher) -> None:
+        """Give items to agents, a few more each time, until one has code that the rest can try."""
+        job, search, wave = self._job, Search(self._tree, self._labels), 1
+        while self._left and not job.task.steps and not await search.propose(len(self._left)):
+            async with anyio.create_task_group() as children:
+                for _ in range(wave):
+                    if self._left:
+                        await children.start(self._admit_next, slots, launcher)
+            wave = min(2 * wave, _LARGEST_WAVE)
+        with self._queue.waiting(job.task.id):
+            if job.task.steps and await proposals.is_approved(job):
+                self._reused = Reused.of(job.task)
 
     async def _admit_next(
         self, slots: anyio.Semaphore, launcher: Launcher, *, task_status: TaskStatus[None]
@@ -107,11 +126,13 @@ class Run:
     async def _run_child(self, index: int, launcher: Launcher) -> None:
         assignment = self._plan.assignments[index]
         prompt = assignment.prompt or self._job.task.started.prompt
-        briefing = _briefing(self._plan, assignment)
+        briefing = _briefing(
+            self._plan, assignment, is_reused=self._plan.reuse and not self._job.task.steps
+        )
         tree = await write_when_possible(
             self._job, lambda: self._tree.add_child(index, assignment.label, briefing, prompt)
         )
-        child = self._active[index] = Child(tree, self._plan, assignment)
+        child = self._active[index] = Child(tree, self._plan, assignment, self._reused)
         try:
             await tree.drive(lambda: child.run(launcher))
         finally:
@@ -144,7 +165,7 @@ class Run:
             self._job.stream(Delta(root.id, board=board))
 
 
-def _briefing(plan: Plan, assignment: Assignment) -> str:
+def _briefing(plan: Plan, assignment: Assignment, is_reused: bool) -> str:
     item = f"item = {assignment.label}" if assignment.item else ""
-    shared = f"Shared variables: {plan.shared_label}" if plan.shared else ""
-    return "\n".join(filter(None, (item, shared)))
+    shared = f"Shared variables: {plan.shared_label}" if plan.shared_label else ""
+    return "\n".join(filter(None, (item, shared, FOR_REUSE * is_reused)))

@@ -7,7 +7,7 @@ from kernel_ext.agent.job import Job
 from kernel_ext.agent.tools.base import Executor
 from kernel_ext.values.messages import Answerer
 from kernel_ext.values.runs import Plan
-from kernel_ext.values.task import Task
+from kernel_ext.values.task import Step, Task
 
 
 class TaskTree(Protocol):
@@ -37,3 +37,6 @@ class TaskTree(Protocol):
 
     async def run_turn(self, executor: Executor) -> None:
         """Run the turn loop for this child, with its own kernel behind `executor`."""
+
+    async def run_code(self, step: Step, executor: Executor, approved: bool) -> None:
+        """Take a child's step to its result. Unless it is `approved`, it may need a card."""

@@ -20,6 +20,7 @@ from kernel_ext.host.rpc.peer import HostParts
 from kernel_ext.host.rpc.server import RpcServer
 from kernel_ext.host.runner.job import Driver
 from kernel_ext.host.runner.jobs import Jobs
+from kernel_ext.host.runner.maps import drive_map
 from kernel_ext.host.runner.runs import JobTree, drive_run
 from kernel_ext.host.runner.turns import drive_call, drive_turn
 from kernel_ext.host.storage.database import Database
@@ -31,6 +32,7 @@ from kernel_ext.providers.access import Backends
 from kernel_ext.providers.http.pool import HttpPool
 from kernel_ext.providers.local import LocalModels
 from kernel_ext.providers.selection import Selector
+from kernel_ext.rows.cache import InFlight
 from kernel_ext.settings import Settings
 from kernel_ext.system import processes
 from kernel_ext.values.errors import AgentError
@@ -56,6 +58,7 @@ class Host:
             "turn": partial(drive_turn, registry),
             "call": partial(drive_call, registry),
             "run": partial(drive_run, registry, self._kernels, queue),
+            "map": partial(drive_map, InFlight()),
         }
         jobs = Jobs(conversations, registry, drivers, crashed_by)
         self._delegate = Delegate(

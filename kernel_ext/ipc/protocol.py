@@ -17,13 +17,14 @@ from kernel_ext.values.conversations import Identity, Summary
 from kernel_ext.values.environment import Environment, Process
 from kernel_ext.values.errors import Failure
 from kernel_ext.values.events import Kind, Origin, Record, Reviewed, Undone
+from kernel_ext.values.rows import Item, MapPlan, Part
 from kernel_ext.values.runs import Parcel
 from kernel_ext.values.services import Diagnostic, ServiceReport
 from kernel_ext.values.state import Entry
 from kernel_ext.values.task import Delta, Task
 from kernel_ext.values.undo import Report
 
-PROTOCOL = 7
+PROTOCOL = 8
 
 R = TypeVar("R")
 
@@ -178,6 +179,43 @@ class Delegate(Request[Begun], frozen=True, rename={"prompt": "task"}):
     provider: str | None = None
     problems: tuple[str, ...] = ()  # see `Notebook`
     joins: tuple[int, ...] = ()  # see `Ask`
+    reuse: bool = False  # this and the next two are as in `Plan`
+    checked: bool = False
+    shared_names: tuple[str, ...] = ()
+
+
+class KeepItems(Request[str], frozen=True):
+    """Store a part of a map's items ahead of its `AskMany`, and give the key."""
+
+    items: list[Item]
+
+
+class AskMany(Request[Begun], frozen=True):
+    """Begin a map and follow it."""
+
+    prompt: str
+    origin: Origin
+    plan: MapPlan
+    layout: bytes  # see `MapPlan`
+    notebook: Notebook = Notebook()
+    schema: Json | None = None
+    provider: str | None = None
+    joins: tuple[int, ...] = ()  # see `Ask`
+
+
+class ReadPart(Request[Part], frozen=True):
+    uses_environment = False
+    task: int
+    key: str
+
+
+class CheckRows(Request[None], frozen=True):
+    """The answer to a `CheckWanted`."""
+
+    uses_environment = False
+    task: int
+    rejections: int  # how many the map had by then
+    rejected: dict[int, Failure]  # by the item's first row
 
 
 class Follow(Request[None], frozen=True):

@@ -1,6 +1,6 @@
 """The Python functions that `kernel_ext` exports."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
 import msgspec
@@ -29,7 +29,7 @@ def ask(
 
     It starts from an empty context, so it can sit in a loop. With `context=True` it joins the
     conversation, as `%%agent` does. With `returns=T`, `.value` is a checked `T`. A turn that does
-    not complete raises `AgentError`, unless `check=False`.
+    not complete raises `AgentError`, unless `check=False`. For many rows, use `ask_many`.
     """
     extension, turn = current(), start.NewTurn(prompt, provider, aside=not context)
     if returns is None:
@@ -39,6 +39,34 @@ def ask(
 
         result = ask_for(extension, turn, returns)
     if check:
+        start.raise_unless_completed(result)
+    return result
+
+
+def ask_many(
+    prompt: str,
+    items: Iterable[object],
+    *,
+    returns: Any = None,
+    provider: str | None = None,
+    parallel: int | None = None,
+    bg: bool = False,
+    fresh: bool = False,
+    check: bool = True,
+) -> Outcome:
+    """Ask the same about each item of a list, a column or a table, with no tools.
+
+    `.value` is the list of answers in input order, `.rows` says what came of each row, and
+    `.to_frame()` is that as a table with the input's index. With `returns=T` each value is a
+    checked `T`. Every answer is kept, so a second call asks only about what is new or has failed,
+    unless `fresh`. `parallel` is the most requests in flight. A row with no answer raises
+    `AgentError`, unless `check=False`. With `bg=True` it returns at once.
+    """
+    from kernel_ext.kernel.asking import many
+
+    new = many.NewMap(prompt, items, returns, provider, parallel, fresh)
+    result = many.ask_many(current(), new, FollowOptions(background=bg))
+    if check and not bg:
         start.raise_unless_completed(result)
     return result
 
@@ -53,16 +81,21 @@ def delegate(
     kernel: str | None = None,
     provider: str | None = None,
     bg: bool = False,
+    reuse: bool = False,
+    check: Callable[..., object] | None = None,
 ) -> Outcome:
     """Hand a task to child agents, as `%%delegate` does, and give the run's outcome.
 
     `map` makes one child for each element. `share` is values by name, or the names of the
     notebook's variables. Each call is a new run. Failed children raise nothing: look at
     `.children`. With `bg=True` it returns at once, and `outcome(run.id)` gives its latest state.
+    `reuse` tries the code that completed one item on the others, and `check` tests each `result`.
     """
     extension = current()
     shared = share if isinstance(share, Mapping) else start.variables(extension, _names(share))
-    run = start.NewRun(task, map, map is not None, shared, parallel, timeout, kernel, provider)
+    run = start.NewRun(
+        task, map, map is not None, shared, parallel, timeout, kernel, provider, "", reuse, check
+    )
     return start.delegate(extension, run, FollowOptions(background=bg))
 
 

@@ -1,10 +1,12 @@
 """All that `%load_ext` sets up, and `%unload_ext` takes away again."""
 
+import threading
 from contextlib import ExitStack
 from typing import TYPE_CHECKING
 
 from IPython.core.interactiveshell import InteractiveShell
 
+from kernel_ext.kernel import interrupts
 from kernel_ext.kernel.cell import Cell
 from kernel_ext.kernel.client.host import HostClient, current_client
 from kernel_ext.kernel.client.info import KernelInfo
@@ -27,6 +29,7 @@ if TYPE_CHECKING:
     from kernel_ext.kernel.document.outline import Told
 
 _current: "Extension | None" = None
+_loading = threading.RLock()  # `kernel_ext.ask` may be called from many threads at once
 
 
 class Extension:
@@ -147,9 +150,10 @@ def unload() -> None:
 
 def current() -> Extension:
     """The loaded extension. The Python functions load it when they need it."""
-    current_client()
-    assert _current
-    if not _current.has_magics:
-        _current.shell.run_line_magic("load_ext", "kernel_ext")
-    _current.info.reread_settings()
-    return _current
+    with interrupts.held(), _loading:
+        current_client()
+        assert _current
+        if not _current.has_magics:
+            _current.shell.run_line_magic("load_ext", "kernel_ext")
+        _current.info.reread_settings()
+        return _current

@@ -1,9 +1,10 @@
-"""What came of a turn, a run or a child, as users hold it."""
+"""What came of a turn, a run, a child or a map, as users hold it."""
 
-from collections.abc import Sequence
+import sys
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import msgspec
 
@@ -13,8 +14,17 @@ from kernel_ext.kernel.client.host import current_client
 from kernel_ext.values.base import Json
 from kernel_ext.values.errors import AgentError, Failure
 from kernel_ext.values.messages import Attempt, Usage, providers
+from kernel_ext.values.runs import FUNCTION
 from kernel_ext.values.task import Step, Task
-from kernel_ext.values.text import headline
+from kernel_ext.values.text import count, headline
+
+if TYPE_CHECKING:
+    from kernel_ext.kernel.rows.reading import Row
+
+_UNCHECKED = (
+    "{} of outcome {} failed the checks of the type itself, which no kernel had made yet. "
+    "Running it again asks about those."
+)
 
 
 @dataclass(frozen=True)
@@ -50,7 +60,8 @@ class Outcome:
     `paused`; and for a child that never began, `not started`. `provider` is the name that was
     chosen, and `answered_by` the one that answered, or for a run all those that did. `steering` is
     what you told the turn and the model heard, and `unheard` the rest of what you told it.
-    `plan` is an outside agent's list of goals, each a dict of `text` and `status`.
+    `plan` is an outside agent's list of goals, each a dict of `text` and `status`. `code` is the
+    source of the function that a run has reused.
     """
 
     def __init__(self, task: Task, children: Sequence[Task] = ()) -> None:
@@ -67,19 +78,72 @@ class Outcome:
         self.provider: str = task.started.provider
         self.answered_by: str | None = providers(task.answerers) or None
         self.attempts: list[Attempt] = list(task.attempts)
-        self.tool_calls: list[ToolCall] = [ToolCall.of(step) for step in task.steps]
+        self.tool_calls: list[ToolCall] = [ToolCall.of(step) for step in task.shown_steps]
         self.recoveries: list[str] = [note.text for note in task.notes if note.kind == "recovery"]
         self.usage: Usage = task.usage
         self.seconds: float | None = task.ended_at - task.began_at if task.ended_at else None
         self.error: Failure | None = task.ending.error if task.ending else None
         self.children: list[Outcome] = [Outcome(child) for child in children]
 
-    @cached_property
+    @property
     def value(self) -> Any:
         """What a child left in `result`, or the checked answer of `ask(returns=T)`.
 
-        For a run it is the one child's value, or with `--map` the list of them all.
+        For a run it is the one child's value, or with `--map` the list of them all. For a map it
+        is the list of answers, with None for each row that has none.
         """
+        if self._is_open_map:
+            return self._read_value()
+        if "value" not in vars(self):
+            self.value = self._read_value()
+        return vars(self)["value"]
+
+    @value.setter
+    def value(self, value: Any) -> None:
+        vars(self)["value"] = value
+
+    @property
+    def rows(self) -> "list[Row]":
+        """What came of each row of a map. While that is open, it is read anew each time."""
+        return self._read_rows() if self._is_open_map else self._rows
+
+    @property
+    def code(self) -> str | None:
+        return self._task.reused_code
+
+    @cached_property
+    def function(self) -> Callable[..., Any] | None:
+        """`code`, ready to call with an item and the shared values."""
+        if self.code is None:
+            return None
+        names: Json = {"__name__": "__main__"}
+        exec(self.code, names)
+        function: Callable[..., Any] = names[FUNCTION]
+        return function
+
+    @property
+    def _is_open_map(self) -> bool:
+        return self._task.started.map is not None and self.status in (
+            "running",
+            "waiting",
+            "paused",
+        )
+
+    @cached_property
+    def _rows(self) -> "list[Row]":
+        rows, tally = self._read_rows(), self._task.tally
+        if tally and (late := sum(row.status == "failed" for row in rows) - tally.failed) > 0:
+            print(_UNCHECKED.format(count(late, "more row"), self.id), file=sys.stderr)
+        return rows
+
+    def _read_rows(self) -> "list[Row]":
+        from kernel_ext.kernel.rows.reading import read_rows
+
+        return read_rows(self._task, current_client()) if self._task.started.map else []
+
+    def _read_value(self) -> Any:
+        if self._task.started.map:
+            return [row.value for row in self.rows]
         if plan := self._task.started.plan:
             values = [child.value for child in self.children]
             return values if plan.assignments[0].item or len(values) != 1 else values[0]
@@ -103,17 +167,26 @@ class Outcome:
             {"error_kind": attempt.error_kind, **_plain(attempt)} for attempt in self.attempts
         ]
         fields = {name: value for name, value in vars(self).items() if name[0] != "_"}
-        fields.pop("value", None)
+        fields = {name: fields[name] for name in fields if name not in ("value", "function")}
+        if self._task.started.map:
+            fields["rows"] = [
+                {name: getattr(row, name) for name in row.__slots__ if name != "value"}
+                for row in self.rows
+            ]
         children = [child.to_dict() for child in self.children]
         plain: Json = _plain(fields | {"attempts": attempts, "children": children})
         return plain
 
     def to_frame(self) -> Any:
-        """A pandas table with a row for each child, in input order."""
+        """A pandas table with a row for each child, or for each row of a map, in input order."""
         try:
             import pandas  # type: ignore[import-untyped, unused-ignore]
         except ImportError:
             raise AgentError("This needs pandas. Without it, use `.to_dict()`.") from None
+        if self._task.started.map:
+            from kernel_ext.kernel.rows.reading import frame_of
+
+            return frame_of(pandas, self.rows, self._task, current_client())
         return pandas.DataFrame([row._row() for row in self.children or [self]])
 
     def _row(self) -> Json:
@@ -134,6 +207,10 @@ class Outcome:
 
     def __repr__(self) -> str:
         said = self.error.message if self.error else self.text
+        if self._task.started.map:
+            from kernel_ext_widgets import rows
+
+            said = rows.summary(self._task)
         return f"<Outcome {self.id} {self.status}: {headline(said, 60)!r}>"
 
     def _repr_mimebundle_(self, **_: object) -> Json:

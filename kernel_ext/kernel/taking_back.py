@@ -59,7 +59,7 @@ def press(extension: Extension, id: int, ticket: str, force: bool) -> None:
 
 def _choose(entries: Sequence[Entry], id: int | None) -> Entry:
     for entry in entries:
-        if not entry.status and (entry.kind != "run" or entry.id == id):
+        if not entry.status and (entry.kind not in ("run", "map") or entry.id == id):
             raise AgentError(
                 f"{entry.kind.title()} {entry.id} is still open. Let it end, or stop it with "
                 "`%session cancel`, and then undo.",

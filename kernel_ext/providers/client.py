@@ -91,7 +91,7 @@ class ProviderClient:
         await self.prepare(listener)
         while True:
             try:
-                return await self._ask_until_accepted(compose, listener)
+                return await self.ask_until_accepted(compose, listener)
             except Fault as fault:
                 delay = retry_delay(fault, retried, time.monotonic() - began, spare, settings)
                 if delay is None:
@@ -102,7 +102,7 @@ class ProviderClient:
             listener.waiting("")
             retried += 1
 
-    async def _ask_until_accepted(self, compose: Compose, listener: Listener) -> Reply:
+    async def ask_until_accepted(self, compose: Compose, listener: Listener) -> Reply:
         """Send less while the request itself is refused, and remember what got through."""
         knowledge, most = self.knowledge, self.settings.providers.max_shrinks
         offer = Offer(knowledge.allowance, compose, knowledge.may_be_too_long)

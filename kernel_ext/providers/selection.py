@@ -59,6 +59,19 @@ class Selector:
             self._chain = Chain(clients)
         return self._chain
 
+    def models_only(
+        self, choice: Choice, environment: Environment, override: str | None
+    ) -> list[ProviderClient]:
+        """The chain for a map. An outside agent has tools and a history, so it is left out."""
+        clients = self._chain_clients(choice, environment, override)
+        _require_model(clients[0])
+        if isinstance(clients[0], AgentClient):
+            raise AgentError(
+                f"`{clients[0].name}` is an outside agent, and many rows need a plain model. "
+                "Name one with `provider=` or `--provider`."
+            )
+        return [client for client in clients if isinstance(client, ProviderClient)]
+
     def close(self, task: int | None = None) -> None:
         """End the conversation's outside agents, or only those that were this task's alone."""
         self._backends.agents.release(lambda seat: seat.owner is self and task in (None, seat.task))

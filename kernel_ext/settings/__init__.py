@@ -10,6 +10,7 @@ from kernel_ext.settings.context import Context
 from kernel_ext.settings.core import Agent, Consent, Host
 from kernel_ext.settings.delegation import Delegation, Watchdog
 from kernel_ext.settings.providers import Local, Providers
+from kernel_ext.settings.rows import Rows
 from kernel_ext.settings.tools import Files, Mcp
 from kernel_ext.settings.undo import Undo
 from kernel_ext.values.base import Json, encode
@@ -25,6 +26,7 @@ class Settings:
         self.context = Context(config=config)
         self.providers = Providers(config=config)
         self.local = Local(config=config)
+        self.rows = Rows(config=config)
         self.delegation = Delegation(config=config)
         self.watchdog = Watchdog(config=config)
         self.files = Files(config=config)

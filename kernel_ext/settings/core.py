@@ -14,16 +14,16 @@ class Agent(Section):
 
     max_steps = Int(25, min=1, help="Model replies after which a turn is ended as a runaway.")
     token_budget = Int(
-        0, min=0, help="Tokens after which a turn or a run is stopped. 0 is no limit."
+        0, min=0, help="Tokens after which a turn, a run or a map is stopped. 0 is no limit."
     )
     cost_budget = Float(
         0,
         min=0,
-        help="US dollars after which a turn or a run is stopped. 0 is no limit. "
+        help="US dollars after which a turn, a run or a map is stopped. 0 is no limit. "
         "It counts the costs that a provider reports, or that the `prices` extra knows.",
     )
     value_retries = Int(
-        2, min=0, help="How often `ask(returns=T)` asks again when the answer is not a T."
+        2, min=0, help="How often an answer that is not of the `returns` type is asked for again."
     )
 
 

@@ -23,6 +23,9 @@ class Delegation(Section):
     child_tokens = Int(
         1_000_000, min=0, help="Tokens after which a child is stopped. 0 is no limit."
     )
+    check_retries = Int(
+        2, min=0, help="How often a `result` that fails `--check` is sent back to its child."
+    )
     start_seconds = Float(120, min=0, help="How long a child's kernel may take to start.")
     stop_seconds = Float(
         5, min=0, help="How long a child's kernel may take to exit before it is killed."

@@ -6,7 +6,7 @@ from typing import Literal
 from kernel_ext.values.base import Free, Json, Value
 from kernel_ext.values.errors import AgentError
 
-CardKind = Literal["code", "edit", "read", "run", "tool", "question", "own"]
+CardKind = Literal["code", "edit", "read", "run", "tool", "question", "own", "rows"]
 Decision = Literal["allow", "turn", "always", "deny", "answer"]
 Mode = Literal["ask", "allow", "deny"]
 
@@ -20,7 +20,8 @@ class Card(Value, frozen=True):
     A `code` card shows `arguments["code"]`, an `edit` card the diff in `detail`, a `read` card
     the path in `detail`, a `run` card the source of cells in `detail`, a `tool` card its
     arguments, and a `question` card `arguments["question"]` with any `arguments["options"]`.
-    An `own` card is for a tool that an outside agent runs itself, and shows `detail`.
+    An `own` card is for a tool that an outside agent runs itself, and shows `detail`. So does
+    a `rows` card, which comes before a large map.
     """
 
     id: str

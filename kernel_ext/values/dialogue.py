@@ -43,7 +43,7 @@ def messages(task: Task, limit: int | None = None, *, skip: int = 0) -> list[Mes
                 told.append(Prompt(cut(item.text)))
             case Steer():
                 told.append(Prompt(f"{WHILE_WORKING} {item.text}"))
-            case Step():
+            case Step(proposed=False):
                 result = result_of(item, task)
                 images = result.images if limit is None else ()
                 told.append(replace(result, text=cut(result.text), images=images, outputs=()))

@@ -7,11 +7,12 @@ from kernel_ext.values.cards import Answer, Card, Mode
 from kernel_ext.values.choice import Choice
 from kernel_ext.values.environment import Process
 from kernel_ext.values.errors import Failure
-from kernel_ext.values.messages import Answerer, Attempt, Image, Reply, Result, Tier, Usage
+from kernel_ext.values.messages import Answerer, Attempt, Call, Image, Reply, Result, Tier, Usage
+from kernel_ext.values.rows import MapPlan, Tally
 from kernel_ext.values.runs import Plan
 from kernel_ext.values.undo import Report
 
-Kind = Literal["turn", "run", "child", "call"]  # a call is one use of a shared kernel
+Kind = Literal["turn", "run", "child", "call", "map"]  # a call is one use of a shared kernel
 Status = Literal["completed", "failed", "cancelled"]
 Decider = Literal["user", "rule", "mode", "policy"]
 
@@ -29,6 +30,7 @@ class Origin(Value, frozen=True):
     background: bool = False
     place: str = ""  # the id of the cell that is to hold the ending, also for a `%agent` line
     passing_id: bool = False  # the notebook does not save that id, so the next page has another
+    nested: bool = False  # a step's code asked for it, so the kernel can run no step of its own
 
 
 class Event(Value, frozen=True, rename=STORED_NAMES):
@@ -56,6 +58,7 @@ class Started(Event, frozen=True, tag="Started"):
     overview: Free[str] = ""  # all the variables, for when the earlier briefings are compacted
     schema: Free[Json | None] = None  # of the typed value, for a provider that can enforce it
     borrower: Process | None = None  # the MCP server that waits for a call
+    map: MapPlan | None = None
 
 
 class Requested(Event, frozen=True, tag="Requested"):
@@ -92,6 +95,12 @@ class Planned(Event, frozen=True, tag="Planned"):
     """An outside agent's plan, in place of its earlier one."""
 
     goals: tuple[Goal, ...]
+
+
+class Proposed(Event, frozen=True, tag="Proposed"):
+    """A step that no model asked for: the card of a run or a map, or code that a child reuses."""
+
+    call: Call
 
 
 class ReviewWanted(Event, frozen=True, tag="ReviewWanted"):
@@ -208,7 +217,7 @@ class Noted(Event, frozen=True, tag="Noted"):
     """A line for the user that the model does not see."""
 
     text: Free[str]
-    kind: str = "note"  # or "fallback", "rewind", "recovery", "input", "value"
+    kind: str = "note"  # or "fallback", "rewind", "recovery", "input", "value", "check"
 
 
 class Moved(Event, frozen=True, tag="Moved"):
@@ -238,6 +247,18 @@ class Reordered(Event, frozen=True, tag="Reordered"):
     order: tuple[int, ...]
 
 
+class Advanced(Event, frozen=True, tag="Advanced"):
+    """A map has settled an item since the host last crashed."""
+
+
+class CheckWanted(Event, frozen=True, tag="CheckWanted"):
+    """A map's answers fit their schema, and wait for a kernel to check them against the type."""
+
+
+class Checked(Event, frozen=True, tag="Checked"):
+    rejected: int
+
+
 class Ended(Event, frozen=True, tag="Ended"):
     status: Status
     error: Failure | None = None
@@ -245,6 +266,7 @@ class Ended(Event, frozen=True, tag="Ended"):
     value: str | None = None  # the key of a child's pickled `result`, or of a typed answer
     delegated: Usage = Usage()  # what its children used
     answerers: tuple[Answerer, ...] = ()  # who answered a run's children, the commonest first
+    tally: Tally | None = None  # of a map
 
 
 class Followed(Event, frozen=True, tag="Followed"):
@@ -297,8 +319,9 @@ class ModeSet(Event, frozen=True, tag="ModeSet"):
 ModelEvent = Requested | Attempted | Replied | Told | Steered | Relayed | Summarized
 AgentEvent = Prompted | Planned
 CardEvent = ReviewWanted | Reviewed | Raised | Edited | Decided | Lapsed
-CallEvent = CardEvent | Offered | Claimed | Returned
-TaskEvent = Started | Noted | Moved | Paused | Resumed | ChildAdded | Reordered | Ended
+CallEvent = CardEvent | Proposed | Offered | Claimed | Returned
+MapEvent = Advanced | CheckWanted | Checked
+TaskEvent = Started | Noted | Moved | Paused | Resumed | ChildAdded | Reordered | MapEvent | Ended
 ChoiceEvent = Chosen | Granted | GrantedForTask | Revoked | ModeSet
 UndoEvent = FileKept | CellsKept | Undone
 DeliveryEvent = Followed | Delivered | Acked

@@ -7,6 +7,9 @@ from itertools import takewhile
 from kernel_ext.values.base import Free, Value
 from kernel_ext.values.messages import Answerer, Usage
 
+FUNCTION = "process"  # the name of a run's reused code
+CHECK = "the check"  # its key among the shared values, which no variable can have
+
 _ROOM = 40
 _END = 30
 _WORD_START = re.compile(r"(?<=[/\\ ])")
@@ -41,6 +44,10 @@ class Plan(Value, frozen=True):
     shared_label: Free[str] = ""
     shared_fingerprint: str = ""
     shared_exact: bool = False
+    shared_names: tuple[str, ...] = ()
+    checked: bool = False  # the shared values hold the user's test of each `result`
+    reuse: bool = False
+    code: Free[str] = ""  # what the run that this one completes has reused
 
 
 class ChildRow(Value, frozen=True):

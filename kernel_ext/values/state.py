@@ -73,6 +73,7 @@ class ConversationState:
         self.open: dict[int, Task] = {}  # children too
         self.cards: dict[str, Card] = {}  # the unanswered ones
         self.entries: dict[int, Entry] = {}  # what the user asked for, in order
+        self.tickets: dict[str, int] = {}  # the ids of those, by their requests' tickets
         self.gists: dict[int, Gist] = {}  # of the turns that later ones can build on
         self.summaries: dict[int, str] = {}  # by `Summarized.through`
         self.cells: dict[str, Entry] = {}  # the latest task of each cell
@@ -95,7 +96,9 @@ class ConversationState:
 
     @property
     def turn(self) -> Task | None:
-        return next((task for task in self.roots if task.started.kind == "turn"), None)
+        """The open turn that later ones will build on. Any number of asides may be open too."""
+        turns = (task for task in self.roots if task.started.kind == "turn")
+        return next((task for task in turns if not task.started.aside), None)
 
     def root_of(self, task: Task) -> Task:
         while task.started.parent in self.open:
@@ -242,7 +245,8 @@ class ConversationState:
         prompt = headline(started.prompt, 200)
         entry = Entry(started.task, started.kind, prompt, started.origin, time, started.after)
         self.entries[entry.id] = entry
-        if started.kind != "call":
+        self.tickets[started.origin.ticket] = entry.id
+        if started.kind != "call" and not started.origin.nested:
             self.last_asked, self.slot = entry.id, None
         if started.origin.cell:
             self.cells[started.origin.cell] = entry

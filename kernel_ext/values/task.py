@@ -13,6 +13,7 @@ from kernel_ext.values.cards import APPROVALS, Answer, Card, Mode
 from kernel_ext.values.environment import Process
 from kernel_ext.values.errors import Failure
 from kernel_ext.values.messages import Answerer, Attempt, Call, Reply, Result, Usage
+from kernel_ext.values.rows import Pulse, Tally
 from kernel_ext.values.runs import Board
 from kernel_ext.values.sizes import USUAL_CHARACTERS_PER_TOKEN
 from kernel_ext.values.tools import BUILT_IN, code_of
@@ -25,13 +26,15 @@ _UNREPORTED = "The agent never said how this call ended, so its effect is unknow
 
 
 class Delta(Value, frozen=True, tag="Delta", rename=STORED_NAMES):
-    """Streamed text, a status or a run's progress. It is sent at once and never journalled."""
+    """Streamed text, a status or progress. It is sent at once and never journalled."""
 
     task: int
     text: str = ""
     reasoning: str = ""
     status: str | None = None  # what is being waited for, such as a download; "" clears it
     board: Board | None = None
+    tally: Tally | None = None
+    pulse: Pulse | None = None
 
 
 class Draft(Struct):
@@ -83,6 +86,7 @@ class Step(Struct, tag="Step"):
     returned_at: float | None = None
     wants_review: bool = False
     review: e.Reviewed | None = None
+    proposed: bool = False  # see `Proposed`
 
     @property
     def arguments(self) -> Json:
@@ -104,9 +108,12 @@ class Step(Struct, tag="Step"):
         return self.offered and not self.claim and not self.result
 
     @property
+    def is_approved(self) -> bool:
+        return self.answer is not None and self.answer.decision in APPROVALS
+
+    @property
     def is_about_to_run(self) -> bool:
-        approved = self.answer is not None and self.answer.decision in APPROVALS
-        return approved and not self.claim and not self.result
+        return self.is_approved and not self.claim and not self.result
 
     @property
     def holds_up_task(self) -> bool:
@@ -118,7 +125,7 @@ class Step(Struct, tag="Step"):
 
 
 class Task(Struct):
-    """Owns the state of one turn, run or child, as a fold over its events."""
+    """Owns the state of one task, as a fold over its events."""
 
     started: e.Started
     began_at: float
@@ -148,6 +155,10 @@ class Task(Struct):
     undos: list[e.Undone] = []  # there are several if one left something to try again
     heard_by: dict[str, Heard] = {}  # by the name of an outside agent
     goals: tuple[e.Goal, ...] = ()
+    tally: Tally | None = None  # this and the next three are a map's
+    pulse: Pulse = Pulse()
+    wants_check: bool = False
+    rejections: int = 0  # how often a kernel has sent answers back
 
     @classmethod
     def begin(cls, started: e.Started, time: float) -> "Task":
@@ -177,6 +188,11 @@ class Task(Struct):
         return [item for item in self.items if isinstance(item, Step)]
 
     @property
+    def shown_steps(self) -> list[Step]:
+        """A map's step only holds its card."""
+        return [] if self.started.map else self.steps
+
+    @property
     def notes(self) -> list[Note]:
         return [item for item in self.items if isinstance(item, Note)]
 
@@ -204,12 +220,16 @@ class Task(Struct):
 
     @property
     def usage(self) -> Usage:
+        if self.tally:
+            return self.tally.usage
         own = sum((attempt.usage for attempt in self.attempts), Usage())
         return own + self.ending.delegated if self.ending else own
 
     @property
     def answerers(self) -> tuple[Answerer, ...]:
         """Who wrote the answer. For a run, all who wrote those of its children."""
+        if self.tally:
+            return tuple(who for who, _ in self.tally.answerers)
         if self.started.plan:
             summary = self.ending or self.board
             return summary.answerers if summary else ()
@@ -230,6 +250,12 @@ class Task(Struct):
     @property
     def awaits_judgement(self) -> bool:
         return bool(self.started.tries) and not self.ending and self.has_answer
+
+    @property
+    def reused_code(self) -> str | None:
+        """The function that the user has approved for all of a run's items."""
+        steps = self.steps if self.started.plan else ()
+        return next((step.code for step in steps if step.is_approved), None)
 
     @property
     def subjects(self) -> set[str]:
@@ -301,6 +327,14 @@ class Task(Struct):
         usage, seconds = self.estimate(Usage()), max(time - began, 0)
         return [e.Attempted(self.id, Attempt(to.provider, to.model, seconds, usage, why, began))]
 
+    def last_tally(self) -> Tally | None:
+        """What a map has come to if it ends now. Requests that are cut off go uncounted."""
+        if self.started.map is None:
+            return None
+        tally = self.tally or Tally()
+        is_short = tally.usage.estimated or self.pulse.in_flight > 0
+        return replace(tally, usage=replace(tally.usage, estimated=is_short))
+
     def left_by_agent(self) -> list[e.Returned]:
         """Give the events that close an outside agent's own calls, once it is no longer at work."""
         return [
@@ -319,6 +353,8 @@ class Task(Struct):
             self.draft.status = delta.status
         if delta.board:
             self.board = delta.board
+        if delta.tally and delta.pulse:
+            self.tally, self.pulse = delta.tally, delta.pulse
 
     def apply(self, record: e.Record) -> None:
         time = record.time
@@ -347,6 +383,8 @@ class Task(Struct):
                 self.heard_by[event.provider] = Heard(event, len(self.items), event.cost)
             case e.Planned():
                 self.goals = event.goals
+            case e.Proposed():
+                self.items.append(Step(event.call, time, proposed=True))
             case e.ReviewWanted():
                 self.step(event.call).wants_review = True
             case e.Reviewed():
@@ -381,7 +419,7 @@ class Task(Struct):
             case e.Moved():
                 self._move(event.kernel)
             case e.Paused():
-                self.paused, self.draft = True, Draft()
+                self.paused, self.draft, self.wants_check = True, Draft(), False
                 self._settle_relayed(heard=False)
                 self.crashes += event.crashed
             case e.Resumed():
@@ -391,6 +429,13 @@ class Task(Struct):
                 self.crashes = 0
             case e.Reordered():
                 self.order = event.order
+            case e.Advanced():
+                self.crashes = 0
+            case e.CheckWanted():
+                self.wants_check = True
+            case e.Checked():
+                self.wants_check = False
+                self.rejections += bool(event.rejected)
             case e.Granted():
                 self.granted.add(event.tool)
             case e.GrantedForTask():
@@ -405,7 +450,7 @@ class Task(Struct):
                 self.mode = event.mode
             case e.Ended():
                 self.ending, self.ended_at, self.draft = event, time, Draft()
-                self.paused = False
+                self.paused, self.tally, self.wants_check = False, event.tally, False
                 self._settle_relayed(heard=bool(event.partial))
                 for step in self.steps:
                     step.card, step.offered = None, False

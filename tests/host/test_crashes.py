@@ -1,4 +1,4 @@
-"""Kills at random points of turns and runs. For a long run: `--kills 500 --timeout 0 -s`."""
+"""Kills at random points of turns, runs and maps. For a long run: `--kills 500 --timeout 0 -s`."""
 
 import itertools
 import random
@@ -17,9 +17,11 @@ from kernel_ext.testing import Say, call
 from kernel_ext.values.cards import Answer
 from kernel_ext.values.errors import AgentError
 from tests.support.kernels import until
+from tests.support.rows import item_of
 
 STEPS = 4
 ITEMS = [10, 20, 30]
+ROWS, IN_FLIGHT = 80, 4
 MCP_SERVER = Path(__file__).parents[1] / "tools" / "mcp_server.py"
 # Each call says on disk that it ran, and whether the user had allowed it by then.
 CODE = """\
@@ -73,7 +75,8 @@ class User(threading.Thread):
         while not self.leaving.wait(0.02):
             for card in self.world.cards():
                 self.came_back |= {card.id} & self.answered
-                number = int(re.search(r"allowed-(\d+)", str(card.arguments))[1])
+                call = re.search(r"allowed-(\d+)", str(card.arguments))
+                number = 1 if card.kind == "rows" else int(call[1])
                 if allows := number % 5:
                     (self.world.work / f"allowed-{number}").touch()
                 with suppress(AgentError):
@@ -90,6 +93,7 @@ class Ordeal:
         world.configure(Host={"max_crashes": 1000})
         self.world, self.cell, self.most_events = world, cell, most_events
         self.chance, self.kills = random.Random(options.seed), options.kills
+        self.host_kills = 0
         self.moments, self.finished = Counter(), 0
         self.kernel = world.kernel(load=False)
         self.load()
@@ -140,6 +144,7 @@ class Ordeal:
         victims = self.chance.choice(["kernel", "host", "kernel and host"])
         if "host" in victims:
             self.world.kill_host()
+            self.host_kills += 1
         if "kernel" not in victims:
             return None
         self.kernel.restart(kill=True)
@@ -199,3 +204,39 @@ def test_no_kill_doubles_a_run_or_redoes_a_finished_child(world, pytestconfig):
         elif event["kind"] == "child" and endings[task] == "completed":
             done[event["label"]] += 1
             assert done[event["label"]] == 1
+
+
+class MapOrdeal(Ordeal):
+    """A map's rows are no events, so the kills are timed by its requests."""
+
+    def load(self):
+        self.kernel.run(f"%load_ext kernel_ext\nitems = [*range({ROWS}), None, 0]\n%session")
+
+    def wait(self, run, requests):
+        world, due = self.world, len(self.world.model.requests) + requests
+        until(
+            lambda: run.done or (world.host() and len(world.model.requests) >= due),
+            lambda: f"stuck after {world.events()[-5:]}",
+        )
+
+    def check_calls(self, user):
+        assert not user.came_back
+        print(f"\n{self.finished} maps, {self.host_kills} kills of the host.")
+
+
+def test_no_kill_repeats_more_of_a_map_than_was_in_flight(world, pytestconfig):
+    def check_values():
+        assert ordeal.kernel.value("batch.value") == [*range(1, ROWS + 1), None, 1]
+
+    world.configure(Rows={"preview_above": ROWS // 2})
+    world.model.add(lambda seen: Say(f"{int(item_of(seen)) + 1:8}", chunk=2, delay=0.005))
+    cell = f"%%agent --map items --returns int --parallel {IN_FLIGHT} --var batch\nMap {{}}."
+    ordeal = MapOrdeal(world, pytestconfig.option, cell, most_events=ROWS)
+    ordeal.go(check_values)
+
+    repeats = len(world.model.requests) - ordeal.finished * ROWS
+    print(f"{repeats} requests were repeated.")
+    assert 0 <= repeats <= ordeal.host_kills * IN_FLIGHT
+    assert [event["status"] for event in of_type(world, "Ended")] == ["completed"] * len(
+        of_type(world, "Started")
+    )

@@ -1,4 +1,4 @@
-"""A turn or a run, drawn while it happens."""
+"""A turn, a run or a map, drawn while it happens."""
 
 import threading
 import time
@@ -11,7 +11,7 @@ from kernel_ext.values.errors import AgentError
 from kernel_ext.values.messages import Reply
 from kernel_ext.values.runs import Board
 from kernel_ext.values.task import Note, Steer, Step, Task
-from kernel_ext_widgets import undoing, wording
+from kernel_ext_widgets import rows, undoing, wording
 from kernel_ext_widgets.actions import Actions
 from kernel_ext_widgets.board import BoardView, results
 from kernel_ext_widgets.cards import CardsView
@@ -50,6 +50,7 @@ class TaskView:
         self._plan: Html | None = None
         self.field: TellField | None = None
         self._board: BoardView | None = None
+        self._rows: Html | None = None
         self._cards: CardsView | None = None
         self._problem = ""
         self._footer = Html("kx-footer")
@@ -71,6 +72,7 @@ class TaskView:
             self._show_cards(cards)
             board = _board(task)
             self._show_board(board)
+            self._show_rows(task)
             if task.started.kind == "run":
                 self.stop.description = "Cancel all"
             activity = _activity(task, cards)
@@ -80,6 +82,8 @@ class TaskView:
             if self.stop.disabled:
                 activity = "Running: interrupt the kernel to stop it"
             self._footer.value = _footer(task, self._problem or activity)
+            if self._rows:
+                return _OUTPUT_PAUSE
             return _BOARD_PAUSE if board else _OUTPUT_PAUSE if running else self._pause()
 
     def settle(self, task: Task, children: Sequence[Task] = ()) -> None:
@@ -94,12 +98,23 @@ class TaskView:
                 self._column.append(Html(value=_unheard(task)))
             if children:
                 self._column.append(results(children))
+            if task.started.map:
+                self._column.append(Html("kx-board tex2jax_ignore", value=rows.live(task)))
             if task.ending and task.ending.error and task.ending.status == "failed":
                 self._column.append(note(task.ending.error.message, "kx-error"))
             self._column.append(note(f"{_how_to_keep(task)} {undoing.hint(task)}".rstrip()))
             self._footer.value = _footer(task, "")
             self._show_cards(())
             self._root.hold(self._root.children[:3])
+
+    def card_widget(self, model_id: str) -> object | None:
+        """Give the widget with this id, if it is part of an open card."""
+        widgets = [self._cards.widget] if self._cards else []
+        for widget in widgets:  # it grows meanwhile
+            if widget.comm is not None and widget.comm.comm_id == model_id:
+                return widget
+            widgets += getattr(widget, "children", ())
+        return None
 
     def close(self) -> None:
         with self._lock:
@@ -118,7 +133,7 @@ class TaskView:
         ended = task.ending is not None
         self._show_plan(task)
         for index, item in enumerate(task.items[self._drawn :], self._drawn):
-            if isinstance(item, Step):
+            if isinstance(item, Step) and not task.started.map:
                 self._show_step(index, item, running if item.claim else (), ended=ended)
             elif index not in self._later:
                 self._later[index] = None
@@ -183,6 +198,13 @@ class TaskView:
         if self._board:
             self._board.show(board)
 
+    def _show_rows(self, task: Task) -> None:
+        if task.started.map and self._rows is None:
+            self._rows = Html("kx-board tex2jax_ignore")
+            self._root.children += (self._rows,)
+        if self._rows:
+            self._rows.value = rows.live(task)
+
     def _cancel(self, task: int) -> None:
         try:
             self._actions.cancel(task)
@@ -231,7 +253,7 @@ def _activity(task: Task, cards: Sequence[Card]) -> str:
         return "Waiting for the kernel, and for a page that has the notebook open"
     if step and step.claimable and task.started.origin.background:
         return "Waiting for the kernel"
-    if task.started.kind == "run" or any(step.result is None for step in task.steps):
+    if task.started.kind in ("run", "map") or any(step.result is None for step in task.steps):
         return "Running"
     return "Writing" if task.draft.text else "Thinking"
 

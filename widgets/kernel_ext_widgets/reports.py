@@ -11,6 +11,7 @@ from kernel_ext.values.task import Step, Task
 from kernel_ext.values.text import count, cut_middle, headline, visible
 from kernel_ext_widgets import undoing, wording
 from kernel_ext_widgets.markdown.document import Document
+from kernel_ext_widgets.rows import add_tally
 from kernel_ext_widgets.saved import add_children, add_unheard
 from kernel_ext_widgets.wording import duration, tokens
 
@@ -64,10 +65,11 @@ def outcome(task: Task, children: Sequence[Task] = ()) -> Json:
         undoing.add_report(page, task, number)
     page.table(("Summary", ""), list(_summary(task, end)))
     add_children(page, children)
+    add_tally(page, task)
     moments = sorted(_moments(task), key=lambda moment: moment[0])
     page.table(("At", "Timeline"), [(f"{at - task.began_at:.2f} s", what) for at, what in moments])
     _add_attempts(page, task)
-    for number, step in enumerate(task.steps, 1):
+    for number, step in enumerate(task.shown_steps, 1):
         _add_call(page, number, step)
     return page.bundle()
 
@@ -87,7 +89,7 @@ def _summary(task: Task, end: float) -> Iterator[tuple[str, str]]:
 
 def _where_time_went(task: Task, end: float) -> str:
     total = duration(end - task.began_at)
-    if task.started.kind == "run":
+    if task.started.kind in ("run", "map"):
         return total
     model = sum(attempt.seconds for attempt in task.attempts)
     person = sum(_span(step.raised_at, step.decided_at, end) for step in task.steps)

@@ -11,7 +11,7 @@ from kernel_ext.values.messages import Reply
 from kernel_ext.values.runs import short_labels
 from kernel_ext.values.task import Note, Steer, Step, Task
 from kernel_ext.values.text import printable, visible
-from kernel_ext_widgets import undoing, wording
+from kernel_ext_widgets import rows, undoing, wording
 from kernel_ext_widgets.markdown.document import Document
 
 _MOST_CHILDREN = 200
@@ -33,7 +33,7 @@ def outputs(task: Task, children: Sequence[Task] = (), *, with_error: bool = Fal
             page.aside(item.text)
         elif isinstance(item, Steer):
             page.quote(wording.steer(item))
-        elif isinstance(item, Step):
+        elif isinstance(item, Step) and not task.started.map:
             _describe(page, item, ended=task.ending is not None and not task.paused)
             if task.state == "cancelled" and _outlasted(item, task):
                 page.aside("The stop came too late: this step ran to its end.")
@@ -46,6 +46,7 @@ def outputs(task: Task, children: Sequence[Task] = (), *, with_error: bool = Fal
         page.prose(task.ending.partial)
     add_unheard(page, task)
     add_children(page, children)
+    rows.add_tally(page, task)
     if with_error and task.ending and task.ending.error:
         page.quote(task.ending.error.message)
     page.aside(wording.footer(task))

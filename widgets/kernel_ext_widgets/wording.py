@@ -25,6 +25,7 @@ _TITLES = {
     "tool": "Use {tool}?",
     "question": "A question for you",
     "own": "Let the agent use {tool}?",
+    "rows": "Ask about the other rows?",
 }
 
 
@@ -47,7 +48,7 @@ def card_listing(card: Card) -> Listing:
             return Listing(str(card.arguments.get("code", "")), "python")
         case "edit":
             return Listing(card.detail, "diff")
-        case "read":
+        case "read" | "rows":
             return Listing(card.detail)
         case "own":
             return _own_listing(card.detail)
@@ -84,6 +85,8 @@ def scope(card: Card) -> str:
 
 def covers(card: Card) -> dict[Decision, str]:
     """Say how far each grant goes, as words that follow the tool's name."""
+    if card.kind == "rows":
+        return {"always": "for any number of rows, until this kernel ends"}
     if card.borrower:  # its call is no part of a turn
         return {"always": "for any agent that uses this kernel, until the kernel ends"}
     return {
@@ -255,6 +258,8 @@ def tally(children: Sequence[Task]) -> str:
 
 def child_result(child: Task) -> str:
     error = child.ending.error if child.ending else None
+    if not (error or child.replies) and child.state == "completed" and child.steps:
+        return "Reused code"
     return headline(error.message if error else child.text, 200)
 
 

@@ -12,6 +12,7 @@ from kernel_ext.outputs.transcript import Transcript
 from kernel_ext.values.base import Json
 from kernel_ext.values.errors import AgentError
 from kernel_ext.values.messages import Result
+from kernel_ext.values.runs import CHECK
 from kernel_ext.values.text import headline
 
 _ROOT = Path(__file__).parents[2]
@@ -90,7 +91,10 @@ class ChildKernel:
         return await self._connection.pulse()
 
     async def bind(self, pickled: bytes, name: str | None = None) -> None:
-        """Unpickle a value into the variable `name`. With no name, it is a dict of variables."""
+        """Unpickle a value into the variable `name`. With no name, it is a dict of variables.
+
+        With no bytes, it unpickles the last ones of that name again.
+        """
         for offset in range(0, len(pickled), _PIECE_BYTES):
             piece = base64.b64encode(pickled[offset : offset + _PIECE_BYTES]).decode()
             await self._call("receive", offset, piece)
@@ -151,6 +155,13 @@ class ChildKernel:
                 "result",
             )
         return await self._fetch(size)
+
+    async def check(self) -> str:
+        """Give what the user's check finds wrong with the `result` that was collected last."""
+        try:
+            return str(await self._call("check", CHECK))
+        except _Refused as error:
+            return f"`result` cannot be unpickled. {error}"
 
     async def _fetch(self, size: int) -> bytes:
         """Fetch, in pieces, the bytes that the last `run` or `pack_result` left in the kernel."""

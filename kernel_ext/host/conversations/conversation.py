@@ -80,12 +80,18 @@ class Conversation:
         self._notice: Summary | None = None
         for record in journal.records(self.id):
             self.state.apply(record)
+        for task in self.state.roots:
+            task.tally = journal.rows.tally(task.id)
         self.reload()
+
+    def require_room(self) -> None:
+        """Raise if acts are deferred, since nothing may be written ahead of them."""
+        if self._disk_full:
+            raise DiskFull(str(self._disk_full))
 
     def record(self, *events: e.AnyEvent, blobs: Mapping[str, bytes] = {}) -> None:
         """Commit events, all or none. Only then are they folded in and told to anyone."""
-        if self._disk_full:
-            raise DiskFull(str(self._disk_full))
+        self.require_room()
         now, first = time.time(), self.state.number + 1
         numbered = enumerate(map(well_formed_value, events), first)
         records = [e.Record(number, now, event) for number, event in numbered]
@@ -168,7 +174,8 @@ class Conversation:
         key = self.journal.blob_key(self.id, value) if value else None
         delegated = self.state.delegated.get(task.id, Usage())
         answerers = self.state.answerers_of(task) if task.started.plan else ()
-        ended = e.Ended(task.id, status, error, "".join(task.draft.text), key, delegated, answerers)
+        partial, tally = "".join(task.draft.text), task.last_tally()
+        ended = e.Ended(task.id, status, error, partial, key, delegated, answerers, tally)
         cut = task.cut_off(error or _STOPPED, at or time.time())
         self.record(*cut, ended, blobs={key: value} if key and value else {})
         for peer in self.peers:

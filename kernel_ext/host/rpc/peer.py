@@ -20,6 +20,7 @@ from kernel_ext.host.runner.jobs import Jobs
 from kernel_ext.host.runner.loans import unshare
 from kernel_ext.ipc import frames
 from kernel_ext.ipc import protocol as p
+from kernel_ext.redaction import Mask
 from kernel_ext.values.cells import Owed
 from kernel_ext.values.choice import Choice
 from kernel_ext.values.conversations import Identity
@@ -128,11 +129,15 @@ class Peer:
     def owed(self) -> tuple[Owed, ...]:
         return tuple(owed for each in self.attached for owed in each.state.owed.values())
 
-    def masked(self, value: T) -> T:
+    @property
+    def mask(self) -> Mask:
         if not (conversation := self._conversation):
-            return mask_for(Choice(), self.environment).value(value)
+            return mask_for(Choice(), self.environment)
         fetched = conversation.selector.keys.known
-        return mask_for(conversation.state.choice, self.environment, fetched).value(value)
+        return mask_for(conversation.state.choice, self.environment, fetched)
+
+    def masked(self, value: T) -> T:
+        return self.mask.value(value)
 
     def push(self, news: p.News | p.Response) -> None:
         asked = isinstance(news, p.Response | p.Snapshot)

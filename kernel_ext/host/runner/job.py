@@ -9,6 +9,7 @@ import anyio
 from anyio.lowlevel import checkpoint_if_cancelled
 from msgspec.structs import replace
 
+from kernel_ext.agent.consent import Rules
 from kernel_ext.agent.job import finish
 from kernel_ext.host.conversations.conversation import Conversation
 from kernel_ext.host.process import logs
@@ -113,6 +114,16 @@ class HostJob:
         """Mark the task as paused in memory only, since the journal cannot be written."""
         self.task.paused = self.root.paused = True
         self.conversation.tell(self.root.id, Stuck(self.root.id, why))
+
+    def rules(self) -> Rules:
+        """Once its kernel has died, a turn is allowed nothing that it was allowed there."""
+        root, origin = self.root, self.root.started.origin
+        needs_kernel = self.task.started.kind in ("turn", "call")
+        if not needs_kernel or self.conversation.is_alive(root.kernel):
+            return Rules(
+                root.mode, self.conversation.state.granted_to(self.task), origin.unattended
+            )
+        return Rules("deny" if root.mode == "deny" else "ask", set(), origin.unattended)
 
     def spent(self) -> Usage:
         state = self.conversation.state

@@ -1,10 +1,13 @@
 """The driver of a run, and `JobTree`, through which `delegation` reaches the host."""
 
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Mapping
 
 from msgspec.structs import replace
 
-from kernel_ext.agent.tools.base import Executor
+from kernel_ext.agent.calls import CallRunner
+from kernel_ext.agent.consent import Rules
+from kernel_ext.agent.tools.base import Executor, Tool
+from kernel_ext.agent.tools.builtin import RunPython
 from kernel_ext.delegation.kernels.service import ChildKernels
 from kernel_ext.delegation.recovery import watch_run
 from kernel_ext.delegation.run import Queue, Run
@@ -14,7 +17,7 @@ from kernel_ext.host.runner.turns import drive_turn
 from kernel_ext.values import events as e
 from kernel_ext.values.messages import Answerer
 from kernel_ext.values.runs import Plan
-from kernel_ext.values.task import Task
+from kernel_ext.values.task import Step, Task
 
 
 async def drive_run(registry: Registry, kernels: ChildKernels, queue: Queue, job: HostJob) -> None:
@@ -56,6 +59,16 @@ class JobTree:
 
     async def run_turn(self, executor: Executor) -> None:
         await drive_turn(self._registry, self.job, executor)
+
+    async def run_code(self, step: Step, executor: Executor, approved: bool) -> None:
+        async def tools() -> Mapping[str, Tool]:
+            return {step.call.name: RunPython()}
+
+        def rules() -> Rules:
+            usual = self.job.rules()
+            return Rules(usual.mode, {step.call.name}, usual.unattended) if approved else usual
+
+        await CallRunner(self.job, tools, rules, executor).finish(step)
 
     def _begin(self, index: int, *, kind: e.Kind, prompt: str, **fields: object) -> Task:
         parent, number = self.job.task, self._conversation.journal.next_task()

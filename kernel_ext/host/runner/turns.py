@@ -4,7 +4,6 @@ from collections.abc import Callable, Mapping
 from functools import partial
 
 from kernel_ext.agent.calls import EFFECT_UNKNOWN, CallRunner
-from kernel_ext.agent.consent import Rules
 from kernel_ext.agent.history import History
 from kernel_ext.agent.loop import Stages, run_turn
 from kernel_ext.agent.model import ask_model
@@ -25,7 +24,7 @@ from kernel_ext.values.messages import Reply, Result
 async def drive_turn(registry: Registry, job: HostJob, executor: Executor | None = None) -> None:
     """Run the turn loop. Code runs in the user's kernel, unless a child brings its `executor`."""
     turn = _Turn(registry, job)
-    calls = CallRunner(job, turn.tools, turn.rules, executor or turn)
+    calls = CallRunner(job, turn.tools, job.rules, executor or turn)
     ask = partial(turn.ask_model, calls)
     try:
         await run_turn(job, Stages(ask, calls.advance, turn.await_judgement))
@@ -40,7 +39,7 @@ async def drive_call(registry: Registry, job: HostJob) -> None:
         return LENT
 
     turn = _Turn(registry, job)
-    await CallRunner(job, tools, turn.rules, turn).finish(job.task.steps[0])
+    await CallRunner(job, tools, job.rules, turn).finish(job.task.steps[0])
 
 
 async def _converse(
@@ -74,15 +73,10 @@ class _Turn:
                 raise AgentError(message, "invalid_value")
             await self._conversation.changed_or_died(asker)
 
-    def rules(self) -> Rules:
-        root, origin = self._job.root, self._job.root.started.origin
-        if self._job.task is not root or self._conversation.is_alive(root.kernel):
-            granted = self._conversation.state.granted_to(self._job.task)
-            return Rules(root.mode, granted, origin.unattended)
-        return Rules("deny" if root.mode == "deny" else "ask", set(), origin.unattended)
-
     async def tools(self) -> Mapping[str, Tool]:
         """Gather the tools once for each environment that the kernel sends."""
+        if self._job.task.started.origin.nested:
+            return {}
         if (environment := self._job.environment) is not self._tools_for:
             child = self._job.task is not self._job.root
             self._tools = await gather_tools(self._registry, environment, self._note, child=child)

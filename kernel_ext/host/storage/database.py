@@ -1,7 +1,7 @@
 """The journal's SQLite file: opening it, migrating it, and explaining its faults."""
 
 import sqlite3
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
@@ -58,6 +58,34 @@ MIGRATIONS = (
     "",  # There are new kinds of event.
     "",  # There are new kinds of event, for undo and for grants that end with their task.
     "",  # There are new kinds of event, task and card, for outside agents.
+    """
+    CREATE TABLE answers (
+        id INTEGER PRIMARY KEY,
+        conversation INTEGER NOT NULL REFERENCES conversations ON DELETE CASCADE,
+        work INTEGER NOT NULL,
+        key TEXT NOT NULL,
+        chosen TEXT NOT NULL,
+        author TEXT NOT NULL,
+        address TEXT NOT NULL,
+        provider TEXT NOT NULL,
+        model TEXT NOT NULL,
+        text TEXT NOT NULL
+    );
+    CREATE INDEX answers_by_key ON answers (key);
+    CREATE TABLE verdicts (
+        work INTEGER NOT NULL REFERENCES works ON DELETE CASCADE,
+        row INTEGER NOT NULL,
+        answer INTEGER,
+        cached INTEGER NOT NULL,
+        tokens INTEGER NOT NULL,
+        error TEXT,
+        PRIMARY KEY (work, row)
+    ) WITHOUT ROWID;
+    CREATE TABLE tallies (
+        work INTEGER PRIMARY KEY REFERENCES works ON DELETE CASCADE,
+        tally TEXT NOT NULL
+    );
+    """,
 )
 
 
@@ -97,6 +125,11 @@ class Database:
 
     def run(self, sql: str, *parameters: object) -> list[Any]:
         return list(self.rows(sql, *parameters))
+
+    def run_each(self, sql: str, rows: Iterable[Sequence[object]]) -> None:
+        assert self._connection
+        with self._explained():
+            self._connection.executemany(sql, rows)
 
     def one(self, sql: str, *parameters: object) -> Any:
         """The first column of the first row, or None."""

@@ -8,12 +8,14 @@ from typing import NamedTuple, cast
 import msgspec
 
 from kernel_ext.host.storage.database import Database
+from kernel_ext.host.storage.rows import RowTables
 from kernel_ext.redaction import find_marker
 from kernel_ext.values import events as e
 from kernel_ext.values.base import encode
 from kernel_ext.values.cells import Execution
 from kernel_ext.values.conversations import Binding
 from kernel_ext.values.errors import AgentError
+from kernel_ext.values.rows import Item, Part
 from kernel_ext.values.task import Task
 
 _DECODER = msgspec.json.Decoder(e.Record)
@@ -39,6 +41,7 @@ class Journal:
 
     def __init__(self, database: Database) -> None:
         self._db = database
+        self.rows = RowTables(database)
 
     def create(self, name: str, *, persistent: bool) -> Row:
         self._db.run(
@@ -178,6 +181,11 @@ class Journal:
         if (data := self.blob_if_any(key)) is None:
             raise AgentError("That value is gone: its conversation was deleted.", "not_found")
         return data
+
+    def part(self, task: int, key: str) -> Part:
+        """Give the items of a map that are under this key."""
+        items = msgspec.json.decode(self.blob(key), type=list[Item])
+        return Part(items, self.rows.verdicts(task, items[0].row, items[-1].row))
 
     def _rows(self, where: str, *parameters: object) -> list[Row]:
         sql = f"SELECT id, name, persistent FROM conversations WHERE {where} ORDER BY id"

@@ -51,6 +51,8 @@ class NewRun:
     kernel: str | None = None
     provider: str | None = None
     source: str = ""
+    reuse: bool = False
+    check: object = None
 
 
 def digest(*parts: str) -> str:
@@ -58,10 +60,10 @@ def digest(*parts: str) -> str:
 
 
 def ask(extension: Extension, turn: NewTurn, options: FollowOptions) -> Outcome:
-    _check_text(turn.prompt, "prompt")
-    _check_names(provider=turn.provider)
+    check_text(turn.prompt, "prompt")
+    check_names(provider=turn.provider)
     notebook, commit = describe_notebook(extension, turn.prompt, aside=turn.aside)
-    origin = _origin(extension, turn.source, options, is_line=turn.is_line)
+    origin = origin_of(extension, turn.source, options, is_line=turn.is_line)
 
     def on_begun(begun: p.Begun) -> None:
         if begun.fresh:
@@ -146,16 +148,18 @@ def _outline(extension: Extension) -> tuple[outline.Told, str]:
 def delegate(extension: Extension, run: NewRun, options: FollowOptions) -> Outcome:
     from kernel_ext.kernel.serialize import parcels
 
-    _check_text(run.text, "task")
-    _check_names(provider=run.provider, kernel=run.kernel)
-    parallel = None if run.parallel is None else math.ceil(_positive("parallel", run.parallel))
+    check_text(run.text, "task")
+    check_names(provider=run.provider, kernel=run.kernel)
+    parallel = how_many(run.parallel)
     timeout = None if run.timeout is None else _positive("timeout", run.timeout)
+    if run.reuse and not run.mapped:
+        raise AgentError("`--reuse` tries one item's code on the others, so it needs `--map`.")
     limits = extension.info.settings.delegation
     items = parcels.pack_items(run.items, limits) if run.mapped else None
-    shared = parcels.pack_shared(run.shared or {}, limits)
+    shared = parcels.pack_shared(run.shared or {}, limits, run.check)
     request = p.Delegate(
         run.text,
-        _origin(extension, run.source, options),
+        origin_of(extension, run.source, options),
         items,
         shared,
         parallel,
@@ -164,6 +168,9 @@ def delegate(extension: Extension, run: NewRun, options: FollowOptions) -> Outco
         run.provider,
         extension.info.instructions().problems,
         extension.follower.joins(Cell(extension.shell)),
+        bool(run.reuse),
+        run.check is not None,
+        tuple(sorted(run.shared or ())),
     )
     return extension.follower.begin(request, options)
 
@@ -192,7 +199,7 @@ def raise_unless_completed(outcome: Outcome) -> None:
     raise error
 
 
-def _check_text(text: str, what: str) -> None:
+def check_text(text: str, what: str) -> None:
     if not isinstance(text, str):
         raise AgentError(f"The {what} must be a string, not a {type(text).__name__}.")
     if not text.strip():
@@ -205,10 +212,14 @@ def _check_text(text: str, what: str) -> None:
         )
 
 
-def _check_names(**names: object) -> None:
+def check_names(**names: object) -> None:
     for what, name in names.items():
         if not isinstance(name, str | None):
             raise AgentError(f"`{what}` takes a name, and got {type(name).__name__}.")
+
+
+def how_many(parallel: object) -> int | None:
+    return None if parallel is None else math.ceil(_positive("parallel", parallel))
 
 
 def _positive(what: str, number: object) -> float:
@@ -217,12 +228,13 @@ def _positive(what: str, number: object) -> float:
     return float(number)
 
 
-def _origin(
+def origin_of(
     extension: Extension, source: str, options: FollowOptions, *, is_line: bool = False
 ) -> Origin:
     """Say where a task is asked for, once the host knows what the notebook holds already."""
     cell = Cell(extension.shell)
-    place = cell.id if cell.has_widgets and not options.quiet else ""
+    nested = extension.executor.is_inside_step
+    place = cell.id if cell.has_widgets and not (options.quiet or nested) else ""
     if place:
         if not extension.pages.has_extension(cell.page):
             extension.evidence.read_file()
@@ -238,4 +250,5 @@ def _origin(
         background=options.background,
         place=place,
         passing_id=bool(place) and not extension.notebook.saves_id(cell),
+        nested=nested,
     )

@@ -1,6 +1,6 @@
 """`ask(prompt, returns=T)`: an answer that is a checked value."""
 
-import re
+import threading
 from contextlib import suppress
 from dataclasses import replace
 from typing import Any
@@ -13,37 +13,39 @@ from kernel_ext.kernel.extension import Extension
 from kernel_ext.kernel.following.follower import FollowOptions
 from kernel_ext.kernel.outcome import Outcome
 from kernel_ext.kernel.serialize.pickling import drop_msgspec_caches
-from kernel_ext.values.base import Json, encode
-from kernel_ext.values.errors import AgentError, Failure
+from kernel_ext.values import typed
+from kernel_ext.values.base import Json
+from kernel_ext.values.errors import AgentError
 from kernel_ext.values.task import Task
 
-_FENCED = re.compile(r"```(?:json)?[ \t]*\n(.*?)```", re.DOTALL | re.IGNORECASE)
+# While one thread decodes a class, msgspec's cache on it keeps another from pickling it.
+_judging = threading.RLock()
 
 
 def ask_for(extension: Extension, turn: start.NewTurn, shape: Any) -> Outcome:
     """Ask until the answer is a `shape`. Only this kernel can tell, since only it has the type."""
-    schema = _schema(shape)
-    wanted = f"Answer with JSON alone, valid against this JSON Schema:\n{encode(schema).decode()}"
+    schema = schema_of(shape)
     tries = 1 + extension.info.settings.agent.value_retries
     values = []
     wrong: set[int] = set()  # by number; an answer that the user's message overtook costs no try
 
     def judge(task: Task) -> p.Judge:
+        with _judging:
+            return verdict(task)
+
+    def verdict(task: Task) -> p.Judge:
         try:
             values.append(parse(task.text, shape))
         except Exception as error:  # a dataclass may run checks of its own
-            mismatch = str(error).rstrip(".")
-            message = f"The answer is not of the type asked for: {mismatch}. Try a simpler type."
             wrong.add(len(task.replies))
             may_retry = len(wrong) < tries
-            correction = f"That is wrong: {mismatch}. {wanted}" if may_retry else ""
-            failure = Failure("invalid_value", message)
+            correction = typed.correction(str(error), schema) if may_retry else ""
+            failure = typed.not_of_type(str(error), "Try a simpler type.")
             return p.Judge(task.id, len(task.replies), None, failure, correction)
         return p.Judge(task.id, len(task.replies), _pickled(values[-1]))
 
-    turn = replace(
-        turn, prompt=f"{turn.prompt}\n\n{wanted}", tries=tries, schema=schema, judge=judge
-    )
+    prompt = f"{turn.prompt}\n\n{typed.wanted(schema)}"
+    turn = replace(turn, prompt=prompt, tries=tries, schema=schema, judge=judge)
     outcome = start.ask(extension, turn, FollowOptions(quiet=True))
     if outcome.status == "completed":
         outcome.value = values[-1]
@@ -61,8 +63,7 @@ def _pickled(value: object) -> bytes | None:
 
 def parse(text: str, shape: Any) -> Any:
     """Read an answer. Models fence their JSON, and leave the quotes off a lone word."""
-    fenced = _FENCED.findall(text)
-    text = (fenced[-1] if fenced else text).strip()
+    text = typed.unfenced(text)
     try:
         return msgspec.json.decode(text, type=shape)
     except msgspec.DecodeError:
@@ -73,7 +74,7 @@ def parse(text: str, shape: Any) -> Any:
         drop_msgspec_caches(shape)
 
 
-def _schema(shape: Any) -> Json:
+def schema_of(shape: Any) -> Json:
     try:
         return msgspec.json.schema(shape)
     except (TypeError, NameError) as error:

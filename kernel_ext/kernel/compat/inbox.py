@@ -95,6 +95,13 @@ class Pump:
         self._publish_status("busy", "shell", self._cell[1])
 
 
+def hand_to_widget(kernel: Any, widget: Any, message: Json) -> None:
+    """Handle a comm message ahead of the queue, unless the widget has closed meanwhile."""
+    if widget.comm is not None:
+        widget._handle_msg(message)
+        kernel._publish_status("idle", "shell", message)  # or the page holds back its next change
+
+
 def receives_while_busy(kernel: Any) -> bool:
     """Whether `watch_arrivals` reports a message while the main thread is running code."""
     has_relay = getattr(kernel, "shell_channel_thread", None) is not None

@@ -31,9 +31,9 @@ def _ask(card: Card) -> Answer:
         options = dict(enumerate(wording.card_options(card), 1))
         typed = input("Your answer: ").strip()
         return Answer("answer", options.get(int(typed), typed) if typed.isdecimal() else typed)
-    choices = (
-        "[y]es, [n]o" if card.guarded else f"[y]es, [t]his {wording.scope(card)}, [a]lways, [n]o"
-    )
+    grants = {"turn": f"[t]his {wording.scope(card)}", "always": "[a]lways"}
+    offered = () if card.guarded else wording.covers(card)
+    choices = ", ".join(["[y]es", *(grants[decision] for decision in offered), "[n]o"])
     while True:
         word, _, reason = input(f"Allow? {choices} and a reason: ").strip().partition(" ")
         match word.lower().rstrip(",:"):

@@ -54,6 +54,10 @@ class Screen:
         """What to do about the content of a comm message, if it comes from this screen's field."""
         return None
 
+    def card_widget(self, message: Json) -> object | None:
+        """The widget on one of this screen's cards that the content of a comm message is for."""
+        return None
+
     def notice_rerun(self, cell: Cell) -> None:
         """The cell was run again, so the page has wiped its output and shows that of `cell`."""
         self.reruns.append(cell)
@@ -196,6 +200,9 @@ class WidgetScreen(Screen):
 
     def telling(self, message: Json) -> Callable[[], None] | None:
         return self._view.field.action_for(message) if self._view and self._view.field else None
+
+    def card_widget(self, message: Json) -> object | None:
+        return self._view.card_widget(message.get("comm_id", "")) if self._view else None
 
     def _tell(self, task: int, text: str, ticket: str) -> None:
         """The field is empty by now, and may be gone, so a refusal gives the text back."""

@@ -10,7 +10,7 @@ from kernel_ext.values.cards import Card
 from kernel_ext.values.messages import Reply
 from kernel_ext.values.task import Note, Steer, Step, Task
 from kernel_ext.values.text import printable
-from kernel_ext_widgets import terminal, undoing, wording
+from kernel_ext_widgets import rows, terminal, undoing, wording
 from kernel_ext_widgets.actions import Actions
 
 
@@ -23,6 +23,7 @@ class TerminalScreen(Screen):
         super().__init__(cell, blocking=True, quiet=quiet)
         self._actions = actions
         self._items = 0  # how many have been printed
+        self._tenths = 0
         self._streamed = ""
         self._status = self._plan = ""
         self._steers: set[Steer] = set()  # those that have been printed
@@ -31,13 +32,14 @@ class TerminalScreen(Screen):
         if (plan := wording.plan(task)) != self._plan:
             self._line(plan)
             self._plan = plan
+        self._progress(task)
         for item in task.items[self._items :]:
             if isinstance(item, Step) and item.result is None and not task.ending:
                 break
             self._items += 1
             if isinstance(item, Reply):
                 self._stream(item.text, last=True)
-            elif isinstance(item, Step):
+            elif isinstance(item, Step) and not task.started.map:
                 print(terminal.step(item))
             elif isinstance(item, Note):
                 self._line(item.text)
@@ -56,7 +58,7 @@ class TerminalScreen(Screen):
         prompt(cards[0], self._actions)
 
     def finish(self, task: Task, children: Sequence[Task]) -> bool:
-        if children:
+        if children or task.started.map:
             return super().finish(task, children)
         self.paint(task, (), ())
         self._stream(task.ending.partial if task.ending else "", last=True)
@@ -67,6 +69,14 @@ class TerminalScreen(Screen):
         if hint := undoing.hint(task):
             self._line(hint)
         return True
+
+    def _progress(self, task: Task) -> None:
+        """Print a line for each tenth of a map's rows."""
+        if (plan := task.started.map) and (tally := task.tally) and plan.rows:
+            tenths = 10 * (tally.answered + tally.failed) // plan.rows
+            if self._tenths < tenths < 10:
+                self._tenths = tenths
+                self._line(rows.summary(task))
 
     def _steer(self, steer: Steer) -> None:
         if steer not in self._steers:

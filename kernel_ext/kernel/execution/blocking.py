@@ -29,6 +29,7 @@ class BlockingCell:
         catch_up: Callable[[], None],
     ) -> None:
         self.cell = cell
+        self.is_on_main_thread = interrupts.on_main_thread()
         self.displays: list[TaskDisplay] = []
         self.reruns: list[Cell] = []  # of this cell, queued behind it
         self.why_no_clicks = ""  # why clicks cannot be served, if they cannot
@@ -43,8 +44,9 @@ class BlockingCell:
         self._undo = ExitStack()
 
     def __enter__(self) -> Self:
-        self._client.listeners.append(self.wake)
-        if self.cell.kernel and interrupts.on_main_thread():
+        with self._client.lock:
+            self._client.listeners.append(self.wake)
+        if self.cell.kernel and self.is_on_main_thread:
             try:
                 self._pump = Pump(self.cell.kernel)
             except (AttributeError, LookupError, TypeError) as error:

@@ -1,6 +1,7 @@
 """Running the calls that the host offers to this kernel, each at most once."""
 
 import secrets
+import threading
 import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
@@ -65,6 +66,8 @@ class Executor:
         self._info = info
         self.judges: dict[str, Callable[[Task], p.Judge]] = {}  # by the ticket of their turn
         self._running: dict[int, Transcript] = {}
+        self._askers: dict[str, int] = {}  # by ticket, the one thread that serves a task
+        self._stepping = threading.RLock()  # a step patches the shell, so only one may run
         self._interruptible: int | None = None
         self._history: History | None = None
         client.listeners.append(self._interrupt_if_cancelled)
@@ -80,8 +83,38 @@ class Executor:
 
     def hand_back(self) -> None:
         """The user's own code may run from here on."""
-        if self._history:
+        if self._history and not self._running:
             self._history.seal()
+
+    @property
+    def is_inside_step(self) -> bool:
+        """Whether the caller is the code of a step that is running."""
+        if not self._running:
+            return False
+        from kernel_ext.kernel.steps.authors import is_agents_code
+
+        return is_agents_code()
+
+    @contextmanager
+    def serving(self, ticket: str) -> Iterator[None]:
+        """A thread or a step that waits for a task serves that task alone, and nobody else does."""
+        if self.is_inside_step or not interrupts.on_main_thread():
+            self._askers[ticket] = threading.get_ident()
+        try:
+            yield
+        finally:
+            self._askers.pop(ticket, None)
+
+    def _served_tasks(self) -> list[Task]:
+        """The open tasks that the calling thread is to serve."""
+        askers, me = self._askers.copy(), threading.get_ident()
+        wanted = me if me in askers.values() else None
+        return [
+            task
+            for task in self._client.open_tasks()
+            if task.kernel == self._info.identity.process
+            and askers.get(task.started.origin.ticket) == wanted
+        ]
 
     def close(self) -> None:
         if self._history:
@@ -97,15 +130,12 @@ class Executor:
 
     @property
     def is_needed(self) -> bool:
-        return bool(self._offer() or self._unreviewed() or self._unjudged())
+        return not self._running and bool(self._offer() or self._unreviewed() or self._unjudged())
 
     def _unjudged(self) -> Task | None:
         """A turn whose answer waits for this kernel to check its type."""
         with self._client.lock:
-            for task in self._client.open_tasks():
-                if task.awaits_judgement and task.kernel == self._info.identity.process:
-                    return task
-        return None
+            return next((task for task in self._served_tasks() if task.awaits_judgement), None)
 
     def _unreviewed(self) -> tuple[Task, Step] | None:
         """A call whose card waits for this kernel to look at the notebook."""
@@ -113,8 +143,8 @@ class Executor:
             return next((pair for pair in self._open_steps() if pair[1].wants_review), None)
 
     def _open_steps(self) -> Iterator[tuple[Task, Step]]:
-        for task in self._client.open_tasks():
-            if (step := task.open_step) and task.kernel == self._info.identity.process:
+        for task in self._served_tasks():
+            if step := task.open_step:
                 yield task, step
 
     def _offer(self) -> tuple[Task, Step] | None:
@@ -145,6 +175,23 @@ class Executor:
 
         `serve_arrivals` precedes each claim and result, so that a stop or revoke is heard first.
         """
+        if self._offer() and self._stepping.acquire(blocking=False):
+            try:
+                self._run_steps(cancels, serve_arrivals)
+            finally:
+                self._stepping.release()
+                if self._askers:
+                    self._client.announce()
+        if unreviewed := self._unreviewed():
+            with self._abandoning(unreviewed[0]):
+                self._client.request(p.Review(self._cell_call(*unreviewed).review()))
+        while unjudged := self._unjudged():
+            with self._abandoning(unjudged):
+                self._judge(unjudged)
+
+    def _run_steps(
+        self, cancels: Callable[[int], bool], serve_arrivals: Callable[[], None]
+    ) -> None:
         while offer := self._offer():
             interrupts.check()
             serve_arrivals()
@@ -157,12 +204,6 @@ class Executor:
                         self._run(task, step, transcript, cancels)
                         serve_arrivals()
                         self._hand_in(task.id, step.call.id)
-        if unreviewed := self._unreviewed():
-            with self._abandoning(unreviewed[0]):
-                self._client.request(p.Review(self._cell_call(*unreviewed).review()))
-        while unjudged := self._unjudged():
-            with self._abandoning(unjudged):
-                self._judge(unjudged)
 
     @contextmanager
     def _abandoning(self, task: Task) -> Iterator[None]:

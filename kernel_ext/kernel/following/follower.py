@@ -18,6 +18,7 @@ from kernel_ext.kernel.display.screens import Audience, PlainScreen, Screen, Wid
 from kernel_ext.kernel.execution.blocking import BlockingCell
 from kernel_ext.kernel.execution.executor import Executor, is_restarting
 from kernel_ext.kernel.execution.waker import Waker
+from kernel_ext.kernel.following.checking import Checker
 from kernel_ext.kernel.outcome import Outcome, read_outcome
 from kernel_ext.values.base import Json
 from kernel_ext.values.cards import Answer, Card
@@ -25,6 +26,7 @@ from kernel_ext.values.errors import AgentError
 from kernel_ext.values.task import Note
 from kernel_ext_widgets.actions import Actions
 
+Beginning = p.Ask | p.Delegate | p.AskMany
 OnBegun = Callable[[p.Begun], None]
 
 _CANCEL_SECONDS = 2  # how long an interrupted cell waits for the host to confirm
@@ -65,6 +67,7 @@ class Follower:
         self._recent: deque[Screen] = deque(maxlen=_RECENT_SCREENS)
         self._waker = Waker(self._needs_main_thread, client.lock)
         client.listeners.append(self._waker.wake)
+        self._checker = Checker(client)
 
     @property
     def is_active(self) -> bool:
@@ -79,7 +82,7 @@ class Follower:
 
     def begin(
         self,
-        request: p.Ask | p.Delegate,
+        request: Beginning,
         options: FollowOptions,
         on_begun: OnBegun = lambda begun: None,
     ) -> Outcome:
@@ -92,7 +95,7 @@ class Follower:
             except KeyboardInterrupt:
                 raise self._cancel(request.origin.ticket, ()) from None
             return read_outcome(self._client, task)
-        with self._blocking(cell) as blocked:
+        with self._executor.serving(request.origin.ticket), self._blocking(cell) as blocked:
             try:
                 self._start(request, cell, options, on_begun, blocked)
                 blocked.wait(cancels=True)
@@ -167,6 +170,15 @@ class Follower:
         screens = [*(each.screen for each in self._painter.displays.copy()), *self._recent.copy()]
         return next(filter(None, (screen.telling(message) for screen in screens)), None)
 
+    def card_widget(self, message: Json) -> object | None:
+        """The widget that a comm message is for, if it is on a card that a thread waits for.
+
+        The main thread may be waiting for that thread, and would then never get to the message.
+        """
+        threads = [blocked for blocked in self._blocked.copy() if not blocked.is_on_main_thread]
+        screens = [display.screen for blocked in threads for display in blocked.displays]
+        return next(filter(None, (screen.card_widget(message) for screen in screens)), None)
+
     def notice_page(self, page: str, cell: Cell | None = None) -> None:
         """A page has attached, or is running `cell`. That page may not show the open cards yet."""
         with self._client.lock:
@@ -179,7 +191,7 @@ class Follower:
         if not cell.has_widgets:
             return
         with self._client.lock:
-            for blocked in self._blocked[:1]:
+            for blocked in self._blocked_on_main()[:1]:
                 # The classic notebook does not say which cell it runs.
                 looks_alike = by_hand and blocked.cell.source == cell.source
                 if blocked.cell.id == cell.id and (cell.id or looks_alike):
@@ -191,7 +203,7 @@ class Follower:
 
     def _start(
         self,
-        request: p.Ask | p.Delegate,
+        request: Beginning,
         cell: Cell,
         options: FollowOptions,
         on_begun: OnBegun,
@@ -254,7 +266,7 @@ class Follower:
             return PlainScreen(cell, why, self.actions(cell), blocking=True, quiet=quiet)
         if cell.has_widgets:
             # A cell that was edited while it blocked also shows the task that it began before.
-            shared = self._joins.get(cell.request_id) == ()
+            shared = self._joins.get(cell.request_id) == () or self._executor.is_inside_step
             return WidgetScreen(
                 cell,
                 task,
@@ -300,4 +312,7 @@ class Follower:
 
     def _needs_main_thread(self) -> bool:
         has_kernel = hasattr(self.shell, "kernel") and not self.shell.exit_now
-        return has_kernel and not self._blocked and self._executor.is_needed
+        return has_kernel and not self._blocked_on_main() and self._executor.is_needed
+
+    def _blocked_on_main(self) -> list[BlockingCell]:
+        return [blocked for blocked in self._blocked.copy() if blocked.is_on_main_thread]

@@ -13,6 +13,7 @@ from datetime import datetime
 from kernel_ext.ipc import protocol as p
 from kernel_ext.kernel.cell import Cell
 from kernel_ext.kernel.client.host import HostClient
+from kernel_ext.kernel.compat.inbox import hand_to_widget
 from kernel_ext.kernel.following.follower import Follower
 from kernel_ext.values.base import Json
 from kernel_ext.values.errors import AgentError
@@ -87,6 +88,9 @@ class QueueWatcher:
             self._early.plan(message, lambda: self._stop(task))
         elif tell := self._follower.telling(message["content"]):
             self._early.plan(message, tell)
+        elif widget := self._follower.card_widget(message["content"]):
+            kernel = Cell(self._follower.shell).kernel
+            self._early.plan(message, lambda: hand_to_widget(kernel, widget, message))
 
     def _is_by_hand(self, cell: Cell) -> bool:
         """Tell a cell that was run by itself from one of Run All, which must keep its place."""

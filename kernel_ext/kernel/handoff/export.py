@@ -60,6 +60,8 @@ def _as_notebook(name: str, exchanges: Exchanges) -> str:
 def _source(task: Task) -> str:
     if task.started.kind == "call":  # its code is in the outputs, and may have been denied
         return f"# A call by {printable(task.started.provider)}, while the kernel was shared"
+    if task.started.map:
+        return f"# kernel_ext.ask_many({task.started.prompt!r}, …)"  # its rows have no name
     return f"{'%%delegate' if task.started.kind == 'run' else '%%agent'}\n{task.started.prompt}"
 
 

@@ -21,7 +21,7 @@ from kernel_ext.values.state import Entry
 from kernel_ext.values.task import Steer, Step, Task
 from kernel_ext.values.text import headline
 from kernel_ext.values.tools import DELEGATE, EDIT_FILE, WRITE_FILE
-from kernel_ext_widgets import saved, undoing, wording
+from kernel_ext_widgets import rows, saved, undoing, wording
 from kernel_ext_widgets.markdown.document import Document
 
 AGENT_TAG = "from-agent"
@@ -165,7 +165,9 @@ class PlainNotebook:
         answer, children = Document(), gather(task, self._client)
         answer.prose(task.text)
         saved.add_unheard(answer, task)
+        answer.code(task.reused_code or "", "python")
         saved.add_children(answer, children)
+        rows.add_tally(answer, task)
         answer.aside(wording.footer(task) if task.ending else "Not finished")
         self._add("markdown", answer.bundle()["text/markdown"])
         if name := task.started.origin.variable:

@@ -15,6 +15,7 @@ from kernel_ext.kernel.magics.provider import provider_names
 from kernel_ext.kernel.outcome import Outcome
 from kernel_ext.values.errors import AgentError
 
+_TYPES = {kind.__name__: kind for kind in (bool, int, float, str, list, dict)}
 _LEADING_FLAG = re.compile(r"\s*(--[a-z][\w-]*)(?:[\s=]|$)")
 
 
@@ -39,6 +40,9 @@ class _Starter(Magic):
             raise AgentError(f"`--var` takes a Python name, and `{flags.var}` is not one.")
         return flags
 
+    def variable(self, name: str) -> object:
+        return start.variables(self.extension, [name])[name]
+
     def conclude(self, outcome: Outcome, options: FollowOptions) -> None:
         if not options.background:
             start.raise_unless_completed(outcome)
@@ -49,7 +53,7 @@ class _Starter(Magic):
         match before[-1:]:
             case ["--provider"]:
                 return provider_names(self.extension)
-            case ["--map" | "--share" | "--var"]:
+            case ["--map" | "--share" | "--var" | "--returns" | "--check"]:
                 return ()
         return self.flags.names
 
@@ -60,6 +64,9 @@ class AgentMagic(_Starter):
         %%agent [--bg] [--var NAME] [--provider P] [--replay]
         PROMPT
 
+        %%agent --map VAR [--returns TYPE] [--parallel N] [--fresh]
+        PROMPT
+
         %agent PROMPT
 
     --bg          Return at once, and go on in the background.
@@ -67,6 +74,12 @@ class AgentMagic(_Starter):
     --provider P  Use this provider (NAME or NAME:MODEL) for this turn alone.
     --replay      If this cell has completed before, run its approved code again and show
                   its answer, with no model request. Otherwise ask as usual.
+
+    --map VAR       Ask about each row of a list, a column or a table, with no tools. Every
+                    answer is kept, so running it again asks only about what is new.
+    --returns TYPE  The name of a type that each answer must have.
+    --parallel N    At most N requests in flight.
+    --fresh         Ask again about the rows that have an answer too.
 
     The prompt is literal, but `@name` and `@path` add a view of a variable or a file.
 
@@ -81,6 +94,10 @@ class AgentMagic(_Starter):
 
     def add_flags(self, flags: Flags) -> None:
         flags.add_argument("--replay", action="store_true")
+        flags.add_argument("--map", metavar="VAR")
+        flags.add_argument("--returns", metavar="TYPE")
+        flags.add_argument("--parallel", metavar="N", type=int)
+        flags.add_argument("--fresh", action="store_true")
 
     def run(self, line: str, cell: str | None) -> None:
         if cell is None:
@@ -91,7 +108,11 @@ class AgentMagic(_Starter):
         flags, prompt = self.read(line), cell.removesuffix("\n")
         source = start.digest(self.name, prompt, flags.provider or "")
         options = FollowOptions(flags.bg, variable=flags.var)
-        if flags.replay and (recorded := self.client.request(p.Recall(source))):
+        if flags.map is not None:
+            self.conclude(self._map(flags, prompt, options), options)
+        elif flags.returns is not None or flags.parallel is not None or flags.fresh:
+            raise AgentError("`--returns`, `--parallel` and `--fresh` go with `--map VAR`.")
+        elif flags.replay and (recorded := self.client.request(p.Recall(source))):
             from kernel_ext.kernel.asking.replay import choose, replay
 
             outcome = replay(self.extension, choose(self.extension, recorded))
@@ -101,6 +122,18 @@ class AgentMagic(_Starter):
         else:
             turn = start.NewTurn(prompt, flags.provider, source)
             self.conclude(start.ask(self.extension, turn, options), options)
+
+    def _map(self, flags: argparse.Namespace, prompt: str, options: FollowOptions) -> Outcome:
+        """`--replay` changes nothing here, since a map always uses the answers that it has."""
+        from kernel_ext.kernel.asking import many
+
+        items = self.variable(flags.map)
+        returns = flags.returns and (_TYPES.get(flags.returns) or self.variable(flags.returns))
+        source = start.digest(self.name, "--map", prompt)
+        new = many.NewMap(
+            prompt, items, returns, flags.provider, flags.parallel, flags.fresh, source
+        )
+        return many.ask_many(self.extension, new, options)
 
     def _hint_at_flags(self, line: str) -> None:
         """Such a line may be a question about a flag, so it is still sent as typed."""
@@ -115,7 +148,7 @@ class DelegateMagic(_Starter):
     """Hand a task to child agents, each in a kernel of its own. It goes on without this notebook.
 
         %%delegate [--map VAR] [--share A,B] [--parallel N] [--timeout S] [--kernel SPEC]
-                   [--provider P] [--bg] [--var NAME]
+                   [--reuse] [--check FUNC] [--provider P] [--bg] [--var NAME]
         TASK
 
     --map VAR      One child for each element of VAR, bound there as `item`.
@@ -123,6 +156,8 @@ class DelegateMagic(_Starter):
     --parallel N   At most N children at once.
     --timeout S    At most S seconds of work for each child.
     --kernel SPEC  Start the children from this kernelspec.
+    --reuse        Try the code that completed one item on the others, with no model.
+    --check FUNC   Test each `result` with this function. A wrong one goes back to its child.
     --provider P   Use this provider for this run alone.
     --bg           Return at once, and go on in the background.
     --var NAME     Bind the run's Outcome to NAME when it ends.
@@ -145,13 +180,15 @@ class DelegateMagic(_Starter):
         flags.add_argument("--parallel", metavar="N", type=int)
         flags.add_argument("--timeout", metavar="S", type=float)
         flags.add_argument("--kernel", metavar="SPEC")
+        flags.add_argument("--reuse", action="store_true")
+        flags.add_argument("--check", metavar="FUNC")
 
     def run(self, line: str, cell: str | None) -> None:
         flags, text = self.read(line), (cell or "").removesuffix("\n")
         mapped = flags.map is not None
         run = start.NewRun(
             text,
-            start.variables(self.extension, [flags.map])[flags.map] if mapped else None,
+            self.variable(flags.map) if mapped else None,
             mapped,
             start.variables(self.extension, " ".join(flags.share).replace(",", " ").split()),
             flags.parallel,
@@ -159,6 +196,8 @@ class DelegateMagic(_Starter):
             flags.kernel,
             flags.provider,
             start.digest(self.name, text),
+            flags.reuse,
+            None if flags.check is None else self.variable(flags.check),
         )
         options = FollowOptions(flags.bg, variable=flags.var)
         self.conclude(start.delegate(self.extension, run, options), options)

@@ -85,13 +85,14 @@ class OutcomeMagic(Subcommands):
         self.say("Undo has let go of all that it held, so it cannot restore earlier variables.")
 
     def do_code(self, rest: str) -> None:
-        from kernel_ext.kernel.handoff.effective import one_cell, pieces
+        from kernel_ext.kernel.handoff.effective import Piece, one_cell, pieces
         from kernel_ext_widgets.markdown.document import Document
 
         typed = self.argument("code", "[ID]", rest)
         if not (task := self.client.request(p.Read(task_id(typed) if typed else None))):
             raise AgentError(_NONE_YET)
-        if not (parts := pieces(self.shell, task)):
+        reused = task.reused_code
+        if not (parts := [Piece("", reused)] if reused else pieces(self.shell, task)):
             children = gather(task, self.client)
             elsewhere = children and f"`%outcome code {children[0].id}` has a child's."
             self.say(f"It ran no code here without an error. {elsewhere or ''}".rstrip())

@@ -2,9 +2,11 @@
 
 import dataclasses
 import hashlib
+import inspect
 import io
 import reprlib
 from collections.abc import Iterable, Iterator, Mapping, Sequence, Set, Sized
+from contextlib import suppress
 from typing import Any
 
 import cloudpickle
@@ -13,7 +15,7 @@ from kernel_ext.kernel.serialize.fingerprints import fingerprint
 from kernel_ext.kernel.serialize.pickling import Bounded, TooLarge
 from kernel_ext.settings.delegation import Delegation
 from kernel_ext.values.errors import AgentError, explain
-from kernel_ext.values.runs import Parcel
+from kernel_ext.values.runs import CHECK, Parcel
 
 _LONGEST = 500
 
@@ -40,9 +42,11 @@ def pack_items(iterable: object, settings: Delegation) -> tuple[Parcel, ...]:
     return tuple(parcels)
 
 
-def pack_shared(values: Mapping[str, object], settings: Delegation) -> Parcel | None:
+def pack_shared(
+    values: Mapping[str, object], settings: Delegation, check: object = None
+) -> Parcel | None:
     """Copy the values as one, so that those that refer to each other still do."""
-    if not values:
+    if not values and check is None:
         return None
     for name in values:
         if not (isinstance(name, str) and name.isidentifier()):
@@ -50,13 +54,33 @@ def pack_shared(values: Mapping[str, object], settings: Delegation) -> Parcel | 
         if name in ("item", "result"):
             raise AgentError(f"`{name}` has its own meaning in a child. Share it by another name.")
     label = ", ".join(f"`{name}` ({type(value).__name__})" for name, value in values.items())
+    if check is not None:
+        values = {**values, CHECK: (check, _wants_item(check))}
     try:
         return _pack(dict(sorted(values.items())), label, settings.max_bytes)
     except TooLarge:
         raise _too_large("The `--share` values", settings) from None
     except Exception as error:
         name = next((name for name in values if not _can_pickle(values[name])), next(iter(values)))
-        raise _unpicklable(f"`{name}`", values[name], error) from None
+        what, value = ("The check", check) if name == CHECK else (f"`{name}`", values[name])
+        raise _unpicklable(what, value, error) from None
+
+
+def _wants_item(check: object) -> bool:
+    """Whether a check takes the keyword `item`, beside the result."""
+    if not callable(check):
+        raise AgentError(f"`--check` takes a function, and got {type(check).__name__}.")
+    try:
+        signature = inspect.signature(check)
+    except ValueError:  # a built-in, such as `bool`
+        return False
+    if inspect.iscoroutinefunction(check) or inspect.isgeneratorfunction(check):
+        raise AgentError("`--check` takes a plain function, not one that awaits or yields.")
+    for given in ({"item": None}, {}):
+        with suppress(TypeError):
+            signature.bind(None, **given)
+            return bool(given)
+    raise AgentError("The check must take `(result)` or `(result, item)`.")
 
 
 def _elements(iterable: object, settings: Delegation) -> Iterator[object]:

@@ -1,6 +1,7 @@
 """Pickling within a size limit, and keeping the user's classes picklable."""
 
 from collections.abc import Callable
+from contextlib import suppress
 from typing import Any
 
 import msgspec
@@ -35,7 +36,8 @@ def drop_msgspec_caches(shape: Any) -> None:
             continue
         seen.add(id(part))
         if "__msgspec_cache__" in getattr(cls := getattr(part, "cls", None), "__dict__", ()):
-            delattr(cls, "__msgspec_cache__")
+            with suppress(AttributeError):  # another thread was quicker
+                delattr(cls, "__msgspec_cache__")
         for inner in msgspec.structs.astuple(part):
             members = inner if isinstance(inner, tuple) else (inner,)
             parts += [each for each in members if isinstance(each, _TYPE_PARTS)]

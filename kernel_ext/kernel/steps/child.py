@@ -30,6 +30,7 @@ _to_host = {"stdout": sys.stdout.write, "stderr": sys.stderr.write}
 _steps: set[int] = set()  # the numbers of the steps that have begun
 _incoming: dict[int, bytes] = {}
 _outgoing = bytearray()
+_bound: dict[str | None, bytes] = {}  # the pickles of `item` and of the shared values
 _watchers: list[subprocess.Popen[bytes]] = []
 
 
@@ -106,11 +107,35 @@ def receive(offset: int, piece: str) -> None:
 
 
 def bind(name: str | None) -> None:
-    """Bind the received value to `name`. With no name, the value is a dict of variables to bind."""
+    """Bind the received value to `name`. With no name, the value is a dict of variables to bind.
+
+    If nothing has been received, it binds a fresh copy of the last value of that name.
+    """
     if _incoming:
-        value = pickle.loads(b"".join(_incoming[offset] for offset in sorted(_incoming)))
-        shell.user_ns.update({name: value} if name else value)
+        _bound[name] = b"".join(_incoming[offset] for offset in sorted(_incoming))
         _incoming.clear()
+    value = pickle.loads(_bound[name])
+    variables = {name: value} if name else value
+    shell.user_ns.update({key: variables[key] for key in variables if key.isidentifier()})
+
+
+def check(key: str) -> str:
+    """Give what the user's check finds wrong with the packed `result`, or nothing.
+
+    It gets copies that the child's code has not touched, and that it cannot spoil for the child.
+    """
+    function, wants_item = pickle.loads(_bound[None])[key]
+    item = pickle.loads(_bound["item"]) if "item" in _bound else None
+    result = pickle.loads(_outgoing)
+    try:
+        verdict = function(result, item=item) if wants_item else function(result)
+        while getattr(verdict, "shape", ()):  # an array or a table of truth values
+            verdict = verdict.all() if hasattr(verdict, "ndim") else verdict.to_numpy().all()
+        if isinstance(verdict, str):
+            return verdict
+        return "" if verdict is None or verdict else f"It returned {reprlib.repr(verdict)}."
+    except (Exception, SystemExit) as error:
+        return f"It raised {type(error).__name__}: {error}".rstrip(": ")
 
 
 def pack_result() -> int | None:

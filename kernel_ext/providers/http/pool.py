@@ -1,15 +1,18 @@
 """Sending HTTP requests, and turning their failures into faults. Only this module uses httpx."""
 
 import errno
+import math
 import os
 import socket
 import ssl
 import sys
+import time
+from collections import defaultdict, deque
 from collections.abc import AsyncGenerator, AsyncIterator, Hashable, Iterator, Mapping
 from contextlib import aclosing, asynccontextmanager, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, cast
+from typing import Any, NamedTuple, cast
 
 import anyio
 from anyio.abc import TaskGroup
@@ -21,7 +24,8 @@ from kernel_ext.providers.faults import Fault
 sys.modules.setdefault("httpx._main", cast(Any, None))
 import httpx  # noqa: E402
 
-_LIMITS = httpx.Limits(max_connections=None, max_keepalive_connections=None, keepalive_expiry=30)
+_IDLE_SECONDS = 30
+_LIMITS = httpx.Limits(keepalive_expiry=_IDLE_SECONDS)
 _NO_NETWORK = (errno.ENETUNREACH, errno.ENETDOWN)
 
 
@@ -42,11 +46,21 @@ class Response:
     body: AsyncIterator[bytes]
 
 
+class _Idle(NamedTuple):
+    transport: httpx.AsyncHTTPTransport
+    since: float
+
+
 class HttpPool:
-    """A service that owns the connections. Its bare transports ignore redirects and cookies."""
+    """A service that owns the connections. Its bare transports ignore redirects and cookies.
+
+    Each transport serves one request at a time. A shared one would look at all its connections
+    for every request, which with 64 of them costs more than the request itself.
+    """
 
     def __init__(self) -> None:
-        self._transports: dict[Hashable, httpx.AsyncHTTPTransport] = {}
+        self._idle: defaultdict[Hashable, deque[_Idle]] = defaultdict(deque)  # the oldest first
+        self._contexts: dict[Hashable, ssl.SSLContext] = {}
         self._reached: set[str] = set()
         self._opening = anyio.Lock(fast_acquire=True)
 
@@ -54,22 +68,22 @@ class HttpPool:
         """Connections are made on first need."""
 
     async def stop(self) -> None:
-        while self._transports:
-            await self._transports.popitem()[1].aclose()
+        await self._close_idle(before=math.inf)
 
     @asynccontextmanager
     async def open(self, outgoing: Outgoing) -> AsyncIterator[Response]:
         """Send a request, or raise `Fault`. The connection is reused if the whole body is read."""
         request = _request(outgoing)
-        with self._as_fault(request.url, outgoing.route):
-            response = await _send(await self._transport(request.url, outgoing.route), request)
-        self._reached.add(request.url.host)
-        try:
-            async with aclosing(self._body(response, request.url, outgoing)) as body:
-                yield Response(response.status_code, response.headers, body)
-        finally:
-            with anyio.CancelScope(shield=True):
-                await response.aclose()
+        async with self._transport(request.url, outgoing.route) as transport:
+            with self._as_fault(request.url, outgoing.route):
+                response = await _send(transport, request)
+            self._reached.add(request.url.host)
+            try:
+                async with aclosing(self._body(response, request.url, outgoing)) as body:
+                    yield Response(response.status_code, response.headers, body)
+            finally:
+                with anyio.CancelScope(shield=True):
+                    await response.aclose()
 
     async def _body(
         self, response: httpx.Response, url: httpx.URL, outgoing: Outgoing
@@ -90,14 +104,32 @@ class HttpPool:
         except (httpx.RequestError, OSError) as error:
             raise _fault(error, url, route, url.host in self._reached) from None
 
-    async def _transport(self, url: httpx.URL, route: Route) -> httpx.AsyncHTTPTransport:
+    @asynccontextmanager
+    async def _transport(
+        self, url: httpx.URL, route: Route
+    ) -> AsyncIterator[httpx.AsyncHTTPTransport]:
         secure = url.scheme == "https" or route.proxy.startswith("https:")
-        key = (route, _file_times(route) if secure else None)
+        tls = (route, _file_times(route)) if secure else None
+        await self._close_idle(before=time.monotonic() - _IDLE_SECONDS)
+        if idle := self._idle[route, tls, url.scheme, url.netloc]:
+            transport = idle.pop().transport
+        else:
+            transport = _new_transport(route, await self._context(route, tls) if tls else None)
+        try:
+            yield transport
+        finally:
+            idle.append(_Idle(transport, time.monotonic()))
+
+    async def _context(self, route: Route, key: Hashable) -> ssl.SSLContext:
         async with self._opening:
-            if key not in self._transports:
-                context = await anyio.to_thread.run_sync(_tls_context, route) if secure else None
-                self._transports[key] = _new_transport(route, context)
-        return self._transports[key]
+            if key not in self._contexts:
+                self._contexts[key] = await anyio.to_thread.run_sync(_tls_context, route)
+        return self._contexts[key]
+
+    async def _close_idle(self, before: float) -> None:
+        for idle in list(self._idle.values()):
+            while idle and idle[0].since < before:
+                await idle.popleft().transport.aclose()
 
 
 def _request(outgoing: Outgoing) -> httpx.Request:

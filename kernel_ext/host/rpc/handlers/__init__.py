@@ -10,6 +10,7 @@ from . import (
     delegating,
     delivery,
     lending,
+    mapping,
     outcomes,
     providers,
     steering,

@@ -39,7 +39,7 @@ def ask(request: p.Ask, peer: Peer) -> p.Begun:
             return rejoin(peer, task, request.joins)
     if state.turn and earlier and earlier.status == "completed":
         return rejoin(peer, earlier.id, request.joins, ended_note=_ANOTHER_IS_OPEN)
-    if state.turn:
+    if state.turn and not request.aside:
         raise AgentError(
             "A turn is still open in this conversation. "
             "`%session attach` follows it, and `%session cancel` ends it.",

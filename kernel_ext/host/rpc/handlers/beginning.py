@@ -1,4 +1,4 @@
-"""What beginning a turn and beginning a run have in common."""
+"""What beginning a turn, a run and a map have in common."""
 
 from collections.abc import Mapping, Sequence
 
@@ -20,11 +20,10 @@ _JOINED = (
 def repeated(peer: Peer, origin: e.Origin) -> p.Begun | None:
     """If this request is being sent again after a reconnect, follow the task that it began."""
     conversation = peer.conversation
-    latest = conversation.state.entries.get(conversation.state.last_asked or 0)
-    if not (latest and origin.ticket and latest.origin.ticket == origin.ticket):
+    if not (origin.ticket and (begun := conversation.state.tickets.get(origin.ticket))):
         return None
-    peer.follow(conversation, conversation.task(latest.id))
-    return p.Begun(latest.id)
+    peer.follow(conversation, conversation.task(begun))
+    return p.Begun(begun)
 
 
 def rejoin(

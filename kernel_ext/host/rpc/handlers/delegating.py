@@ -9,7 +9,6 @@ from msgspec.structs import replace
 
 from kernel_ext.host.rpc.handlers.beginning import launch, rejoin, repeated, started_by
 from kernel_ext.host.rpc.peer import Peer, serve
-from kernel_ext.host.runner.job import mask_for
 from kernel_ext.ipc import protocol as p
 from kernel_ext.ipc.protocol import Delegate
 from kernel_ext.values import events as e
@@ -69,7 +68,8 @@ def _again(peer: Peer, request: p.Delegate, run: Task, order: tuple[int, ...]) -
     """The cell repeats the request of `run`: follow that run, or begin one for what is left."""
     conversation, plan = peer.conversation, run.started.plan
     assert plan
-    same_flags = (run.started.override, plan.kernelspec) == (request.provider, request.kernelspec)
+    flags = run.started.override, plan.kernelspec, plan.reuse
+    same_flags = flags == (request.provider, request.kernelspec, request.reuse)
     uncollected = _is_uncollected(conversation.state.entries[run.id], request.origin)
     if not run.ending or run.id in request.joins or (same_flags and uncollected):
         if order != (run.order or tuple(range(len(order)))):
@@ -83,7 +83,7 @@ def _again(peer: Peer, request: p.Delegate, run: Task, order: tuple[int, ...]) -
         if index in run.children and conversation.task(run.children[index]).state == "completed"
     }
     kept = f"Kept {count(len(done), 'child', 'children')} that completed in the last run."
-    return _begin(peer, request, done, kept if done else "")
+    return _begin(peer, request, done, kept if done else "", run.reused_code if done else None)
 
 
 def _is_uncollected(run: Entry, origin: e.Origin) -> bool:
@@ -93,17 +93,19 @@ def _is_uncollected(run: Entry, origin: e.Origin) -> bool:
     return run.unseen_by(origin) or (in_background and lost and run.status == "completed")
 
 
-def _begin(peer: Peer, request: p.Delegate, done: dict[int, int], note: str) -> p.Begun:
+def _begin(
+    peer: Peer, request: p.Delegate, done: dict[int, int], note: str, code: str | None = None
+) -> p.Begun:
     started = started_by(peer, "run", request.prompt, request.origin, request.provider)
     planned, blobs = _plan(peer, request, done)
+    planned = replace(planned, code=code or "")
     notes = [e.Noted(started.task, note)] if note else []
     return launch(peer, replace(started, plan=planned), request.problems, *notes, blobs=blobs)
 
 
 def _plan(peer: Peer, request: p.Delegate, done: dict[int, int]) -> tuple[Plan, dict[str, bytes]]:
     """Give a run's plan, and the blobs that it names. `done` has the children that it keeps."""
-    conversation, blobs = peer.conversation, {}
-    mask = mask_for(conversation.state.choice, peer.environment, conversation.selector.keys.known)
+    conversation, mask, blobs = peer.conversation, peer.mask, {}
 
     def store(parcel: Parcel) -> str:
         mask.refuse(parcel.data, "A value for the children")
@@ -120,6 +122,9 @@ def _plan(peer: Peer, request: p.Delegate, done: dict[int, int]) -> tuple[Plan, 
         parallel=request.parallel,
         timeout=request.timeout,
         kernelspec=request.kernelspec,
+        shared_names=request.shared_names,
+        checked=request.checked,
+        reuse=request.reuse,
     )
     if shared := request.shared:
         plan = replace(

@@ -45,7 +45,7 @@ def _takes_mode(peer: Peer, conversation: Conversation, task: Task, mode: Mode) 
     if task.kernel == peer.kernel:
         return task.started.kind != "run" or (task.mode, mode) != ("allow", "ask")
     # This kernel may steer a task whose own has died, but not to `ask`, which is just the default.
-    wanted = mode == "deny" or (mode == "allow" and task.started.kind == "run")
+    wanted = mode == "deny" or (mode == "allow" and task.started.kind in ("run", "map"))
     return wanted and not conversation.is_alive(task.kernel)
 
 

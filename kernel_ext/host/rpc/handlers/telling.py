@@ -30,8 +30,9 @@ def tell(request: p.Tell, peer: Peer) -> p.Accepted:
 def _addressed(peer: Peer, number: int | None) -> tuple[Conversation, Task]:
     """Find the turn even if it has ended, since it may have taken this request before a cut."""
     if number is None:
-        entries = reversed(peer.conversation.state.entries.values())
-        number = next((entry.id for entry in entries if entry.kind == "turn"), None)
+        state = peer.conversation.state
+        turns = (entry.id for entry in reversed(state.entries.values()) if entry.kind == "turn")
+        number = state.turn.id if state.turn else next(turns, None)
         if number is None:
             raise AgentError(_NO_TURN)
     conversation = peer.host.conversations.holding(number)

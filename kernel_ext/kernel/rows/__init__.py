@@ -1,0 +1,1 @@
+"""The kernel's side of a map: turning rows into items, and answers back into rows."""

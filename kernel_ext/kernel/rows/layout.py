@@ -1,0 +1,85 @@
+"""What only a kernel knows of a map: the type of its values, and the index of its rows."""
+
+import pickle
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from typing import Any, NamedTuple
+
+import msgspec
+
+from kernel_ext.ipc import protocol as p
+from kernel_ext.ipc.reading import Requester
+from kernel_ext.kernel.serialize.pickling import drop_msgspec_caches
+from kernel_ext.values.errors import AgentError, Failure, explain
+from kernel_ext.values.task import Task
+from kernel_ext.values.typed import not_of_type
+
+# By ticket, the types that this kernel has asked for. A pickle might give a mere copy of one.
+shapes: dict[str, Any] = {}
+
+
+class Layout(NamedTuple):
+    """Each part is pickled by itself, so that one can be read where the other cannot."""
+
+    shape: bytes
+    labels: bytes  # the index
+
+
+def packed(shape: Any, index: Any) -> bytes:
+    import cloudpickle
+
+    pickled_shape = b""
+    with suppress(Exception):  # then another kernel gets the values as plain JSON
+        pickled_shape = cloudpickle.dumps(shape)
+    try:
+        return msgspec.msgpack.encode(Layout(pickled_shape, cloudpickle.dumps(index)))
+    except Exception as error:
+        raise AgentError(f"The rows' index cannot be pickled. {explain(error, 200)}") from None
+
+
+def index_of(task: Task, host: Requester) -> Any:
+    return _unpickled(_layout(task, host).labels, f"The index of outcome {task.id}")
+
+
+@contextmanager
+def decoding(task: Task, host: Requester) -> Iterator[Callable[[str], tuple[Any, Failure | None]]]:
+    """Give a function that makes an answer into its value, or else says what is wrong with it."""
+    if task.started.schema is None:
+        yield lambda text: (text, None)
+        return
+    shape = _shape(task, host)
+    decoder = msgspec.json.Decoder(shape, strict=False)  # to a schema, 1.0 is an integer
+
+    def decode(text: str) -> tuple[Any, Failure | None]:
+        try:
+            return decoder.decode(text), None
+        except Exception as error:  # a dataclass may run checks of its own
+            return None, not_of_type(str(error) or explain(error))
+
+    try:
+        yield decode
+    finally:
+        drop_msgspec_caches(shape)
+
+
+def _shape(task: Task, host: Requester) -> Any:
+    if (ticket := task.started.origin.ticket) in shapes:
+        return shapes[ticket]
+    pickled = _layout(task, host).shape
+    return _unpickled(pickled, f"The type of outcome {task.id}") if pickled else Any
+
+
+def _layout(task: Task, host: Requester) -> Layout:
+    assert task.started.map
+    return msgspec.msgpack.decode(host.request(p.Fetch(task.started.map.layout)), type=Layout)
+
+
+def _unpickled(data: bytes, what: str) -> Any:
+    try:
+        return pickle.loads(data)
+    except Exception as error:
+        raise AgentError(
+            f"{what} cannot be rebuilt in this kernel: {error!r}. Run its cell again, which asks "
+            "about no row that has an answer.",
+            "pickle",
+        ) from None

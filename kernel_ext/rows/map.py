@@ -1,0 +1,237 @@
+"""Driving a map. It reads what is left from the journal, so one call starts or resumes it."""
+
+from collections.abc import AsyncIterator, Callable, Sequence
+from functools import partial
+
+import anyio
+from anyio.lowlevel import checkpoint
+
+from kernel_ext.agent import proposals
+from kernel_ext.agent.job import Job, write_when_possible
+from kernel_ext.providers.client import ProviderClient
+from kernel_ext.rows import preview
+from kernel_ext.rows.asker import Asker, Bill, settled_by
+from kernel_ext.rows.brake import Brake, is_providers_fault
+from kernel_ext.rows.cache import Cache, InFlight
+from kernel_ext.rows.counting import SAMPLES, Counting
+from kernel_ext.rows.paced import PacedClient
+from kernel_ext.rows.progress import Progress
+from kernel_ext.rows.question import Question
+from kernel_ext.rows.store import RowStore, Settled
+from kernel_ext.values.errors import AgentError, Failure
+from kernel_ext.values.events import Advanced, CheckWanted
+from kernel_ext.values.messages import Usage
+from kernel_ext.values.rows import ASK_MANY, Item, Tally, Verdict
+from kernel_ext.values.text import count, headline
+
+_Due = tuple[Item, Verdict | None]  # with the answer that a kernel has rejected, if there is one
+
+
+class Map:
+    """Owns one map's requests in flight, its tally, and the reason why it has stopped early."""
+
+    def __init__(
+        self,
+        job: Job,
+        store: RowStore,
+        clients: Sequence[ProviderClient],
+        in_flight: InFlight,
+    ) -> None:
+        assert job.task.started.map
+        self._job, self._store, self._in_flight = job, store, in_flight
+        self._plan = plan = job.task.started.map
+        self._question = Question(job.task.started)
+        self._chain = [PacedClient(client, plan.parallel) for client in clients]
+        endpoints = [client.endpoint for client in clients]
+        self._cache = Cache(store, job.task.id, plan.fresh, endpoints, job.settings)
+        self._asker = Asker(job, self._question, self._cache, self._chain)
+        self._counting = Counting(self._question.shown, Tally())
+        self._progress, self._brake = Progress(job, self._chain), Brake()
+        self._active = 0
+        self._eased = anyio.Event()  # set when an item is settled
+        self._stop: Failure | None = None
+
+    async def drive(self) -> None:
+        """Return if every row that has an item has its answer. Else raise `AgentError`."""
+        async with anyio.create_task_group() as group:
+            group.start_soon(self._progress.keep_telling)
+            while True:
+                await self._recount()
+                await self._get_consent(await self._take_cached())
+                await self._ask_each(self._due())
+                if not await self._kernel_rejects_some():
+                    break
+            group.cancel_scope.cancel()
+        if failure := self._failure():
+            raise AgentError(failure.message, failure.kind)
+
+    def _sort(self, key: str) -> tuple[list[Settled], list[_Due]]:
+        """Divide a part's items into those that are settled, and those that are due."""
+        part, job = self._store.part(key), self._job
+        verdicts = {verdict.row: verdict for verdict in part.verdicts}
+        may_retry = not self._stop and job.task.rejections <= job.settings.agent.value_retries
+        settled, due = [], []
+        for item in part.items:
+            verdict = verdicts.get(item.row)
+            if verdict is None or (verdict.is_rejected and may_retry):
+                due.append((item, verdict))
+            else:
+                settled.append(Settled(item, verdict))
+        return settled, due
+
+    async def _recount(self) -> None:
+        if (spent := self._job.task.tally) is None:
+            return
+        self._counting = Counting(self._question.shown, spent)
+        for key in self._plan.parts:
+            await checkpoint()
+            self._counting.add(self._sort(key)[0])
+        await self._keep([])
+
+    async def _take_cached(self) -> preview.Left:
+        left = preview.Left()
+        for key in self._plan.parts:
+            await checkpoint()
+            due = self._sort(key)[1]
+            keyed = [(item, self._question.key(item.text)) for item, wrong in due if not wrong]
+            found = self._cache.find([key for _, key in keyed])
+            if found:
+                await self._keep([settled_by(it, found[key]) for it, key in keyed if key in found])
+            for item, key in keyed:
+                left = left if key in found else left.plus(item.text)
+        return left
+
+    async def _due(self, most: int | None = None) -> AsyncIterator[_Due]:
+        for key in self._plan.parts:
+            await checkpoint()
+            for due in self._sort(key)[1][:most]:
+                yield due
+                most = most and most - 1
+            if most == 0 or self._is_all_settled:
+                return
+
+    @property
+    def _is_all_settled(self) -> bool:
+        tally = self._counting.tally
+        return tally.answered + tally.failed + self._plan.missing == self._plan.rows
+
+    async def _get_consent(self, left: preview.Left) -> None:
+        """Show the first answers of a large map on a card, unless nobody would be asked."""
+        job, task = self._job, self._job.task
+        is_large = left.items > max(job.settings.rows.preview_above, SAMPLES)
+        if is_large and not (task.steps or self._stop or self._needs_no_card()):
+            await self._propose(left)
+        if task.steps and not await proposals.is_approved(job):
+            by_mode = task.steps[0].decided_by == "mode"
+            said = "Consent mode is `deny`." if by_mode else "You denied its card."
+            self._stop = Failure("denied", said)
+
+    def _needs_no_card(self) -> bool:
+        rules = self._job.rules()
+        is_granted = rules.mode == "ask" and (rules.unattended or ASK_MANY in rules.granted)
+        return is_granted or rules.mode == "allow"
+
+    async def _propose(self, left: preview.Left) -> None:
+        tried: list[tuple[Settled, Bill]] = []
+        await self._ask_each(self._due(SAMPLES), tried.append)
+        errors = [settled.verdict.error for settled, _ in tried]
+        if errors and all(map(is_providers_fault, errors)):
+            self._stop = errors[-1]
+        if self._stop:
+            return
+        left = preview.Left(
+            left.items - len(tried), left.size - sum(len(t.item.text.encode()) for t, _ in tried)
+        )
+        detail = preview.describe(self._question, tried, left, self._front.most)
+        title = f"Ask about {count(left.items, 'more item')}?"
+        card = proposals.card_for(self._job, "rows", ASK_MANY, {}, title, detail)
+        await proposals.propose(self._job, card)
+
+    @property
+    def _front(self) -> PacedClient:
+        """The provider that the next item would go to."""
+        return min(self._chain, key=lambda client: client.health.cooling_seconds > 0)
+
+    async def _ask_each(
+        self,
+        items: AsyncIterator[_Due],
+        on_settled: Callable[[tuple[Settled, Bill]], None] = lambda pair: None,
+    ) -> None:
+        async def ask(item: Item, rejected: Verdict | None) -> None:
+            bill = Bill(self._progress)
+            on_settled((await self._settle(item, rejected, bill), bill))
+            self._active -= 1
+            self._eased.set()
+
+        async with anyio.create_task_group() as group:
+            async for item, rejected in items:
+                if not await self._has_room():
+                    break
+                self._active += 1
+                group.start_soon(ask, item, rejected)
+
+    async def _has_room(self) -> bool:
+        """Wait until another item may be asked about. False if the map has stopped."""
+        while not self._stop:
+            tally, limits = self._counting.tally, self._job.settings.agent
+            reason = self._brake.reason(tally, limits, self._active)
+            if not reason and self._active < self._front.pace.limit:
+                return True
+            if self._active:
+                self._eased = anyio.Event()
+                await self._eased.wait()
+            else:
+                self._stop = reason
+        return False
+
+    async def _settle(self, item: Item, rejected: Verdict | None, bill: Bill) -> Settled:
+        """An item keeps its place in flight until it is journalled, so a crash repeats no other."""
+        key = self._question.key(item.text)
+        async with self._in_flight.alone(self._cache.chosen, key):
+            if not rejected and (found := self._cache.find([key])):  # another map has asked it
+                settled = settled_by(item, found[key])
+            else:
+                settled = await self._asker.ask(item, key, bill, rejected)
+            await self._keep([settled], bill.requests, bill.usage)
+        self._brake.note(settled.verdict.error, bill.usage)
+        self._progress.rows_asked += len(item.rows)
+        if self._job.task.crashes:
+            await write_when_possible(
+                self._job, partial(self._job.record, Advanced(self._job.task.id))
+            )
+        return settled
+
+    async def _keep(
+        self, settled: Sequence[Settled], requests: int = 0, usage: Usage = Usage()
+    ) -> None:
+        keep = partial(self._store.keep, settled)
+        await write_when_possible(
+            self._job, lambda: self._counting.add(settled, keep, requests, usage)
+        )
+
+    async def _kernel_rejects_some(self) -> bool:
+        """Only a kernel has the type itself, which may ask for more than its schema says."""
+        job, task = self._job, self._job.task
+        if not (self._question.is_typed and self._counting.tally.answered):
+            return False
+        before = task.rejections
+        await write_when_possible(job, partial(job.record, CheckWanted(task.id)))
+        while task.wants_check and self._store.is_followed():
+            await job.changed()
+        return task.rejections > before
+
+    def _failure(self) -> Failure | None:
+        tally, plan = self._counting.tally, self._plan
+        if not (self._stop or tally.failed):
+            return None
+        rows = count(plan.rows - plan.missing, "row")
+        how = "again without `fresh`" if plan.fresh else "again"
+        kept = (
+            f"`kernel_ext.outcome({self._job.task.id})` has every row. "
+            f"Running this {how} asks only about those with no answer."
+        )
+        if stop := self._stop:
+            return Failure(stop.kind, f"{stop.message}\n{tally.answered:,} of {rows} done. {kept}")
+        first = tally.failures[0]
+        cause = f"First, row {first.row:,}: {headline(first.said, 300)}"
+        return Failure("rows", f"{tally.failed:,} of {rows} failed. {kept}\n{cause}")
