@@ -18,6 +18,7 @@ from tests.support.kernels import Kernel
 from tests.support.world import World
 
 _LATENCY, _IN_FLIGHT, _ROWS, _ROUNDS = 0.2, 64, 3200, 3
+_CROWD = 256  # so many in flight that the client is the limit, and not the server
 _ITEMS = "[f'Review {{n}}: ' + 'it came on time and works well. ' * 6 for n in range({})]"
 _BARE = """
 import asyncio, httpx, sys, time
@@ -58,7 +59,8 @@ def _response(stream: bool) -> bytes:
         choice = {"index": 0, "message": said, "finish_reason": "stop"}
         body = json.dumps(head | {"choices": [choice]} | usage)
     kind = "text/event-stream" if stream else "application/json"
-    return f"HTTP/1.1 200 OK\r\nContent-Type: {kind}\r\nContent-Length: {len(body)}\r\n\r\n{body}".encode()
+    headers = f"Content-Type: {kind}\r\nContent-Length: {len(body)}"
+    return f"HTTP/1.1 200 OK\r\n{headers}\r\n\r\n{body}".encode()
 
 
 def _serve(pipe: Connection) -> None:
@@ -94,28 +96,28 @@ def _server() -> Iterator[str]:
         process.join()
 
 
-def _rival(python: Path | str, script: str, url: str, world: World) -> float:
-    code = script.format(in_flight=_IN_FLIGHT, items=_ITEMS.format(_ROWS))
+def _rival(python: Path | str, script: str, url: str, world: World, in_flight: int) -> float:
+    code = script.format(in_flight=in_flight, items=_ITEMS.format(_ROWS))
     variables = world.variables | {"LITELLM_LOCAL_MODEL_COST_MAP": "True"}
     return float(subprocess.check_output([python, "-c", code, url], env=variables).split()[-1])
 
 
-def _cell(prompt: str, rows: int) -> str:
+def _cell(prompt: str, rows: int, in_flight: int = _IN_FLIGHT) -> str:
     """It prints the seconds from the call until the values are at hand."""
     return (
         f"import time, typing\nitems = {_ITEMS.format(rows)}\nbegan = time.perf_counter()\n"
         f"got = kernel_ext.ask_many({prompt!r}, items, returns=typing.Literal['good', 'bad'], "
-        f"provider='rows', parallel={_IN_FLIGHT})\n"
+        f"provider='rows', parallel={in_flight})\n"
         f"assert got.value == ['good'] * {rows}\nprint(time.perf_counter() - began)"
     )
 
 
-def _ours(kernel: Kernel, prompt: str, rows: int) -> float:
-    return float(kernel.run(_cell(prompt, rows)).text.split()[-1])
+def _ours(kernel: Kernel, prompt: str, rows: int, in_flight: int = _IN_FLIGHT) -> float:
+    return float(kernel.run(_cell(prompt, rows, in_flight)).text.split()[-1])
 
 
 def _turn(kernel: Kernel) -> float:
-    code = "import time\nt = time.perf_counter(); kernel_ext.ask('Hi.'); print(time.perf_counter() - t)"
+    code = "import timeit\nprint(timeit.timeit(lambda: kernel_ext.ask('Hi.'), number=1))"
     return float(kernel.run(code).text)
 
 
@@ -140,6 +142,28 @@ def _at_scale(world: World, kernel: Kernel) -> dict[str, float]:
     }
 
 
+def _race(
+    world: World, kernel: Kernel, url: str, litellm: Path, in_flight: int
+) -> dict[str, float]:
+    rounds = [
+        (
+            _ours(kernel, f"Round {number} at {in_flight}.", _ROWS, in_flight),
+            _rival(sys.executable, _BARE, url, world, in_flight),
+            _rival(litellm, _LITELLM, url, world, in_flight),
+        )
+        for number in range(_ROUNDS)
+    ]
+    ours, bare, theirs = (_ROWS / median(seconds) for seconds in zip(*rounds, strict=True))
+    figures = {
+        "ask_many, rows a second": ours,
+        "bare httpx": bare,
+        "litellm.batch_completion": theirs,
+        "ask_many / bare httpx": ours / bare,
+        "ask_many / litellm": ours / theirs,
+    }
+    return {f"{in_flight} in flight: {what}": figure for what, figure in figures.items()}
+
+
 def measure() -> dict[str, float]:
     litellm = install("litellm", "litellm")
     with _server() as url, scratch_world() as world:
@@ -148,20 +172,9 @@ def measure() -> dict[str, float]:
         world.model.add(lambda seen: "Hello.")
         kernel = world.kernel()
         _ours(kernel, "Warm.", 1)
-        rounds = [
-            (
-                _ours(kernel, f"Round {number}.", _ROWS),
-                _rival(sys.executable, _BARE, url, world),
-                _rival(litellm, _LITELLM, url, world),
-            )
-            for number in range(_ROUNDS)
-        ]
-        ours, bare, theirs = (_ROWS / median(seconds) for seconds in zip(*rounds, strict=True))
+        scale = _at_scale(world, kernel)
         return {
-            "ask_many, rows a second": ours,
-            "bare httpx": bare,
-            "litellm.batch_completion": theirs,
-            "ask_many / bare httpx": ours / bare,
-            "ask_many / litellm": ours / theirs,
-            **_at_scale(world, kernel),
+            **_race(world, kernel, url, litellm, _IN_FLIGHT),
+            **_race(world, kernel, url, litellm, _CROWD),
+            **scale,
         }

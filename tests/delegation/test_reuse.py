@@ -198,7 +198,8 @@ def test_a_wrong_result_goes_back_to_its_child_and_fails_if_it_stays_wrong(kerne
 
     model.add(respond)
     kernel.run(
-        "%consent mode allow\ncheck = lambda result, item: result == 2 * item or 'It must be double.'"
+        "%consent mode allow\n"
+        "check = lambda result, item: result == 2 * item or 'It must be double.'"
     )
     kernel.run("run = kernel_ext.delegate('Double it.', map=[1, 2, 3], check=check)")
     assert kernel.value(STATUSES) == [("completed", None), ("completed", None), ("failed", "check")]

@@ -185,7 +185,8 @@ def test_an_open_map_gives_the_rows_so_far_each_time(world, kernel):
 def test_answers_that_no_kernel_checked_are_not_passed_off_as_good(world, kernel, model):
     gate = threading.Event()
     model.add(Say('"2020-13-45"', gate=gate), '"2020-01-02"')
-    ask = "import datetime, kernel_ext\ngot = kernel_ext.ask_many('When?', ['a'], returns=datetime.date)"
+    ask = "import datetime, kernel_ext\n"
+    ask += "got = kernel_ext.ask_many('When?', ['a'], returns=datetime.date)"
     kernel.start(ask)
     until(lambda: model.requests)
     kernel.restart(kill=True)
