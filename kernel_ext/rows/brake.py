@@ -40,6 +40,12 @@ class Brake:
         self._paid += bool(usage.tokens)
         self._usage += usage
 
+    @property
+    def sole_cause(self) -> Failure | None:
+        """The provider's fault, if that ended the map's last items and no other has failed."""
+        is_sole = self._latest and self._latest.kind != "server" and self._streak == self._failures
+        return self._latest if is_sole else None
+
     def reason(self, tally: Tally, limits: Agent, in_flight: int) -> Failure | None:
         """Why no request should be added. It is final only once none is in flight."""
         if latest := self._latest:

@@ -230,7 +230,7 @@ class Map:
             f"`kernel_ext.outcome({self._job.task.id})` has every row. "
             f"Running this {how} asks only about those with no answer."
         )
-        if stop := self._stop:
+        if stop := self._stop or self._brake.sole_cause:
             return Failure(stop.kind, f"{stop.message}\n{tally.answered:,} of {rows} done. {kept}")
         first = tally.failures[0]
         cause = f"First, row {first.row:,}: {headline(first.said, 300)}"

@@ -72,8 +72,8 @@ class Sample(Value, frozen=True):
     """The start of an item, and of its answer or its error."""
 
     row: int
-    item: str
-    said: str
+    item: Free[str]
+    said: Free[str]
 
 
 class Tally(Value, frozen=True):
@@ -84,7 +84,7 @@ class Tally(Value, frozen=True):
     cached: int = 0  # those of the answered that needed no request
     requests: int = 0
     usage: Usage = Usage()
-    commonest: tuple[tuple[str, int], ...] = ()
+    commonest: Free[tuple[tuple[str, int], ...]] = ()
     answerers: tuple[tuple[Answerer, int], ...] = ()  # the commonest first
     samples: tuple[Sample, ...] = ()  # this and the next are the first few, in input order
     failures: tuple[Sample, ...] = ()

@@ -152,10 +152,10 @@ def unmasked_fields(value):
 
 def test_every_string_of_an_event_is_either_masked_or_known_to_be_structure():
     structure = """
-        after before by call cell cells data decision definitions dialect fallbacks fingerprint id
-        instructions item kernelspec kind media_type mode model name old override page path place
-        primary provider session settled shared shared_fingerprint source status stop ticket tier
-        tool value variable vendor_id
+        after before by call cell cells data decision definitions dialect digest fallbacks
+        fingerprint id instructions item kernelspec kind layout media_type mode model name old
+        override page parts path place primary provider session settled shared shared_fingerprint
+        shared_names source status stop ticket tier tool value variable vendor_id
     """
     events = [filled(msgspec.inspect.type_info(kind)) for kind in get_args(AnyEvent)]
     masked = Mask({"A_KEY": SECRET}).value(events)

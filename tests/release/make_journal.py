@@ -18,6 +18,10 @@ from tests.support.world import World
 
 JOURNALS = Path(__file__).with_name("journals")
 OUTCOMES = "[kernel_ext.outcome(id).to_dict() for id in (1, 2, 5, 6)]"
+MAP = """\
+import datetime
+items = [*'abcdefg', None]
+got = kernel_ext.ask_many('When?', items, returns=datetime.date, parallel=1, check=False)"""
 
 
 def converse(world):
@@ -79,6 +83,20 @@ def use_outside_agents(world):
         used.result()
 
 
+def use_many_rows(world):
+    """These go into a conversation of their own, as map 10 and run 11."""
+    world.configure(Rows={"preview_above": 5})
+    model, kernel = world.provider(), world.kernel(None)
+    kernel.run(f"%session use rows\n%provider add rows --base-url {model.url} --model m")
+    model.add(*['"2020-01-02"'] * 5, '"2020-13-45"', Say("20", stop="length"), '"2020-01-03"')
+    run = kernel.start(f"%provider use rows\n{MAP}")
+    world.cli("allow", until(lambda: [c for c in world.cards() if c.kind == "rows"])[0].id)
+    run.wait()
+    model.add(run_python("result = item * 2"), "Doubled.")
+    kernel.run("%consent mode allow")
+    kernel.run("kernel_ext.delegate('Double it.', map=[1, 2], reuse=True, check=bool)")
+
+
 def main():
     target = JOURNALS / f"format-{len(MIGRATIONS)}.sqlite"
     if target.exists():
@@ -86,6 +104,7 @@ def main():
     with tempfile.TemporaryDirectory() as folder, World(Path(folder)) as world:
         converse(world)
         use_outside_agents(world)
+        use_many_rows(world)
         kernel = world.kernel(None)
         kernel.run("%session use thesis")
         said = kernel.value(OUTCOMES)

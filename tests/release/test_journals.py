@@ -6,7 +6,7 @@ import shutil
 import pytest
 
 from kernel_ext.host.storage.database import MIGRATIONS
-from tests.release.make_journal import JOURNALS, OUTCOMES
+from tests.release.make_journal import JOURNALS, MAP, OUTCOMES
 
 
 def narrowed(now, then):
@@ -42,6 +42,18 @@ def test_a_turn_of_an_outside_agent_and_a_call_to_a_shared_kernel_are_there(worl
     kernel.run("turn, call = kernel_ext.outcome(8), kernel_ext.outcome(9)")
     assert kernel.value("turn.plan") == [{"text": "Greet", "status": "completed"}]
     assert kernel.value("turn.tool_calls[0].result, call.tool_calls[0].result") == ("hi\n", "42")
+
+
+def test_a_map_and_reused_code_are_there_and_the_answers_are_not_asked_again(world, model):
+    world.home.create()
+    shutil.copy(JOURNALS / "format-7.sqlite", world.home.journal)
+    kernel = world.kernel()
+    days = "[day and day.day for day in {}.value]"
+    assert kernel.value(days.format("kernel_ext.outcome(10)")) == [2] * 5 + [3, None, None]
+    assert kernel.value("kernel_ext.outcome(11).function(4)") == 8
+    model.add('"2020-01-04"')
+    kernel.run(f"%session use rows\n%provider add rows --base-url {model.url}\n{MAP}")
+    assert kernel.value(days.format("got")) == [2] * 5 + [3, 4, None]
 
 
 def test_what_release_0_1_0_pickled_still_loads(world):

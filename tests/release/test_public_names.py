@@ -9,6 +9,7 @@ from kernel_ext import cli, plugin, testing
 from kernel_ext.kernel.magics import MAGICS
 from kernel_ext.kernel.magics.base import Subcommands
 from kernel_ext.kernel.outcome import ToolCall, Undone
+from kernel_ext.kernel.rows.reading import Row
 from kernel_ext.settings import Settings
 from kernel_ext.values import events
 from kernel_ext.values.environment import Process
@@ -47,7 +48,7 @@ def python_names():
     for module in (kernel_ext, testing, plugin):
         for name in module.__all__:
             yield from members(f"{module.__name__}.{name}", getattr(module, name))
-    for part in (Attempt, Failure, ToolCall, Usage):
+    for part in (Attempt, Failure, Row, ToolCall, Usage):
         yield from set(members(part.__name__, part)) - {part.__name__, "ToolCall.of"}
     task = Task.begin(events.Started(1, "turn", "", events.Origin(Process(1, 0))), 0)
     yield from (f"kernel_ext.Outcome.{name}" for name in kernel_ext.Outcome(task).to_dict())
