@@ -78,7 +78,7 @@ def _head(
 ) -> tuple[Request, int]:
     """Give a request with no messages yet, and the characters that are left for those."""
     child, limits = task.started.kind == "child", Settings.of(environment).context
-    room = room._replace(tools=False) if task.started.origin.nested else room
+    room = room._replace(tools=False) if task.is_tool_free else room
     system = prompts.system_prompt(environment, room, child=child)
     request = Request(system, (), tuple(offer(tools, room, limits, child=child)))
     return request, max(room.tokens * sizes.CHARACTERS_PER_TOKEN - sizes.of_request(request), 0)

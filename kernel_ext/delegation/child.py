@@ -102,8 +102,7 @@ class Child:
             if not (complaint := await self._complaint(kernel)):
                 return True
             problem = f"its `result` failed the user's check. {complaint}"
-        for name in [None] * bool(self._plan.shared) + ["item"]:  # the code may have changed them
-            await kernel.bind(b"", name)
+        await kernel.restore()  # the code may have changed its inputs
         await self._record(Told(task.id, reused.why_not(problem)))
         return False
 

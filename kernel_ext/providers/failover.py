@@ -5,7 +5,7 @@ import random
 import re
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Protocol
+from typing import Protocol, TypeVar
 
 import anyio
 
@@ -44,8 +44,8 @@ class Health:
             self._cool_at = self._clock() + max(settings.cooldown_seconds, fault.retry_after)
 
 
-class Candidate(Provider, Protocol):
-    """What failover needs of a `ProviderClient` or an `AgentClient`."""
+class Candidate(Protocol):
+    """What failover needs of a client."""
 
     endpoint: Endpoint
     health: Health
@@ -55,11 +55,18 @@ class Candidate(Provider, Protocol):
         """Ask this provider alone, with its retries. Raise `Fault` when it gives no reply."""
 
 
+class Member(Candidate, Provider, Protocol):
+    """A `ProviderClient` or an `AgentClient`."""
+
+
+C = TypeVar("C", bound=Candidate)
+
+
 @dataclass(frozen=True)
 class Chain:
     """The chosen provider, and its fallbacks behind it."""
 
-    clients: tuple[Candidate, ...]
+    clients: tuple[Member, ...]
 
     @property
     def name(self) -> str:
@@ -71,13 +78,13 @@ class Chain:
 
     @property
     def room(self) -> Room:
-        return _in_order(self.clients)[0].room
+        return in_order(self.clients)[0].room
 
     async def prepare(self, listener: Listener) -> None:
-        await _in_order(self.clients)[0].prepare(listener)
+        await in_order(self.clients)[0].prepare(listener)
 
     def request(self, compose: Compose) -> Request:
-        return _in_order(self.clients)[0].request(compose)
+        return in_order(self.clients)[0].request(compose)
 
     async def complete(self, compose: Compose, listener: Listener) -> Reply:
         return await fail_over(self.clients, compose, listener)
@@ -86,13 +93,13 @@ class Chain:
 async def fail_over(clients: Sequence[Candidate], compose: Compose, listener: Listener) -> Reply:
     """`clients[0]` is the chosen provider. Raises `AgentError` if none answers."""
     failover = _Failover(clients, compose, listener)
-    reply = await failover.try_each(_in_order(clients)) or await failover.outlast_outage()
+    reply = await failover.try_each(in_order(clients)) or await failover.outlast_outage()
     if reply is None:
         raise failover.error()
     return reply
 
 
-def _in_order(clients: Sequence[Candidate]) -> list[Candidate]:
+def in_order(clients: Sequence[C]) -> list[C]:
     """Providers that are cooling down go last, but are still tried."""
     return sorted(clients, key=lambda client: client.health.cooling_seconds > 0)
 

@@ -35,10 +35,10 @@ class Cache:
     """Owns the identities of one map's models. `chain[0]` is the chosen one."""
 
     def __init__(
-        self, store: RowStore, task: int, fresh: bool, chain: Sequence[Endpoint], settings: Settings
+        self, store: RowStore, task: int, since: int, chain: Sequence[Endpoint], settings: Settings
     ) -> None:
         self._store, self._task = store, task
-        self._oldest = task if fresh else 0
+        self._fresh_maps = range(since, task + 1) if since else None
         self._models = {(each.name, each.model): _identity(each, settings) for each in chain}
         self.chosen, self._address = _identity(chain[0], settings), _digest(chain[0].base_url)
 
@@ -51,9 +51,15 @@ class Cache:
             None, self._task, key, self.chosen, self._models[who], self._address, *who, text
         )
 
+    def has_moved(self, answer: KeptAnswer) -> bool:
+        """Whether the provider had another URL when this answer was given."""
+        return answer.address != self._address
+
     def _counts(self, answer: KeptAnswer) -> bool:
         # In another conversation, the same name may stand for another server.
-        if answer.task < self._oldest or (answer.id is None and answer.address != self._address):
+        if answer.id is None and self.has_moved(answer):
+            return False
+        if self._fresh_maps and answer.task not in self._fresh_maps:
             return False
         # A fallback's answer counts only where it stood in for this model, and still would.
         stood_in = answer.chosen == self.chosen and answer.author in self._models.values()

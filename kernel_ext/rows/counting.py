@@ -34,8 +34,10 @@ class Counting:
         """Count these, but only once `keep` has taken the new tally without an error."""
         old, values, who = self.tally, Counter[str](), Counter(dict(self.tally.answerers))
         answers, failures, failed, cached = [], [], 0, 0
-        for item, verdict, _ in settled:
+        redone = {each.item.row for each in settled if each.was_rejected}
+        for item, verdict, _, was_rejected in settled:
             rows = len(item.rows)
+            failed -= rows * was_rejected
             if verdict.error:
                 failed += rows
                 failures.append((item.row, item.text, verdict.error.message))
@@ -55,7 +57,7 @@ class Counting:
             tuple(nsmallest(_COMMONEST, (dict(old.commonest) | counts).items(), _by_count)),
             tuple(sorted(who.items(), key=lambda pair: (-pair[1], pair[0].provider))),
             _first(SAMPLES, old.samples, answers),
-            _first(_FAILURES, old.failures, failures),
+            _first(_FAILURES, [each for each in old.failures if each.row not in redone], failures),
         )
         keep(tally)
         self.tally = tally

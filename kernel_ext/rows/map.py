@@ -1,6 +1,6 @@
 """Driving a map. It reads what is left from the journal, so one call starts or resumes it."""
 
-from collections.abc import AsyncIterator, Callable, Sequence
+from collections.abc import AsyncIterator, Sequence
 from functools import partial
 
 import anyio
@@ -9,6 +9,7 @@ from anyio.lowlevel import checkpoint
 from kernel_ext.agent import proposals
 from kernel_ext.agent.job import Job, write_when_possible
 from kernel_ext.providers.client import ProviderClient
+from kernel_ext.providers.failover import in_order
 from kernel_ext.rows import preview
 from kernel_ext.rows.asker import Asker, Bill, settled_by
 from kernel_ext.rows.brake import Brake, is_providers_fault
@@ -24,7 +25,11 @@ from kernel_ext.values.messages import Usage
 from kernel_ext.values.rows import ASK_MANY, Item, Tally, Verdict
 from kernel_ext.values.text import count, headline
 
-_Due = tuple[Item, Verdict | None]  # with the answer that a kernel has rejected, if there is one
+_Standing = tuple[Item, Verdict | None]  # an item, with its verdict so far
+_MOVED = (
+    "Some answers are from when `{}` had another URL. If that was another model, "
+    "ask again with `fresh`."
+)
 
 
 class Map:
@@ -43,7 +48,7 @@ class Map:
         self._question = Question(job.task.started)
         self._chain = [PacedClient(client, plan.parallel) for client in clients]
         endpoints = [client.endpoint for client in clients]
-        self._cache = Cache(store, job.task.id, plan.fresh, endpoints, job.settings)
+        self._cache = Cache(store, job.task.id, plan.since, endpoints, job.settings)
         self._asker = Asker(job, self._question, self._cache, self._chain)
         self._counting = Counting(self._question.shown, Tally())
         self._progress, self._brake = Progress(job, self._chain), Brake()
@@ -55,65 +60,55 @@ class Map:
         """Return if every row that has an item has its answer. Else raise `AgentError`."""
         async with anyio.create_task_group() as group:
             group.start_soon(self._progress.keep_telling)
-            while True:
+            await self._recount()
+            await self._get_consent(await self._take_cached())
+            await self._ask_each(self._due())
+            while await self._kernel_rejects_some():
                 await self._recount()
-                await self._get_consent(await self._take_cached())
                 await self._ask_each(self._due())
-                if not await self._kernel_rejects_some():
-                    break
+            if self._job.task.rejections:  # for the first failures, some of which have gone
+                await self._recount()
             group.cancel_scope.cancel()
         if failure := self._failure():
             raise AgentError(failure.message, failure.kind)
 
-    def _sort(self, key: str) -> tuple[list[Settled], list[_Due]]:
-        """Divide a part's items into those that are settled, and those that are due."""
-        part, job = self._store.part(key), self._job
-        verdicts = {verdict.row: verdict for verdict in part.verdicts}
-        may_retry = not self._stop and job.task.rejections <= job.settings.agent.value_retries
-        settled, due = [], []
-        for item in part.items:
-            verdict = verdicts.get(item.row)
-            if verdict is None or (verdict.is_rejected and may_retry):
-                due.append((item, verdict))
-            else:
-                settled.append(Settled(item, verdict))
-        return settled, due
+    async def _parts(self) -> AsyncIterator[list[_Standing]]:
+        for key in self._plan.parts:
+            await checkpoint()
+            part = self._store.part(key)
+            verdicts = {verdict.row: verdict for verdict in part.verdicts}
+            yield [(item, verdicts.get(item.row)) for item in part.items]
 
     async def _recount(self) -> None:
         if (spent := self._job.task.tally) is None:
             return
         self._counting = Counting(self._question.shown, spent)
-        for key in self._plan.parts:
-            await checkpoint()
-            self._counting.add(self._sort(key)[0])
+        async for part in self._parts():
+            self._counting.add([Settled(item, verdict) for item, verdict in part if verdict])
         await self._keep([])
 
     async def _take_cached(self) -> preview.Left:
         left = preview.Left()
-        for key in self._plan.parts:
-            await checkpoint()
-            due = self._sort(key)[1]
-            keyed = [(item, self._question.key(item.text)) for item, wrong in due if not wrong]
-            found = self._cache.find([key for _, key in keyed])
-            if found:
+        async for part in self._parts():
+            keyed = [(item, self._question.key(item.text)) for item, had in part if not had]
+            if found := self._cache.find([key for _, key in keyed]):
                 await self._keep([settled_by(it, found[key]) for it, key in keyed if key in found])
+            if any(map(self._cache.has_moved, found.values())):
+                self._progress.noted(_MOVED.format(self._chain[0].name))
             for item, key in keyed:
                 left = left if key in found else left.plus(item.text)
         return left
 
-    async def _due(self, most: int | None = None) -> AsyncIterator[_Due]:
-        for key in self._plan.parts:
-            await checkpoint()
-            for due in self._sort(key)[1][:most]:
-                yield due
-                most = most and most - 1
-            if most == 0 or self._is_all_settled:
-                return
-
-    @property
-    def _is_all_settled(self) -> bool:
-        tally = self._counting.tally
-        return tally.answered + tally.failed + self._plan.missing == self._plan.rows
+    async def _due(self) -> AsyncIterator[_Standing]:
+        """Give the items that have no verdict, and those that a kernel has sent back."""
+        job, tally = self._job, self._counting.tally
+        if tally.answered + self._plan.missing == self._plan.rows:
+            return
+        may_retry = job.task.rejections <= job.settings.agent.value_retries
+        async for part in self._parts():
+            for item, verdict in part:
+                if verdict is None or (verdict.is_rejected and may_retry):
+                    yield item, verdict
 
     async def _get_consent(self, left: preview.Left) -> None:
         """Show the first answers of a large map on a card, unless nobody would be asked."""
@@ -132,8 +127,7 @@ class Map:
         return is_granted or rules.mode == "allow"
 
     async def _propose(self, left: preview.Left) -> None:
-        tried: list[tuple[Settled, Bill]] = []
-        await self._ask_each(self._due(SAMPLES), tried.append)
+        tried = await self._ask_each(self._due(), first=SAMPLES)
         errors = [settled.verdict.error for settled, _ in tried]
         if errors and all(map(is_providers_fault, errors)):
             self._stop = errors[-1]
@@ -150,25 +144,29 @@ class Map:
     @property
     def _front(self) -> PacedClient:
         """The provider that the next item would go to."""
-        return min(self._chain, key=lambda client: client.health.cooling_seconds > 0)
+        return in_order(self._chain)[0]
 
     async def _ask_each(
-        self,
-        items: AsyncIterator[_Due],
-        on_settled: Callable[[tuple[Settled, Bill]], None] = lambda pair: None,
-    ) -> None:
+        self, items: AsyncIterator[_Standing], first: int | None = None
+    ) -> list[tuple[Settled, Bill]]:
+        """With `first`, ask about only so many, and give what came of them."""
+        tried, begun = [], 0
+
         async def ask(item: Item, rejected: Verdict | None) -> None:
             bill = Bill(self._progress)
-            on_settled((await self._settle(item, rejected, bill), bill))
+            settled = await self._settle(item, rejected, bill)
+            if first:
+                tried.append((settled, bill))
             self._active -= 1
             self._eased.set()
 
         async with anyio.create_task_group() as group:
             async for item, rejected in items:
-                if not await self._has_room():
+                if begun == first or not await self._has_room():
                     break
-                self._active += 1
+                self._active, begun = self._active + 1, begun + 1
                 group.start_soon(ask, item, rejected)
+        return tried
 
     async def _has_room(self) -> bool:
         """Wait until another item may be asked about. False if the map has stopped."""
@@ -192,6 +190,7 @@ class Map:
                 settled = settled_by(item, found[key])
             else:
                 settled = await self._asker.ask(item, key, bill, rejected)
+            settled = settled._replace(was_rejected=rejected is not None)
             await self._keep([settled], bill.requests, bill.usage)
         self._brake.note(settled.verdict.error, bill.usage)
         self._progress.rows_asked += len(item.rows)
@@ -225,12 +224,13 @@ class Map:
         if not (self._stop or tally.failed):
             return None
         rows = count(plan.rows - plan.missing, "row")
-        how = "again without `fresh`" if plan.fresh else "again"
-        kept = (
-            f"`kernel_ext.outcome({self._job.task.id})` has every row. "
-            f"Running this {how} asks only about those with no answer."
+        stop = self._stop or self._brake.sole_cause
+        which = (
+            "about all of them" if plan.fresh and not stop else "only about those with no answer"
         )
-        if stop := self._stop or self._brake.sole_cause:
+        kept = f"`kernel_ext.outcome({self._job.task.id})` has every row. "
+        kept += f"Running this again asks {which}."
+        if stop:
             return Failure(stop.kind, f"{stop.message}\n{tally.answered:,} of {rows} done. {kept}")
         first = tally.failures[0]
         cause = f"First, row {first.row:,}: {headline(first.said, 300)}"

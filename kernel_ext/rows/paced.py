@@ -7,11 +7,11 @@ from dataclasses import replace
 import anyio
 
 from kernel_ext.providers.client import ProviderClient
-from kernel_ext.providers.failover import fail_over, retry_delay
+from kernel_ext.providers.failover import retry_delay
 from kernel_ext.providers.faults import Fault
-from kernel_ext.providers.provider import Compose, Listener, Room
+from kernel_ext.providers.provider import Compose, Listener
 from kernel_ext.rows.pace import Pace
-from kernel_ext.values.messages import Reply, Request
+from kernel_ext.values.messages import Reply
 
 _OVERLOADED = (503, 529)
 _MOST_REFUSALS = 30  # of one request, while others get through
@@ -23,16 +23,12 @@ class PacedClient:
     def __init__(self, client: ProviderClient, parallel: int | None) -> None:
         self._client = client
         self.endpoint, self.health, self.settings = client.endpoint, client.health, client.settings
-        self.name, self.model = client.name, client.model
+        self.name = client.name
         limits, is_own = self.settings.rows, client.endpoint.definition.self_hosted
         self.most = parallel or (limits.self_hosted_parallel if is_own else limits.parallel)
         self.pace = Pace(self.most, bool(parallel), self.settings.providers, time.monotonic)
         self._places = anyio.CapacityLimiter(self.pace.limit)
         self._refusal = Fault("rate_limit", "")  # the latest
-
-    @property
-    def room(self) -> Room:
-        return self._client.room
 
     @property
     def in_flight(self) -> int:
@@ -43,20 +39,11 @@ class PacedClient:
         pause = math.ceil(self.pace.pause)
         return f"{self.name} is at its limit. Going on in {pause} s" if pause else ""
 
-    async def prepare(self, listener: Listener) -> None:
-        await self._client.prepare(listener)
-
-    def request(self, compose: Compose) -> Request:
-        return self._client.request(compose)
-
-    async def complete(self, compose: Compose, listener: Listener) -> Reply:
-        return await fail_over([self], compose, listener)
-
     async def answer(self, compose: Compose, listener: Listener, spare: bool) -> Reply:
         settings, began = self.settings.providers, time.monotonic()
         retried = refusals = 0
         if not self.pace.has_answered:
-            await self.prepare(listener)
+            await self._client.prepare(listener)
         while True:
             try:
                 return await self._ask(compose, listener, spare)

@@ -48,7 +48,7 @@ def describe(
 
 
 def _line(settled: Settled, shown: Callable[[str], str]) -> str:
-    item, verdict, _ = settled
+    item, verdict = settled.item, settled.verdict
     said = f"FAILED. {verdict.error.message}" if verdict.error else shown(verdict.text or "")
     return f"{headline(item.text)}\n  → {headline(said, 200)}"
 

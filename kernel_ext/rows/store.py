@@ -12,6 +12,7 @@ class Settled(NamedTuple):
     item: Item
     verdict: Verdict
     answer: KeptAnswer | None = None
+    was_rejected: bool = False  # so it has counted as failed until now
 
 
 class RowStore(Protocol):

@@ -30,7 +30,7 @@ class Origin(Value, frozen=True):
     background: bool = False
     place: str = ""  # the id of the cell that is to hold the ending, also for a `%agent` line
     passing_id: bool = False  # the notebook does not save that id, so the next page has another
-    nested: bool = False  # a step's code asked for it, so the kernel can run no step of its own
+    nested: bool = False  # the code of a running step asked for it
 
 
 class Event(Value, frozen=True, rename=STORED_NAMES):

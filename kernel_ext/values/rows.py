@@ -29,6 +29,7 @@ class MapPlan(Value, frozen=True):
     layout: str = ""  # the key of the pickled type and index, which only kernels read
     parallel: int | None = None
     fresh: bool = False
+    since: int = 0  # if it is fresh, the oldest map whose answers it uses
 
 
 class KeptAnswer(NamedTuple):

@@ -180,6 +180,11 @@ class Task(Struct):
         return self.started.task
 
     @property
+    def is_tool_free(self) -> bool:
+        """The kernel is busy with the step that asked. A child has a kernel of its own."""
+        return self.started.origin.nested and self.started.kind == "turn"
+
+    @property
     def replies(self) -> list[Reply]:
         return [item for item in self.items if isinstance(item, Reply)]
 

@@ -155,6 +155,7 @@ ITEMS = ["PosixPath('in/march.csv')", "PosixPath('in/april.csv')"]
             "import os|result = item",
         ),
         ([("a = item\nb = 1 / 0\nc = 3", 1), ("def (", 0), "result = a"], "a = item|result = a"),
+        ([("with item as f: a = f.x", 0), "a = item.y\nresult = a"], "a = item.y|result = a"),
         (["result = []\nresult.append(item)\nlen(result)"], "result = []|result.append(item)"),
         (["result = [item]\nprint(result.pop())"], "result = [item]|print(result.pop())"),
         (["result = '''a\nb''' + item"], "result = 'a\\nb' + item"),
@@ -176,12 +177,22 @@ def test_the_function_holds_what_had_an_effect(steps, body):
         (["result = read(item)\nresult.save('out/march_clean.csv')"], "spells out 'march'"),
         (["!gunzip {item}", "result = item"], "shell commands"),
         (["from os import *\nresult = item"], "cannot be made a function"),
+        (["result = sum(item.n for item in orders)"], "not computed from `item`"),
+        (["result = read(item)\nresult.to_csv('clean.csv')"], "would overwrite 'clean.csv'"),
+        ([("a = read(item)\nfor k in a: a[k] /= 100", 1), "result = a"], "failed half-way"),
         ([None, "result = item"], "used `write_file`"),
     ],
 )
 def test_code_that_would_be_wrong_for_another_item_is_refused(steps, why):
     with pytest.raises(recipe.NotReusable, match=re.escape(why)):
         recipe.function_of(child_of(*steps), (), ITEMS, 0)
+
+
+def test_a_number_of_its_own_item_and_a_task_that_was_answered_in_words_are_refused():
+    with pytest.raises(recipe.NotReusable, match="spells out '2020'"):
+        recipe.function_of(child_of("result = item, df.year == 2020"), (), ["2020", "2021"], 0)
+    with pytest.raises(recipe.NotReusable, match="leaves no `result`, and writes no file"):
+        recipe.function_of(child_of(LOOK, has_result=False), (), ITEMS, 0)
 
 
 def test_a_task_with_no_result_gives_a_function_with_none():
@@ -214,6 +225,11 @@ def test_a_wrong_result_goes_back_to_its_child_and_fails_if_it_stays_wrong(kerne
         ("lambda r: r > 0", None),
         ("lambda r: r.drop(0, inplace=True)", None),
         ("lambda r: r.to_frame() > 1", "It returned"),
+        ("lambda r: [n > 0 for n in r.to_numpy()]", None),
+        ("lambda r: r[r < 0]", None),
+        ("lambda r: r[r > 1]", "It returned [2]"),
+        ("lambda r: (n > 1 for n in r)", "It returned [False]"),
+        ("lambda r: (False, 'too small')", "too small"),
         ("lambda r: r.nothing", "It raised AttributeError"),
     ],
 )

@@ -82,3 +82,37 @@ def test_stopping_the_turn_stops_what_its_code_has_asked(world, kernel, model):
     run.wait()
     kernel.settle()
     assert kernel.value("[kernel_ext.outcome(id).status for id in (1, 2)]") == ["cancelled"] * 2
+
+
+def test_stopping_the_turn_stops_what_the_threads_of_its_code_have_asked(world, kernel, model):
+    code = (
+        "with ThreadPoolExecutor(2) as pool: [pool.submit(kernel_ext.ask, 'Hi.') for _ in 'abcd']"
+    )
+    model.add(run_python(code), lambda seen: Say("Never.", gate=threading.Event()))
+    kernel.run("%consent mode allow\nfrom concurrent.futures import ThreadPoolExecutor")
+    run = kernel.start("%%agent\nGo.")
+    until(lambda: len(model.requests) == 3)
+    world.cli("cancel", 1)
+    run.wait()
+    until(lambda: sum(event["type"] == "Ended" for event in world.events()) == 3)
+    assert len(model.requests) == 3
+
+
+def test_the_children_of_a_run_that_the_agents_code_begins_have_tools(kernel, model):
+    delegating = run_python("got = kernel_ext.delegate('Leave 5 in `result`.').value")
+    model.add(delegating, run_python("result = 5"), "Left.", "Done.")
+    kernel.run("%consent mode allow\n%agent Go.")
+    assert "tools" in model.requests[1].body
+    assert kernel.value("got") == 5
+
+
+def test_undo_does_not_take_the_users_work_for_that_of_a_threads_step(kernel, model, gate):
+    model.add(run_python(f"{gate.code}\ntheirs = 1"), "Done.")
+    kernel.run("%consent mode allow\nimport threading\nmine = [1]")
+    kernel.run("thread = threading.Thread(target=kernel_ext.ask, args=['Go.'])\nthread.start()")
+    gate.wait()
+    kernel.run("mine.append(2)\nnew = 3")
+    gate.open()
+    kernel.run("thread.join()")
+    assert "on a thread" in kernel.run("%outcome undo").text
+    assert kernel.value("mine, new, theirs") == ([1, 2], 3, 1)

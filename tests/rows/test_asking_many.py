@@ -5,7 +5,7 @@ import json
 import pytest
 
 from kernel_ext.testing import Fail, Say, call
-from tests.support.rows import asked, item_of, shouts, words
+from tests.support.rows import QUOTA, asked, item_of, shouts, words
 
 FRAME = """\
 import pandas as pd
@@ -99,6 +99,17 @@ def test_the_types_own_checks_count_too(kernel, model):
     kernel.run(asking)
     assert kernel.value("got.value == [Span(1, 2)] * 3")
     assert not any(answers.values())
+
+
+def test_a_stop_among_the_corrections_leaves_a_true_count(kernel, model):
+    model.add(*[BACKWARDS] * 8, GOOD, lambda seen: QUOTA)
+    run = kernel.run(
+        f"{SPAN}\n"
+        "got = kernel_ext.ask_many('Span?', range(8), returns=Span, parallel=1, check=False)"
+        "\nprint([row.status for row in got.rows].count('failed'), 'have failed')"
+    )
+    assert "8 rows: 1 answered, 7 failed" in run.text
+    assert "7 have failed" in run.text
 
 
 def test_a_busy_kernel_does_not_hold_up_a_typed_map(kernel, model):

@@ -196,3 +196,23 @@ def test_answers_that_no_kernel_checked_are_not_passed_off_as_good(world, kernel
     assert "1 more row of outcome 1 failed the checks of the type" in read.text
     kernel.run(ask)
     assert kernel.value("str(got.value[0])") == "2020-01-02"
+
+
+def test_a_fresh_map_that_stopped_early_goes_on_from_there(kernel, model):
+    model.add(*["old"] * 6, "new", "new", QUOTA, QUOTA, QUOTA, lambda seen: "new")
+    kernel.run(f"ask = lambda **more: kernel_ext.ask_many('Say.', {words(6)}, parallel=1, **more)")
+    kernel.fail("ask(); ask(fresh=True)")
+    kernel.run("got = ask(fresh=True)")
+    assert kernel.value("got.value, [row.cached for row in got.rows].count(True)") == (
+        ["new"] * 6,
+        2,
+    )
+    kernel.run("ask(fresh=True)")
+    assert len(model.requests) == 6 + 5 + 4 + 6
+
+
+def test_answers_from_another_url_are_pointed_out(world, kernel, model):
+    model.add(shouts)
+    kernel.run(ASK)
+    run = kernel.run(f"%provider add scripted --base-url {world.provider().url}\n{ASK}")
+    assert "Some answers are from when `scripted` had another URL" in run.text

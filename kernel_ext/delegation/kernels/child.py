@@ -91,10 +91,7 @@ class ChildKernel:
         return await self._connection.pulse()
 
     async def bind(self, pickled: bytes, name: str | None = None) -> None:
-        """Unpickle a value into the variable `name`. With no name, it is a dict of variables.
-
-        With no bytes, it unpickles the last ones of that name again.
-        """
+        """Unpickle a value into the variable `name`. With no name, it is a dict of variables."""
         for offset in range(0, len(pickled), _PIECE_BYTES):
             piece = base64.b64encode(pickled[offset : offset + _PIECE_BYTES]).decode()
             await self._call("receive", offset, piece)
@@ -106,6 +103,10 @@ class ChildKernel:
                 f"{error}\nIts kernel needs the same Python and packages as the notebook's.",
                 "input",
             ) from None
+
+    async def restore(self) -> None:
+        """Bind fresh copies of all that has been bound."""
+        await self._call("restore")
 
     async def run(self, code: str, transcript: Transcript) -> Result:
         """Run code at most once, also over a connection that drops.

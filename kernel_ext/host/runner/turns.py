@@ -75,7 +75,7 @@ class _Turn:
 
     async def tools(self) -> Mapping[str, Tool]:
         """Gather the tools once for each environment that the kernel sends."""
-        if self._job.task.started.origin.nested:
+        if self._job.task.is_tool_free:
             return {}
         if (environment := self._job.environment) is not self._tools_for:
             child = self._job.task is not self._job.root

@@ -57,7 +57,7 @@ class RowTables:
                     verdict.tokens,
                     verdict.error and encode(verdict.error).decode(),
                 )
-                for _, verdict, answer in settled
+                for _, verdict, answer, _ in settled
             ]
             self._db.run_each("INSERT OR REPLACE INTO verdicts VALUES (?, ?, ?, ?, ?, ?)", rows)
             self._db.run(

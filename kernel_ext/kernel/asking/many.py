@@ -41,9 +41,10 @@ def ask_many(extension: Extension, new: NewMap, options: FollowOptions) -> Outco
     origin = start.origin_of(extension, new.source, options)
     # A rerun of Python code starts from its top, so only a magic joins what its cell waited for.
     joins = extension.follower.joins(Cell(extension.shell)) if new.source else ()
-    layout.shapes[origin.ticket] = new.returns
+    layout.shapes[origin.ticket] = new.returns  # its check may be wanted before `on_begun`
 
     def on_begun(begun: p.Begun) -> None:
+        """A map that is joined has the ticket of an earlier request."""
         layout.shapes[client.tasks[begun.task].started.origin.ticket] = new.returns
 
     request = p.AskMany(new.prompt, origin, plan, packed, notebook, schema, new.provider, joins)

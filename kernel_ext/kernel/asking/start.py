@@ -233,7 +233,7 @@ def origin_of(
 ) -> Origin:
     """Say where a task is asked for, once the host knows what the notebook holds already."""
     cell = Cell(extension.shell)
-    nested = extension.executor.is_inside_step
+    nested = extension.executor.is_called_by_step
     place = cell.id if cell.has_widgets and not (options.quiet or nested) else ""
     if place:
         if not extension.pages.has_extension(cell.page):

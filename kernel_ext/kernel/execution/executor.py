@@ -25,7 +25,7 @@ from kernel_ext.values.cells import Execution, cells_in
 from kernel_ext.values.errors import AgentError, Failure
 from kernel_ext.values.messages import Result
 from kernel_ext.values.task import Step, Task
-from kernel_ext.values.undo import Forecast
+from kernel_ext.values.undo import Effect, Forecast
 
 if TYPE_CHECKING:
     from kernel_ext.kernel.execution.cells import CellCall
@@ -38,6 +38,7 @@ _BEGUN: dict[str, Result | None] = {}  # None while it runs; gone once the host 
 
 # Jupyter interrupts a kernel before it restarts it. The order to shut down follows within this.
 _RESTART_SECONDS = 0.4
+_ON_A_THREAD = Effect(lasting=("whatever its code did, on a thread beside your own code",))
 _NO_JUDGE = Failure("invalid_value", "The call that wanted a value from this turn has gone.")
 
 
@@ -67,10 +68,11 @@ class Executor:
         self.judges: dict[str, Callable[[Task], p.Judge]] = {}  # by the ticket of their turn
         self._running: dict[int, Transcript] = {}
         self._askers: dict[str, int] = {}  # by ticket, the one thread that serves a task
+        self._outer_tasks: dict[str, int] = {}  # by ticket, the task whose step waits for it
         self._stepping = threading.RLock()  # a step patches the shell, so only one may run
         self._interruptible: int | None = None
         self._history: History | None = None
-        client.listeners.append(self._interrupt_if_cancelled)
+        client.listeners += self._interrupt_if_cancelled, self._cancel_with_outer_task
 
     @property
     def history(self) -> "History":
@@ -87,7 +89,7 @@ class Executor:
             self._history.seal()
 
     @property
-    def is_inside_step(self) -> bool:
+    def is_called_by_step(self) -> bool:
         """Whether the caller is the code of a step that is running."""
         if not self._running:
             return False
@@ -98,12 +100,24 @@ class Executor:
     @contextmanager
     def serving(self, ticket: str) -> Iterator[None]:
         """A thread or a step that waits for a task serves that task alone, and nobody else does."""
-        if self.is_inside_step or not interrupts.on_main_thread():
+        outer = next(iter(self._running.copy()), None) if self.is_called_by_step else None
+        if outer and self._is_cancelled(outer):
+            raise AgentError("The turn whose code asks this was stopped.", "cancelled")
+        if outer:
+            self._outer_tasks[ticket] = outer
+        if outer or not interrupts.on_main_thread():
             self._askers[ticket] = threading.get_ident()
         try:
             yield
         finally:
             self._askers.pop(ticket, None)
+            self._outer_tasks.pop(ticket, None)
+
+    def _cancel_with_outer_task(self) -> None:
+        """An interrupt reaches only the main thread, and none that a step has started."""
+        for ticket, outer in self._outer_tasks.copy().items():
+            if (task := self._client.tasks.get(outer)) and task.state == "cancelled":
+                self._client.notify(p.Withdraw(ticket))
 
     def _served_tasks(self) -> list[Task]:
         """The open tasks that the calling thread is to serve."""
@@ -124,6 +138,9 @@ class Executor:
         """Say what a card's call would do, if it runs in this kernel. Any thread may ask."""
         from kernel_ext.kernel.undo.survey import forecast
 
+        task = self._client.tasks.get(card.root)
+        if task and task.started.origin.ticket in self._askers:
+            return None
         tool = user_tools.function_of(card.tool) if card.kind == "tool" else None
         code = {"code": [text], "run": cells_in(text)}.get(card.kind, [])
         return forecast(self._shell, code, tool, self._info.settings.undo) if code or tool else None
@@ -234,6 +251,9 @@ class Executor:
 
         def watching(code: Sequence[str], function: object = None) -> AbstractContextManager[None]:
             if not code and not function:
+                return nullcontext()
+            if not interrupts.on_main_thread():  # the user's own changes would pass for the step's
+                transcript.note_effect(_ON_A_THREAD)
                 return nullcontext()
             return self.history.watching(task.id, code, function, transcript.note_effect)
 

@@ -266,7 +266,7 @@ class Follower:
             return PlainScreen(cell, why, self.actions(cell), blocking=True, quiet=quiet)
         if cell.has_widgets:
             # A cell that was edited while it blocked also shows the task that it began before.
-            shared = self._joins.get(cell.request_id) == () or self._executor.is_inside_step
+            shared = self._joins.get(cell.request_id) == () or self._executor.is_called_by_step
             return WidgetScreen(
                 cell,
                 task,

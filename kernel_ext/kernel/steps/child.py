@@ -10,6 +10,7 @@ import pickle
 import reprlib
 import subprocess
 import sys
+from collections.abc import Iterable
 from contextlib import suppress
 from typing import Any
 
@@ -107,16 +108,18 @@ def receive(offset: int, piece: str) -> None:
 
 
 def bind(name: str | None) -> None:
-    """Bind the received value to `name`. With no name, the value is a dict of variables to bind.
-
-    If nothing has been received, it binds a fresh copy of the last value of that name.
-    """
+    """Bind the received value to `name`. With no name, the value is a dict of variables to bind."""
     if _incoming:
         _bound[name] = b"".join(_incoming[offset] for offset in sorted(_incoming))
         _incoming.clear()
     value = pickle.loads(_bound[name])
     variables = {name: value} if name else value
     shell.user_ns.update({key: variables[key] for key in variables if key.isidentifier()})
+
+
+def restore() -> None:
+    for name in _bound:
+        bind(name)
 
 
 def check(key: str) -> str:
@@ -128,14 +131,22 @@ def check(key: str) -> str:
     item = pickle.loads(_bound["item"]) if "item" in _bound else None
     result = pickle.loads(_outgoing)
     try:
-        verdict = function(result, item=item) if wants_item else function(result)
-        while getattr(verdict, "shape", ()):  # an array or a table of truth values
-            verdict = verdict.all() if hasattr(verdict, "ndim") else verdict.to_numpy().all()
-        if isinstance(verdict, str):
-            return verdict
-        return "" if verdict is None or verdict else f"It returned {reprlib.repr(verdict)}."
+        return _complaint(function(result, item=item) if wants_item else function(result))
     except (Exception, SystemExit) as error:
         return f"It raised {type(error).__name__}: {error}".rstrip(": ")
+
+
+def _complaint(verdict: Any) -> str:
+    """A collection holds truth values or problems, so anything in it but True is a problem."""
+    if verdict is None or isinstance(verdict, str):
+        return verdict or ""
+    values = verdict.to_numpy() if hasattr(verdict, "to_numpy") else verdict
+    values = values.ravel().tolist() if getattr(values, "ndim", 0) else values
+    if not isinstance(values, Iterable):
+        return "" if verdict else f"It returned {reprlib.repr(verdict)}."
+    parts = values.values() if isinstance(values, dict) else values
+    wrong = [part for part in parts if repr(part) not in ("True", "np.True_", "None", "''")]
+    return f"It returned {reprlib.repr(wrong)}." if wrong else ""
 
 
 def pack_result() -> int | None:

@@ -10,6 +10,7 @@ from kernel_ext.values.base import encode
 from kernel_ext.values.rows import Item, Part
 from kernel_ext.values.task import Task
 
+_RECENT_MAPS = 100
 _STILL_OPEN = "This map was still open, so it goes on as it began, and nothing is asked twice."
 
 
@@ -41,6 +42,9 @@ def ask_many(request: p.AskMany, peer: Peer) -> p.Begun:
     for task in _joinable(peer, request):
         if task.started.map and _essence(task.started) == asked:
             return rejoin(peer, task.id, request.joins, _STILL_OPEN)
+    if request.plan.fresh:
+        since = _stopped_since(peer, asked) or started.task
+        started = replace(started, map=replace(request.plan, layout=layout, since=since))
     notes = [
         e.Noted(
             started.task,
@@ -61,8 +65,26 @@ def _joinable(peer: Peer, request: p.AskMany) -> list[Task]:
         if request.plan.fresh and (entry.kind, entry.status) == ("map", "completed")
         if entry.follower is None and entry.origin.kernel != kernel
     ]
+    # Python code that asks afresh twice wants two sets of answers.
+    is_repeat = request.plan.fresh and not request.origin.source
+    roots = [t for t in conversation.state.roots if not (is_repeat and t.kernel == kernel)]
     ended = [*conversation.state.entries.keys() & request.joins, *unseen[-1:]]
-    return [*conversation.state.roots, *map(conversation.task, ended)]
+    return [*roots, *map(conversation.task, ended)]
+
+
+def _stopped_since(peer: Peer, asked: object) -> int:
+    """If the last such fresh map stopped early, give the oldest whose answers it was using."""
+    conversation = peer.conversation
+    maps = [entry.id for entry in conversation.state.entries.values() if entry.kind == "map"]
+    for task in map(conversation.task, reversed(maps[-_RECENT_MAPS:])):
+        if (
+            (plan := task.started.map)
+            and (ending := task.ending)
+            and _essence(task.started) == asked
+        ):
+            stopped = ending.error.kind != "rows" if ending.error else ending.status == "cancelled"
+            return plan.since if stopped else 0
+    return 0
 
 
 def _essence(started: e.Started) -> object:
@@ -85,5 +107,6 @@ def check_rows(request: p.CheckRows, peer: Peer) -> None:
         rejected = dict(
             zip(request.rejected, peer.masked([*request.rejected.values()]), strict=True)
         )
-        conversation.journal.rows.reject(task.id, rejected)
+        # In this order, rejections that cannot be written are made again by the next check.
         conversation.record(e.Checked(task.id, len(rejected)))
+        conversation.journal.rows.reject(task.id, rejected)
