@@ -12,7 +12,7 @@ from kernel_ext.agent.job import Job, finish, write_when_possible
 from kernel_ext.agent.tools.base import Use
 from kernel_ext.delegation.kernels.child import ChildKernel
 from kernel_ext.delegation.kernels.service import Launcher
-from kernel_ext.delegation.results import VALUE_NOTE, missing_result, step_failure
+from kernel_ext.delegation.results import VALUE_NOTE, cause_of, missing_result, step_failure
 from kernel_ext.delegation.reuse import Reused
 from kernel_ext.delegation.tree import TaskTree
 from kernel_ext.delegation.watchdog import ChildStatus, ChildWatch, Stopwatch
@@ -27,6 +27,7 @@ from kernel_ext.values.tools import INSPECT, RUN_PYTHON
 _NO_VALUE = ("step", "denied", "gave_up", "check")
 _DESCRIPTION_CHARACTERS = 160
 _COMPLAINT_CHARACTERS = 2000
+_MOST_NOTES = 20
 _MEND = "[`result` failed the user's check. {}\nFind the cause and mend it, or call give_up.]"
 
 
@@ -96,14 +97,18 @@ class Child:
         if not step.is_approved:
             _raise(step_failure(task))
         if step.result.is_error:
-            problem = f"it failed:\n{step.result.text}"
+            problem, cause = f"it failed:\n{step.result.text}", cause_of(step.result)
         else:
             await self._collect(kernel)
             if not (complaint := await self._complaint(kernel)):
                 return True
             problem = f"its `result` failed the user's check. {complaint}"
+            cause = f"Its `result` failed the check. {complaint}"
         await kernel.restore()  # the code may have changed its inputs
-        await self._record(Told(task.id, reused.why_not(problem)))
+        run = self._job.root
+        said = f"{headline(task.started.label)} gets an agent. {headline(cause, 200)}"
+        notes = [Noted(run.id, said)] if len(run.notes) < _MOST_NOTES else []
+        await self._record(Told(task.id, reused.why_not(problem)), *notes)
         return False
 
     async def _run_agent(self, kernel: ChildKernel) -> None:

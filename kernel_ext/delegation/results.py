@@ -33,9 +33,13 @@ def step_failure(child: Task) -> Failure | None:
         return None
     if step.answer and step.answer.decision == "deny":
         return Failure("denied", f"Its last step was denied. {step.answer.text}".strip())
-    error = last_error(step.result)
-    cause = f"{error['ename']}: {error['evalue']}" if error else step.result.text
-    return Failure("step", f"Its last step failed. {headline(cause, _CAUSE_CHARACTERS)}")
+    return Failure("step", f"Its last step failed. {cause_of(step.result)}")
+
+
+def cause_of(failed: Result) -> str:
+    error = last_error(failed)
+    cause = f"{error['ename']}: {error['evalue']}" if error else failed.text
+    return headline(cause, _CAUSE_CHARACTERS)
 
 
 def missing_result(child: Task, pickled: bytes | None, is_needed: bool) -> Failure | None:

@@ -6,6 +6,7 @@ from contextlib import asynccontextmanager, contextmanager
 
 import anyio
 from anyio.abc import TaskStatus
+from msgspec.structs import replace
 
 from kernel_ext.agent import proposals
 from kernel_ext.agent.job import finish, write_when_possible
@@ -15,6 +16,7 @@ from kernel_ext.delegation.kernels.service import ChildKernels, Launcher
 from kernel_ext.delegation.results import plan_of, run_failure
 from kernel_ext.delegation.reuse import FOR_REUSE, Reused, Search
 from kernel_ext.delegation.tree import TaskTree
+from kernel_ext.values.environment import RUN_VARIABLE
 from kernel_ext.values.errors import AgentError
 from kernel_ext.values.runs import Assignment, Board, FailedRow, Plan, short_labels
 from kernel_ext.values.task import Delta, Task
@@ -75,8 +77,10 @@ class Run:
 
     async def drive(self) -> None:
         job = self._job
+        variables = job.environment.variables | {RUN_VARIABLE: str(job.task.id)}
+        environment = replace(job.environment, variables=variables)
         with self._queue.waiting(job.task.id):
-            launcher = await self._kernels.launcher(job.environment, self._plan.kernelspec)
+            launcher = await self._kernels.launcher(environment, self._plan.kernelspec)
         slots = anyio.Semaphore(self._plan.parallel or job.settings.delegation.parallel)
         async with anyio.create_task_group() as group:
             group.start_soon(self._keep_board)

@@ -2,6 +2,7 @@
 
 import sys
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
@@ -67,7 +68,7 @@ class Outcome:
     def __init__(self, task: Task, children: Sequence[Task] = ()) -> None:
         self._task, self._children = task, children
         self.id: int = task.id
-        self.status: str = task.state
+        self.status = task.state
         self.prompt: str = task.started.prompt
         self.label: str = task.started.label
         self.text: str = task.text
@@ -86,12 +87,22 @@ class Outcome:
         self.children: list[Outcome] = [Outcome(child) for child in children]
 
     @property
+    def status(self) -> str:
+        self._catch_up()
+        return str(vars(self)["status"])
+
+    @status.setter
+    def status(self, status: str) -> None:
+        vars(self)["status"] = status
+
+    @property
     def value(self) -> Any:
         """What a child left in `result`, or the checked answer of `ask(returns=T)`.
 
         For a run it is the one child's value, or with `--map` the list of them all. For a map it
         is the list of answers, with None for each row that has none.
         """
+        self._catch_up()
         if self._is_open_map:
             return self._read_value()
         if "value" not in vars(self):
@@ -105,6 +116,7 @@ class Outcome:
     @property
     def rows(self) -> "list[Row]":
         """What came of each row of a map. While that is open, it is read anew each time."""
+        self._catch_up()
         return self._read_rows() if self._is_open_map else self._rows
 
     @property
@@ -121,13 +133,16 @@ class Outcome:
         function: Callable[..., Any] = names[FUNCTION]
         return function
 
+    def _catch_up(self) -> None:
+        """A map's rows are always the latest, so what is said about them must keep up."""
+        if self._is_open_map:
+            with suppress(AgentError):  # reading its rows says what is wrong
+                vars(self).update(vars(Outcome(read(current_client(), self.id))))
+
     @property
     def _is_open_map(self) -> bool:
-        return self._task.started.map is not None and self.status in (
-            "running",
-            "waiting",
-            "paused",
-        )
+        task = self._task
+        return task.started.map is not None and (task.ending is None or task.paused)
 
     @cached_property
     def _rows(self) -> "list[Row]":
@@ -163,6 +178,7 @@ class Outcome:
 
     def to_dict(self) -> Json:
         """Everything but `value`, as plain data that `json.dumps` takes."""
+        self._catch_up()
         attempts = [
             {"error_kind": attempt.error_kind, **_plain(attempt)} for attempt in self.attempts
         ]
@@ -206,6 +222,7 @@ class Outcome:
         vars(self).update({"_task" if name == "_work" else name: state[name] for name in state})
 
     def __repr__(self) -> str:
+        self._catch_up()
         said = self.error.message if self.error else self.text
         if self._task.started.map:
             from kernel_ext_widgets import rows
@@ -216,6 +233,7 @@ class Outcome:
     def _repr_mimebundle_(self, **_: object) -> Json:
         from kernel_ext_widgets import reports
 
+        self._catch_up()
         return reports.outcome(self._task, self._children)
 
 

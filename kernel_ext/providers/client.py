@@ -102,13 +102,15 @@ class ProviderClient:
             listener.waiting("")
             retried += 1
 
-    async def ask_until_accepted(self, compose: Compose, listener: Listener) -> Reply:
+    async def ask_until_accepted(
+        self, compose: Compose, listener: Listener, may_be_empty: bool = False
+    ) -> Reply:
         """Send less while the request itself is refused, and remember what got through."""
         knowledge, most = self.knowledge, self.settings.providers.max_shrinks
         offer = Offer(knowledge.allowance, compose, knowledge.may_be_too_long)
         while True:
             try:
-                reply = await self._ask_for_words(offer, listener)
+                reply = await self._ask_for_words(offer, listener, may_be_empty)
                 break
             except Fault as fault:
                 if offer.reductions >= most or not offer.reduce(fault):
@@ -119,11 +121,11 @@ class ProviderClient:
             listener.noted(f"{self.endpoint.label} {loss}")
         return reply
 
-    async def _ask_for_words(self, offer: Offer, listener: Listener) -> Reply:
+    async def _ask_for_words(self, offer: Offer, listener: Listener, may_be_empty: bool) -> Reply:
         """A model may take a tool's result for the end, and would again if asked the same."""
         request, allowance = offer.request, offer.allowance
         try:
-            return await self.ask(request, listener, allowance)
+            return await self.ask(request, listener, allowance, may_be_empty)
         except Fault as fault:
             if not (fault.empty and isinstance(request.messages[-1], Result)):
                 raise

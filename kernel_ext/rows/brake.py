@@ -26,17 +26,29 @@ def is_providers_fault(failure: Failure | None) -> bool:
 
 
 class Brake:
-    """Owns the count of the failures since the last answer."""
+    """Owns the streak of the provider's faults.
+
+    Refusals come back sooner than answers. So only a request that was sent after the streak began
+    can end it, or confirm it.
+    """
 
     def __init__(self) -> None:
         self._streak = self._failures = self._paid = 0
         self._latest: Failure | None = None
+        self._is_confirmed = False
         self._usage = Usage()  # of the `_paid` items
 
-    def note(self, error: Failure | None, usage: Usage) -> None:
-        self._streak = self._streak + 1 if is_providers_fault(error) else 0
+    @property
+    def is_in_doubt(self) -> bool:
+        return self._streak > 0
+
+    def note(self, error: Failure | None, usage: Usage, sent_in_doubt: bool) -> None:
+        if is_providers_fault(error):
+            self._streak, self._latest = self._streak + 1, error
+            self._is_confirmed |= sent_in_doubt
+        elif sent_in_doubt or not self._streak:
+            self._streak, self._latest, self._is_confirmed = 0, error, False
         self._failures += error is not None
-        self._latest = error
         self._paid += bool(usage.tokens)
         self._usage += usage
 
@@ -49,7 +61,8 @@ class Brake:
     def reason(self, tally: Tally, limits: Agent, in_flight: int) -> Failure | None:
         """Why no request should be added. It is final only once none is in flight."""
         if latest := self._latest:
-            if self._streak >= (_STREAK_OF_SERVER_FAULTS if latest.kind == "server" else _STREAK):
+            longest = _STREAK_OF_SERVER_FAULTS if latest.kind == "server" else _STREAK
+            if self._streak >= longest and (in_flight or self._is_confirmed):
                 return latest
             if not tally.answered and self._failures >= _FAILURES_BEFORE_ANY_ANSWER:
                 return Failure(latest.kind, f"Every item so far has failed. {latest.message}")

@@ -1,7 +1,7 @@
 """Adding up a map's rows as they are settled."""
 
 from collections import Counter
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from heapq import nsmallest
 
 from kernel_ext.rows.store import Settled
@@ -11,6 +11,7 @@ from kernel_ext.values.text import headline
 
 SAMPLES = 5
 _FAILURES = 10
+_FAILURES_ALIKE = 2
 _COMMONEST = 8
 _MOST_COUNTED = 10_000  # different values; any that first comes after those is not counted
 
@@ -47,6 +48,7 @@ class Counting:
             who[Answerer(verdict.provider, verdict.model)] += rows
             cached += rows * verdict.cached
             answers.append((item.row, item.text, shown))
+        still_failed = [each for each in old.failures if each.row not in redone]
         counts = self._counts_after(values)
         tally = Tally(
             old.answered + values.total(),
@@ -56,8 +58,8 @@ class Counting:
             old.usage + usage,
             tuple(nsmallest(_COMMONEST, (dict(old.commonest) | counts).items(), _by_count)),
             tuple(sorted(who.items(), key=lambda pair: (-pair[1], pair[0].provider))),
-            _first(SAMPLES, old.samples, answers),
-            _first(_FAILURES, [each for each in old.failures if each.row not in redone], failures),
+            _first(SAMPLES, [*old.samples, *_samples(nsmallest(SAMPLES, answers))]),
+            _first(_FAILURES, _varied([*still_failed, *_samples(failures)])),
         )
         keep(tally)
         self.tally = tally
@@ -75,10 +77,18 @@ def _by_count(pair: tuple[str, int]) -> tuple[int, str]:
     return -pair[1], pair[0]
 
 
-def _first(
-    most: int, old: Sequence[Sample], new: Iterable[tuple[int, str, str]]
-) -> tuple[Sample, ...]:
-    added = (
-        Sample(row, headline(item), headline(said, 300)) for row, item, said in nsmallest(most, new)
-    )
-    return tuple(sorted([*old, *added], key=lambda sample: sample.row)[:most])
+def _samples(found: Iterable[tuple[int, str, str]]) -> list[Sample]:
+    return [Sample(row, headline(item), headline(said, 300)) for row, item, said in found]
+
+
+def _first(most: int, samples: Iterable[Sample]) -> tuple[Sample, ...]:
+    return tuple(nsmallest(most, samples, key=lambda sample: sample.row))
+
+
+def _varied(failures: Sequence[Sample]) -> Iterator[Sample]:
+    """One cause that fails many rows must not hide the others."""
+    seen: Counter[str] = Counter()
+    for failure in _first(len(failures), failures):
+        seen[failure.said] += 1
+        if seen[failure.said] <= _FAILURES_ALIKE:
+            yield failure

@@ -22,7 +22,7 @@ from kernel_ext.rows.store import RowStore, Settled
 from kernel_ext.values.errors import AgentError, Failure
 from kernel_ext.values.events import Advanced, CheckWanted
 from kernel_ext.values.messages import Usage
-from kernel_ext.values.rows import ASK_MANY, Item, Tally, Verdict
+from kernel_ext.values.rows import ASK_MANY, Item, Tally, Verdict, what_is_kept
 from kernel_ext.values.text import count, headline
 
 _Standing = tuple[Item, Verdict | None]  # an item, with its verdict so far
@@ -138,6 +138,7 @@ class Map:
         )
         detail = preview.describe(self._question, tried, left, self._front.most)
         title = f"Ask about {count(left.items, 'more item')}?"
+        detail = f"{headline(self._job.task.started.prompt, 200)}\n\n{detail}"
         card = proposals.card_for(self._job, "rows", ASK_MANY, {}, title, detail)
         await proposals.propose(self._job, card)
 
@@ -184,7 +185,7 @@ class Map:
 
     async def _settle(self, item: Item, rejected: Verdict | None, bill: Bill) -> Settled:
         """An item keeps its place in flight until it is journalled, so a crash repeats no other."""
-        key = self._question.key(item.text)
+        key, in_doubt = self._question.key(item.text), self._brake.is_in_doubt
         async with self._in_flight.alone(self._cache.chosen, key):
             if not rejected and (found := self._cache.find([key])):  # another map has asked it
                 settled = settled_by(item, found[key])
@@ -192,7 +193,8 @@ class Map:
                 settled = await self._asker.ask(item, key, bill, rejected)
             settled = settled._replace(was_rejected=rejected is not None)
             await self._keep([settled], bill.requests, bill.usage)
-        self._brake.note(settled.verdict.error, bill.usage)
+        if bill.requests or settled.verdict.error:
+            self._brake.note(settled.verdict.error, bill.usage, in_doubt)
         self._progress.rows_asked += len(item.rows)
         if self._job.task.crashes:
             await write_when_possible(
@@ -223,15 +225,13 @@ class Map:
         tally, plan = self._counting.tally, self._plan
         if not (self._stop or tally.failed):
             return None
-        rows = count(plan.rows - plan.missing, "row")
+        rows = count(plan.rows, "row")
         stop = self._stop or self._brake.sole_cause
-        which = (
-            "about all of them" if plan.fresh and not stop else "only about those with no answer"
-        )
-        kept = f"`kernel_ext.outcome({self._job.task.id})` has every row. "
-        kept += f"Running this again asks {which}."
+        kept = what_is_kept(self._job.task.id, asks_all=plan.fresh and not stop)
         if stop:
-            return Failure(stop.kind, f"{stop.message}\n{tally.answered:,} of {rows} done. {kept}")
+            return Failure(
+                stop.kind, f"{stop.message}\n{tally.answered:,} of {rows} answered.\n{kept}"
+            )
         first = tally.failures[0]
         cause = f"First, row {first.row:,}: {headline(first.said, 300)}"
-        return Failure("rows", f"{tally.failed:,} of {rows} failed. {kept}\n{cause}")
+        return Failure("rows", f"{tally.failed:,} of {rows} failed. {cause}\n{kept}")

@@ -73,7 +73,7 @@ class PacedClient:
     async def _send(self, compose: Compose, listener: Listener) -> Reply:
         sent_at = time.monotonic()
         try:
-            reply = await self._client.ask_until_accepted(compose, listener)
+            reply = await self._client.ask_until_accepted(compose, listener, may_be_empty=True)
             self.pace.answered()
             return reply
         except Fault as fault:

@@ -52,6 +52,8 @@ class Progress(Listener):
             await anyio.sleep(_TICK_SECONDS)
 
     def _rate(self) -> float:
+        if not any(client.in_flight or client.status for client in self._chain):
+            self._history.clear()  # waiting for a person is no measure of speed
         self._history.append((now := time.monotonic(), self.rows_asked))
         then, before = self._history[0]
         return round((self.rows_asked - before) / (now - then), 1) if now > then else 0

@@ -8,6 +8,8 @@ from kernel_ext.values.messages import ToolSpec
 OWNER_VARIABLE = "KERNEL_EXT_OWNER"
 # The same for one outside agent. Its MCP server tells the host by this whose calls it passes on.
 AGENT_VARIABLE = "KERNEL_EXT_AGENT"
+# The id of the run that a child's kernel belongs to, which pays for what that kernel's code asks.
+RUN_VARIABLE = "KERNEL_EXT_RUN"
 
 
 class Process(Value, frozen=True, rename={"began_at": "born"}):

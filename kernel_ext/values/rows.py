@@ -96,3 +96,9 @@ class Pulse(Value, frozen=True):
 
     in_flight: int = 0
     rows_a_second: float = 0
+
+
+def what_is_kept(task: int, *, asks_all: bool = False) -> str:
+    """Say how to go on from a map that has rows with no answer."""
+    which = "them all" if asks_all else "only those with no answer"
+    return f"`kernel_ext.outcome({task})` has every row. Running this again asks {which}."

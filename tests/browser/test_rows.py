@@ -32,6 +32,7 @@ def test_items_and_answers_stay_text(notebook, model):
     expect(page.card).to_contain_text(f"{HOSTILE}0")
     expect(page.output(2).locator(".kx-values")).to_contain_text(HOSTILE)
     expect(page.output(2).locator("img, mjx-container")).to_have_count(0)
+    expect(page.output(2).locator(".kx-share")).to_have_count(1)
     page.button("Allow").click()
     expect(page.output(2).locator(".jp-RenderedMarkdown table")).to_contain_text(HOSTILE)
     expect(page.output(2).locator("img, mjx-container")).to_have_count(0)

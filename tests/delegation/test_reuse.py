@@ -96,7 +96,8 @@ def test_only_an_item_that_raises_or_fails_the_check_gets_an_agent(world, kernel
     model.add(adds)
     prepare(world, kernel, "1,2", "3;4", "5", "-6")
     kernel.run("def positive(result): assert result > 0, f'{result} is negative'")
-    kernel.run(CELL.format("--check positive"))
+    run = kernel.run(CELL.format("--check positive"))
+    assert "'file1.txt' gets an agent. ValueError" in run.text
     assert kernel.value("run.value") == [30, 70, 50, 60]
     first_requests = [seen.prompt for seen in model.requests[3:] if not seen.results]
     raised, wrong = sorted(first_requests)

@@ -116,3 +116,13 @@ def test_undo_does_not_take_the_users_work_for_that_of_a_threads_step(kernel, mo
     kernel.run("thread.join()")
     assert "on a thread" in kernel.run("%outcome undo").text
     assert kernel.value("mine, new, theirs") == ([1, 2], 3, 1)
+
+
+def test_a_childs_code_asks_the_runs_provider_and_the_run_counts_it(world, kernel, model):
+    code = "import kernel_ext\nresult = kernel_ext.ask_many('Shout.', ['a', 'b']).value"
+    code += " + [kernel_ext.ask('Hi.').text]"
+    chosen = world.provider(run_python(code), "A", "A", "Hello.", "Done.")
+    kernel.run(f"%provider add chosen --base-url {chosen.url} --model m\n%consent mode allow")
+    kernel.run("run = kernel_ext.delegate('Go.', provider='chosen')")
+    assert kernel.value("run.value, run.usage.tokens") == (["A", "A", "Hello."], 5 * 15)
+    assert not model.requests

@@ -121,6 +121,13 @@ def test_a_busy_kernel_does_not_hold_up_a_typed_map(kernel, model):
     assert kernel.value("kernel_ext.outcome(got.id).value == [Span(1, 2)]")
 
 
+def test_an_empty_answer_is_an_answer_and_is_paid_for_once(kernel, model):
+    model.add(lambda seen: Say(""))
+    run = kernel.run(f"got = kernel_ext.ask_many('Any address?', {words(20)})")
+    assert (kernel.value("got.value"), len(model.requests)) == ([""] * 20, 20)
+    assert "(empty)" in run.text
+
+
 def test_large_integers_beside_a_gap_stay_exact(kernel, model):
     model.add(str(2**60 + 1))
     kernel.run("got = kernel_ext.ask_many('Id?', {'x': 'a', 'y': None}, returns=int).to_frame()")

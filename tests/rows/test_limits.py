@@ -106,6 +106,27 @@ def test_a_provider_that_gives_nothing_is_not_sent_every_row(kernel, model, faul
     assert len(model.requests) <= most
 
 
+def test_slow_answers_from_before_a_spent_quota_do_not_keep_the_map_going(kernel, model):
+    refused = threading.Event()
+
+    def respond(seen):
+        if len(model.requests) >= 16:
+            refused.set()
+        return Say("ok", gate=refused, chunk=1, delay=0.05) if item_of(seen) in words(8) else QUOTA
+
+    model.add(respond)
+    run = kernel.run(ask(200, ", parallel=16, check=False"))
+    assert kernel.value("got.error.kind, got.value.count('ok')") == ("quota", 8)
+    assert len(model.requests) <= 16 + 4
+    assert run.text.count("No credit") == 2
+
+
+def test_a_few_forbidden_rows_side_by_side_do_not_stop_it(kernel, model):
+    model.add(lambda seen: Fail(403) if item_of(seen) in words(3) else shouts(seen))
+    kernel.run(ask(40, ", parallel=4, check=False"))
+    assert kernel.value("got.value.count(None)") == 3
+
+
 def test_a_fallback_takes_over_and_the_output_says_who_answered(world, kernel, model):
     other = world.provider(shouts)
     model.add(lambda seen: shouts(seen) if int(item_of(seen)[1:]) < 10 else QUOTA)
@@ -154,7 +175,7 @@ def test_a_denied_map_keeps_its_first_answers(world, kernel, model):
     model.add(shouts)
     run = kernel.start(ask(300))
     kernel.click("Deny")
-    assert "You denied its card.\n5 of 300 rows done." in run.wait().error
+    assert "You denied its card.\n5 of 300 rows answered." in run.wait().error
     assert len(model.requests) == 5
 
 

@@ -30,7 +30,7 @@ def test_a_quota_error_keeps_the_rows_so_far_and_a_rerun_asks_for_the_rest(kerne
     model.add(lambda seen: shouts(seen) if next(credit, None) is not None else QUOTA)
     run = kernel.fail(ASK)
     assert "No credit" in run.error
-    assert "25 of 40 rows done. `kernel_ext.outcome(1)` has every row" in run.error
+    assert "25 of 40 rows answered.\n`kernel_ext.outcome(1)` has every row" in run.error
     kernel.run("part = kernel_ext.outcome(1)")
     assert kernel.value("part.error.kind, sum(map(bool, part.value))") == ("quota", 25)
     assert "not started" in kernel.value("{row.status for row in part.rows}")
@@ -166,6 +166,7 @@ def test_a_stop_leaves_the_finished_rows_at_hand(world, kernel, model, how):
         kernel.run("%session cancel")
     else:
         kernel.click("Stop") if how == "click" else kernel.interrupt()
+        assert how != "click" or "outcome(1)` has every row" in run.wait().error
         assert "40 rows: 10 answered, 30 not started" in run.wait().text
         kernel.settle()
     kernel.run("got = kernel_ext.outcome()")
@@ -179,7 +180,8 @@ def test_an_open_map_gives_the_rows_so_far_each_time(world, kernel):
     )
     assert kernel.value("got.value") == LOUD[:10] + [None] * 30
     holding.release()
-    until(lambda: kernel.value("got.value") == LOUD)
+    until(lambda: kernel.value("got.status") == "completed")
+    assert kernel.value("got.value, got.usage.tokens") == (LOUD, 600)
 
 
 def test_answers_that_no_kernel_checked_are_not_passed_off_as_good(world, kernel, model):

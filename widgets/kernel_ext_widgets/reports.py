@@ -164,8 +164,8 @@ def _add_call(page: Document, number: int, step: Step) -> None:
         page.code(visible(cut_middle(given, _LONGEST_RESULT)), "json")
     if step.answer and step.answer.text:
         page.aside(wording.decision(step))
-    if step.result:
-        page.line("The model was told:")
+    if step.result and (step.result.text or not step.proposed):
+        page.line("It gave:" if step.proposed else "The model was told:")
         page.code(cut_middle(step.result.text, _LONGEST_RESULT) or "(empty)")
         page.quote(visible("\n".join(wording.changes(step))))
 

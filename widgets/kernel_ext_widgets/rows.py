@@ -24,6 +24,8 @@ def add_tally(page: Document, task: Task) -> None:
         page.table(("Row", "Item", "Answer"), _cells(tally.samples))
     if tally.failures:
         page.table(("Row", "Item", "Failed because"), _cells(tally.failures))
+    if more := tally.failed - len(tally.failures):
+        page.aside(f"{count(more, 'more failed row')}: see the outcome's rows.")
     page.aside(" ".join(filter(None, (_authors(tally), _requests(tally)))))
 
 
@@ -85,7 +87,7 @@ def _values(tally: Tally) -> str:
     if values := _commonest(tally):
         cells = "".join(
             f"<div>{html.text(headline(value, 60))}</div><div>{rows:,}</div>"
-            f'<div><span style="width:{rows / tally.answered:.1%}"></span></div>'
+            f'<div><div class="kx-share" style="width:{rows / tally.answered:.1%}"></div></div>'
             for value, rows in values
         )
         return f'<div class="kx-values">{cells}</div>'

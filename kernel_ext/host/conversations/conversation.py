@@ -65,6 +65,8 @@ class Conversation:
         self.state = ConversationState()
         self.peers: set[Subscriber] = set()
         self.jobs: dict[int, DrivingJob] = {}
+        # By open run, the tasks of other conversations that its children's code has begun.
+        self.guests: dict[int, dict[int, Task]] = {}
         self.lender: Subscriber | None = None  # the peer whose kernel is shared
         self.idle_since: float | None = None
         self.messages_of = lru_cache(maxsize=256)(
@@ -172,16 +174,22 @@ class Conversation:
             if other.started.parent == task.id:
                 self.end(other, "cancelled")
         key = self.journal.blob_key(self.id, value) if value else None
-        delegated = self.state.delegated.get(task.id, Usage())
+        delegated = self.delegated(task)
         answerers = self.state.answerers_of(task) if task.started.plan else ()
         partial, tally = "".join(task.draft.text), task.last_tally()
         ended = e.Ended(task.id, status, error, partial, key, delegated, answerers, tally)
         cut = task.cut_off(error or _STOPPED, at or time.time())
         self.record(*cut, ended, blobs={key: value} if key and value else {})
+        self.guests.pop(task.id, None)
         for peer in self.peers:
             peer.following.discard(task.id)
         if job := self.jobs.get(task.id):
             job.scope.cancel()
+
+    def delegated(self, task: Task) -> Usage:
+        """What a task's ended children have used, and all that its children's code has asked."""
+        guests = (guest.usage for guest in self.guests.get(task.id, {}).values())
+        return sum(guests, self.state.delegated.get(task.id, Usage()))
 
     def withdraw_approvals(self) -> None:
         """Take back the approvals that no longer stand after a change of mode or rules."""

@@ -128,7 +128,7 @@ class HostJob:
     def spent(self) -> Usage:
         state = self.conversation.state
         tree = [task for task in state.open.values() if state.root_of(task) is self.root]
-        return sum((task.usage + state.delegated.get(task.id, Usage()) for task in tree), Usage())
+        return sum((task.usage + self.conversation.delegated(task) for task in tree), Usage())
 
 
 def mask_for(choice: Choice, environment: Environment, fetched: Iterable[str] = ()) -> Mask:

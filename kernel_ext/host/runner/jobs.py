@@ -14,7 +14,7 @@ from kernel_ext.host.runner.job import Driver, HostJob
 from kernel_ext.host.runner.loans import unshare, watch_call
 from kernel_ext.settings import Settings
 from kernel_ext.values import events as e
-from kernel_ext.values.environment import Environment, Process
+from kernel_ext.values.environment import RUN_VARIABLE, Environment, Process
 from kernel_ext.values.errors import AgentError, Failure
 from kernel_ext.values.task import Task
 
@@ -62,6 +62,14 @@ class Jobs:
         self._group.start_soon(job.drive, self._drivers[task.started.kind])
         if task is job.root:
             self._watch(conversation, task)
+        if task is job.root and (run := self.run_behind(environment)):
+            run.conversation.guests.setdefault(run.task.id, {})[task.id] = task
+
+    def run_behind(self, environment: Environment) -> HostJob | None:
+        """If this is the environment of a child's kernel, the job of its run."""
+        number = environment.variables.get(RUN_VARIABLE, "")
+        jobs = (each.jobs.get(int(number)) for each in self._conversations.live.values())
+        return cast(HostJob | None, next(filter(None, jobs), None)) if number.isdecimal() else None
 
     def of(self, task: int) -> HostJob:
         return cast(HostJob, self._conversations.holding(task).jobs[task])

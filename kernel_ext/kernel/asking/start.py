@@ -22,6 +22,7 @@ from kernel_ext.redaction import Mask
 from kernel_ext.values.base import Json
 from kernel_ext.values.errors import AgentError, suggestion
 from kernel_ext.values.events import Origin
+from kernel_ext.values.rows import what_is_kept
 from kernel_ext.values.task import Task
 from kernel_ext.values.text import printable
 
@@ -192,7 +193,8 @@ def raise_unless_completed(outcome: Outcome) -> None:
     if outcome.error:
         error = AgentError(outcome.error.message, outcome.error.kind)
     elif outcome.status == "cancelled":
-        error = AgentError("It was cancelled.", "cancelled")
+        hint = what_is_kept(outcome.id) if outcome._task.started.map else ""
+        error = AgentError(f"It was cancelled. {hint}".rstrip(), "cancelled")
     else:
         return
     error.outcome = outcome

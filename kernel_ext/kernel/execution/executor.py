@@ -101,7 +101,7 @@ class Executor:
     def serving(self, ticket: str) -> Iterator[None]:
         """A thread or a step that waits for a task serves that task alone, and nobody else does."""
         outer = next(iter(self._running.copy()), None) if self.is_called_by_step else None
-        if outer and self._is_cancelled(outer):
+        if self._is_cancelled(outer) if outer else self._outlives_its_step:
             raise AgentError("The turn whose code asks this was stopped.", "cancelled")
         if outer:
             self._outer_tasks[ticket] = outer
@@ -112,6 +112,15 @@ class Executor:
         finally:
             self._askers.pop(ticket, None)
             self._outer_tasks.pop(ticket, None)
+
+    @property
+    def _outlives_its_step(self) -> bool:
+        """A pool goes on with its queue after the step that filled it has been stopped."""
+        if interrupts.on_main_thread():
+            return False
+        from kernel_ext.kernel.steps.authors import outlives_stopped_step
+
+        return outlives_stopped_step()
 
     def _cancel_with_outer_task(self) -> None:
         """An interrupt reaches only the main thread, and none that a step has started."""

@@ -235,11 +235,12 @@ class Follower:
         )
         if options.variable:
             self._variables[options.variable] = begun.task
-            if isinstance(self.shell.user_ns.get(options.variable), Outcome):  # an earlier task's
+            holds_earlier = isinstance(self.shell.user_ns.get(options.variable), Outcome)
+            if holds_earlier or (task.started.map and options.background):
                 self.shell.user_ns[options.variable] = read_outcome(self._client, begun.task)
         with self._client.lock:
             if begun.note:
-                task.items.insert(0, Note(begun.note, "note", 0))
+                task.items.insert(0, Note(begun.note, "note", task.began_at))
             if blocked:
                 blocked.displays.append(display)
                 screen.reruns += blocked.reruns

@@ -44,6 +44,7 @@ class Authors:
             if thread not in ours and thread.ident not in idle
         }
         self._ended = False
+        self.was_interrupted = False
 
     def watch(self, patches: Patches) -> None:
         """Follow the step into the threads and pools that it uses, until `patches` is closed."""
@@ -99,6 +100,12 @@ def is_agents_code() -> bool:
     if author is None:
         return threading.current_thread() in _started_by_agent
     return isinstance(author, Authors)
+
+
+def outlives_stopped_step() -> bool:
+    """Whether the present job or asyncio task is that of a step which was interrupted."""
+    author = _author.get()
+    return isinstance(author, Authors) and author.was_interrupted
 
 
 def as_user(action: Callable[[], None]) -> None:

@@ -60,6 +60,7 @@ class StepRunner:
             if error is not None:
                 self._show_error(error)
             self._interrupted |= isinstance(error, KeyboardInterrupt)
+            self._authors.was_interrupted = self._interrupted
             if self._interrupted and not self._showed_interrupt:
                 self._show_error(KeyboardInterrupt())
         if self._failed or self._interrupted or error is not None:

@@ -6,11 +6,13 @@ from msgspec.structs import replace
 
 from kernel_ext.host.conversations.conversation import Conversation
 from kernel_ext.host.rpc.peer import Peer, serve
+from kernel_ext.host.runner.job import HostJob
 from kernel_ext.ipc import protocol as p
 from kernel_ext.settings import Settings
 from kernel_ext.values import events as e
 from kernel_ext.values.cards import Mode
-from kernel_ext.values.environment import OWNER_VARIABLE
+from kernel_ext.values.choice import Choice
+from kernel_ext.values.environment import OWNER_VARIABLE, Environment
 from kernel_ext.values.errors import AgentError
 from kernel_ext.values.task import Task
 
@@ -19,7 +21,10 @@ from kernel_ext.values.task import Task
 def refresh(request: p.Refresh, peer: Peer) -> None:
     host, given = peer.host, request.environment
     variables = given.variables | {OWNER_VARIABLE: str(host.registry.home)}
-    peer.environment = environment = replace(given, variables=variables)
+    environment = replace(given, variables=variables)
+    if run := host.jobs.run_behind(environment):
+        environment = _inherit(peer, run, environment)
+    peer.environment = environment
     settings = Settings.of(environment)
     host.sweep.configure(settings.host)
     host.services.seconds = settings.host.service_seconds
@@ -29,6 +34,16 @@ def refresh(request: p.Refresh, peer: Peer) -> None:
             if runs_there and (job := conversation.jobs.get(task.id)):
                 job.use(environment)
         conversation.do_or_defer(partial(_set_mode, peer, conversation, settings.consent.mode))
+
+
+def _inherit(peer: Peer, run: HostJob, environment: Environment) -> Environment:
+    """Give a child's kernel the providers and settings of its run, but not the consent mode."""
+    choice = run.conversation.state.choice
+    choice = replace(choice, primary=run.root.started.override or choice.primary)
+    if peer.conversation.state.choice == Choice() != choice:
+        peer.conversation.record(e.Chosen(0, choice))
+    inherited = {name: it for name, it in run.environment.settings.items() if name != "Consent"}
+    return replace(environment, settings=environment.settings | inherited)
 
 
 def _set_mode(peer: Peer, conversation: Conversation, mode: Mode) -> None:
