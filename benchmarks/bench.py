@@ -7,8 +7,8 @@ import multiprocessing
 import sys
 import tempfile
 import time
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, contextmanager
 from multiprocessing.connection import Connection
 from pathlib import Path
 from typing import Any
@@ -38,10 +38,15 @@ def scratch_world() -> Iterator[World]:
         yield world
 
 
+def scripted_server() -> AbstractContextManager[str]:
+    return server_process(_serve)
+
+
 @contextmanager
-def scripted_server() -> Iterator[str]:
+def server_process(serve: Callable[[Connection], None]) -> Iterator[str]:
+    """Run `serve`, which first sends its URL down the pipe."""
     ours, theirs = multiprocessing.Pipe()
-    process = multiprocessing.get_context("spawn").Process(target=_serve, args=(theirs,))
+    process = multiprocessing.get_context("spawn").Process(target=serve, args=(theirs,))
     process.start()
     try:
         yield ours.recv()

@@ -2,17 +2,15 @@
 
 import asyncio
 import json
-import multiprocessing
 import subprocess
 import sys
 import time
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import suppress
 from multiprocessing.connection import Connection
 from pathlib import Path
 from statistics import median
 
-from benchmarks.bench import MB, scratch_world
+from benchmarks.bench import MB, scratch_world, server_process
 from benchmarks.peers import install
 from tests.support.kernels import Kernel
 from tests.support.world import World
@@ -82,18 +80,6 @@ def _serve(pipe: Connection) -> None:
         await server.serve_forever()
 
     asyncio.run(listen())
-
-
-@contextmanager
-def _server() -> Iterator[str]:
-    ours, theirs = multiprocessing.Pipe()
-    process = multiprocessing.get_context("spawn").Process(target=_serve, args=(theirs,))
-    process.start()
-    try:
-        yield ours.recv()
-    finally:
-        process.terminate()
-        process.join()
 
 
 def _rival(python: Path | str, script: str, url: str, world: World, in_flight: int) -> float:
@@ -166,7 +152,7 @@ def _race(
 
 def measure() -> dict[str, float]:
     litellm = install("litellm", "litellm")
-    with _server() as url, scratch_world() as world:
+    with server_process(_serve) as url, scratch_world() as world:
         world.settings["Providers"]["definitions"]["rows"] = {"base_url": url, "model": "m"}
         world.configure(Consent={"mode": "allow"})
         world.model.add(lambda seen: "Hello.")

@@ -1,5 +1,8 @@
 """What a request cost and what context a model has, where the `prices` extra knows."""
 
+import threading
+from functools import partial
+
 import anyio
 
 from kernel_ext.providers.endpoint import Endpoint
@@ -7,6 +10,8 @@ from kernel_ext.values.base import Json
 from kernel_ext.values.messages import Usage
 
 _GPT_ANSWER_TOKENS = 128_000  # which OpenAI sets aside in its larger windows
+# The price list takes most of a second to import. After that, a thread costs more than a look-up.
+_loaded = threading.Event()
 
 
 async def cost(endpoint: Endpoint, usage: Usage, cache_write_tokens: int) -> float | None:
@@ -15,10 +20,12 @@ async def cost(endpoint: Endpoint, usage: Usage, cache_write_tokens: int) -> flo
         return 0.0
     if not endpoint.price_as or not usage.tokens:
         return None
-    # The price list takes most of a second to import.
-    return await anyio.to_thread.run_sync(
-        _look_up, endpoint, usage, cache_write_tokens, abandon_on_cancel=True
-    )
+    look_up = partial(_look_up, endpoint, usage, cache_write_tokens)
+    if _loaded.is_set():
+        return look_up()
+    price = await anyio.to_thread.run_sync(look_up, abandon_on_cancel=True)
+    _loaded.set()
+    return price
 
 
 def _look_up(endpoint: Endpoint, usage: Usage, cache_write_tokens: int) -> float | None:

@@ -143,3 +143,14 @@ def test_the_headless_demo_answers_from_the_data_and_leaves_no_process(world):
         for each in psutil.process_iter(["environ"])
     ]
     assert str(world.work) not in marks
+
+
+def test_it_labels_a_column_with_values_of_the_type(shared):
+    kernel = shared.kernel("labels.ipynb")
+    reviews = ["A wonderful, moving film. I loved it.", None, "Dull, stupid and far too long."]
+    kernel.run(
+        "from typing import Literal\n"
+        f"got = kernel_ext.ask_many('Is this film review positive or negative?', {reviews}, "
+        "returns=Literal['positive', 'negative'], provider='local:tiny')"
+    )
+    assert kernel.value("got.value") == ["positive", None, "negative"]

@@ -2,6 +2,7 @@
 
 import threading
 
+import psutil
 import pytest
 
 from kernel_ext.ipc import protocol as p
@@ -218,3 +219,17 @@ def test_answers_from_another_url_are_pointed_out(world, kernel, model):
     kernel.run(ASK)
     run = kernel.run(f"%provider add scripted --base-url {world.provider().url}\n{ASK}")
     assert "Some answers are from when `scripted` had another URL" in run.text
+
+
+@pytest.mark.skipif(not hasattr(psutil, "RLIMIT_FSIZE"), reason="It limits another process")
+def test_a_full_disk_pauses_it_and_loses_no_answer(world, kernel, model):
+    run, holding = hold_at_ten(world, lambda: kernel.start(ASK))
+    world.host().rlimit(psutil.RLIMIT_FSIZE, (1, psutil.RLIM_INFINITY))
+    holding.release()
+    assert "cannot be written" in run.wait().error
+    kernel.settle()
+    assert len(model.requests) == 14
+    world.host().rlimit(psutil.RLIMIT_FSIZE, (psutil.RLIM_INFINITY, psutil.RLIM_INFINITY))
+    until(lambda: world.request(p.Read(1)).ending)
+    assert kernel.value("kernel_ext.outcome(1).value") == LOUD
+    assert (answered(world), len(model.requests)) == (40, 40)
