@@ -4,6 +4,7 @@ It reads the settings from standard input. Its last line of output is "ready", o
 """
 
 import asyncio
+import gc
 import os
 import sys
 from contextlib import suppress
@@ -20,10 +21,13 @@ from kernel_ext.settings import Settings
 from kernel_ext.system import processes
 
 _TIDYING_SECONDS = 1  # for tasks that outlive the services, once they are cancelled
+# At Python's default, the requests in flight outlive two collections, and so bring on full ones.
+_GC_THRESHOLD = 20_000
 
 
 def main() -> None:
     processes.leave_parent()
+    gc.set_threshold(_GC_THRESHOLD)
     home = Home(Path(sys.argv[1]))
     settings = Settings(Config(msgspec.json.decode(sys.stdin.buffer.read())))
     runner = asyncio.Runner()  # never closed: that would wait for every stuck task and thread

@@ -11,6 +11,7 @@ from collections import defaultdict, deque
 from collections.abc import AsyncGenerator, AsyncIterator, Hashable, Iterator, Mapping
 from contextlib import aclosing, asynccontextmanager, contextmanager
 from dataclasses import dataclass
+from functools import lru_cache
 from pathlib import Path
 from typing import Any, NamedTuple, cast
 
@@ -132,11 +133,14 @@ class HttpPool:
                 await idle.popleft().transport.aclose()
 
 
+_parsed = lru_cache(maxsize=64)(httpx.URL)
+
+
 def _request(outgoing: Outgoing) -> httpx.Request:
     try:
         return httpx.Request(
             "GET" if outgoing.content is None else "POST",
-            outgoing.url,
+            _parsed(outgoing.url),
             headers=outgoing.headers,
             content=outgoing.content,
             extensions={"timeout": {"connect": outgoing.connect_seconds}},
