@@ -11,11 +11,11 @@ from kernel_ext.kernel.compat import probe
 from kernel_ext.kernel.compat.inbox import Pump
 
 ROOT = Path(kernel_ext.__file__).parent
-OF_PYTHON_AND_PANDAS = {"_current_frames", "_exit", "_fields", "_replace", "_metadata"}
-OF_PYTHON_AND_PANDAS |= {"_accessors", "_ndarray", "_pa_array"}
+OF_PYTHON_AND_PANDAS = {"_current_frames", "_exit", "_asdict", "_fields", "_replace"}
+OF_PYTHON_AND_PANDAS |= {"_metadata", "_accessors", "_ndarray", "_pa_array"}
 OF_POLARS = {"_ldf"}
 ONLY_WHERE_MENDED = {"_shell_socket"}  # a kernel without it lacks nothing
-OUR_OWN = {"_dispatch", "_ended", "_keep", "_resolve", "_row"}
+OUR_OWN = {"_dispatch", "_ended", "_keep", "_resolve", "_row", "_task"}
 
 
 def private_names(source):

@@ -21,7 +21,7 @@ def test_every_magic_has_help_with_an_example(kernel):
 
 def test_subcommands_flags_and_ids_complete(world, kernel, model):
     assert kernel.complete("%session at") == ["attach"]
-    assert kernel.complete("%%agent --re") == ["--replay"]
+    assert kernel.complete("%%agent --re") == ["--replay", "--returns"]
     assert kernel.complete("%%delegate --bg --pa") == ["--parallel"]
     assert kernel.complete("%provider use anth") == ["anthropic"]
     assert kernel.complete("%provider add x --dialect gem") == ["gemini"]

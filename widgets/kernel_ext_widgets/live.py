@@ -11,13 +11,14 @@ from kernel_ext.values.errors import AgentError
 from kernel_ext.values.messages import Reply
 from kernel_ext.values.runs import Board
 from kernel_ext.values.task import Note, Steer, Step, Task
-from kernel_ext_widgets import rows, undoing, wording
+from kernel_ext_widgets import undoing, wording
 from kernel_ext_widgets.actions import Actions
 from kernel_ext_widgets.board import BoardView, results
 from kernel_ext_widgets.cards import CardsView
 from kernel_ext_widgets.items import ReplyView, StepView, note, steer_html
 from kernel_ext_widgets.markdown import html
 from kernel_ext_widgets.parts import Box, Column, Html, Press, style_sheet
+from kernel_ext_widgets.progress import progress_html
 from kernel_ext_widgets.telling import TellField
 
 # Each paint costs a few messages whatever it adds, so a long answer is painted less often.
@@ -99,7 +100,7 @@ class TaskView:
             if children:
                 self._column.append(results(children))
             if task.started.map:
-                self._column.append(Html("kx-board tex2jax_ignore", value=rows.live(task)))
+                self._column.append(Html("kx-board tex2jax_ignore", value=progress_html(task)))
             if task.ending and task.ending.error and task.ending.status == "failed":
                 self._column.append(note(task.ending.error.message, "kx-error"))
             self._column.append(note(f"{_how_to_keep(task)} {undoing.hint(task)}".rstrip()))
@@ -203,7 +204,7 @@ class TaskView:
             self._rows = Html("kx-board tex2jax_ignore")
             self._root.children += (self._rows,)
         if self._rows:
-            self._rows.value = rows.live(task)
+            self._rows.value = progress_html(task)
 
     def _cancel(self, task: int) -> None:
         try:

@@ -17,6 +17,7 @@ _NO_HISTORY = ["--HistoryManager.enabled=False"]
 # The names that each ability needs, as attribute paths from `roots` in `missing`.
 NEEDS = {
     "noticing a reloaded page, or a queued cell": "kernel.shell_handlers inbox._recv_callback",
+    "a card's buttons while other code runs": "widget._handle_msg",
     "`await` in the agent's code": "loop._run_once loop._ready handle._callback handle._args "
     "handle._context asyncio._get_running_loop asyncio._set_running_loop "
     "asyncio.tasks._enter_task asyncio.tasks._leave_task",
@@ -28,9 +29,12 @@ NEEDS = {
 
 def missing(shell: Any) -> dict[str, str]:
     """Give each ability that this kernel lacks, with the reason. Call it from a cell."""
+    from ipywidgets import Widget
+
     kernel, loop = shell.kernel, asyncio.get_running_loop()
     roots = SimpleNamespace(shell=shell, kernel=kernel, inbox=kernel.shell_stream, asyncio=asyncio)
     roots.loop, roots.handle, roots.stdout = loop, asyncio.Handle(print, (), loop), sys.stdout
+    roots.widget = Widget
     checks = {ability: attrgetter(*names.split()) for ability, names in NEEDS.items()}
     clicks = {"buttons while a cell waits": lambda roots: Pump(roots.kernel)}
     lacking = {}
