@@ -181,7 +181,9 @@ class Agent:
 
     def remember(self, role, content):
         self.messages.append({"role": role, "content": content})
-        self.file.write_text(json.dumps([self.cost, self.messages]))
+        draft = self.file.with_suffix(".draft")  # a kill must not leave half a conversation
+        draft.write_text(json.dumps([self.cost, self.messages]))
+        draft.replace(self.file)
 
     async def say(self, kind, text):
         if text:
