@@ -28,6 +28,7 @@ _NO_VALUE = ("step", "denied", "gave_up", "check")
 _DESCRIPTION_CHARACTERS = 160
 _COMPLAINT_CHARACTERS = 2000
 _MOST_NOTES = 20
+_WRONG = "Its `result` failed the check. {}"
 _MEND = "[`result` failed the user's check. {}\nFind the cause and mend it, or call give_up.]"
 
 
@@ -103,7 +104,7 @@ class Child:
             if not (complaint := await self._complaint(kernel)):
                 return True
             problem = f"its `result` failed the user's check. {complaint}"
-            cause = f"Its `result` failed the check. {complaint}"
+            cause = _WRONG.format(complaint)
         await kernel.restore()  # the code may have changed its inputs
         run = self._job.root
         said = f"{headline(task.started.label)} gets an agent. {headline(cause, 200)}"
@@ -122,7 +123,7 @@ class Child:
             _raise(missing_result(task, self._value, is_needed=is_needed))
             if not (complaint := await self._complaint(kernel)):
                 return
-            said = f"Its `result` failed the check. {complaint}"
+            said = _WRONG.format(complaint)
             if not retries:
                 raise AgentError(said, "check")
             await self._record(

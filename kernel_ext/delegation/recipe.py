@@ -46,7 +46,7 @@ def function_of(child: Task, shared: Sequence[str], items: Sequence[str], index:
         raise NotReusable(f"every item would overwrite {file!r}")
     if any(isinstance(node, ast.Global) for node in nodes):
         raise NotReusable("it uses `global`")
-    function = ast.parse(f"def {FUNCTION}({', '.join(['item', *shared])}): return result").body[0]
+    function = ast.parse(f"def {signature(shared)}: return result").body[0]
     assert isinstance(function, ast.FunctionDef)
     function.body = body + function.body * has_result
     try:
@@ -54,6 +54,11 @@ def function_of(child: Task, shared: Sequence[str], items: Sequence[str], index:
     except SyntaxError as error:
         raise NotReusable(f"it cannot be made a function ({error.msg})") from None
     return source
+
+
+def signature(shared: Sequence[str]) -> str:
+    """It serves to define the function, and also to call it in a child's kernel."""
+    return f"{FUNCTION}({', '.join(['item', *shared])})"
 
 
 def returns(source: str) -> bool:

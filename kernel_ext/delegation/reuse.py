@@ -11,7 +11,6 @@ from kernel_ext.delegation import recipe
 from kernel_ext.delegation.results import plan_of
 from kernel_ext.delegation.tree import TaskTree
 from kernel_ext.values.events import Noted
-from kernel_ext.values.runs import FUNCTION
 from kernel_ext.values.task import Task
 from kernel_ext.values.text import count
 from kernel_ext.values.tools import RUN_PYTHON
@@ -34,7 +33,7 @@ class Reused(NamedTuple):
     @classmethod
     def of(cls, run: Task) -> "Reused":
         function = run.reused_code or ""
-        call = f"{FUNCTION}({', '.join(['item', *plan_of(run).shared_names])})"
+        call = recipe.signature(plan_of(run).shared_names)
         return cls(function, call, recipe.returns(function), run.steps[0].decided_by == "user")
 
     @property

@@ -1,6 +1,5 @@
 """Getting the answer for one item."""
 
-import math
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -37,11 +36,7 @@ class Bill(Listener):
     def attempted(self, attempt: Attempt) -> None:
         usage = attempt.usage
         if not usage.tokens and (self._streamed or not attempt.error):
-            sent, streamed = (
-                math.ceil(size / sizes.USUAL_CHARACTERS_PER_TOKEN)
-                for size in (self._sent, self._streamed)
-            )
-            usage = replace(usage, input_tokens=sent, output_tokens=streamed, estimated=True)
+            usage = sizes.estimate(usage, self._sent, self._streamed)
         self.requests += 1
         self.seconds += attempt.seconds
         self.usage += usage

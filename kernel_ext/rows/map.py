@@ -75,9 +75,7 @@ class Map:
     async def _parts(self) -> AsyncIterator[list[_Standing]]:
         for key in self._plan.parts:
             await checkpoint()
-            part = self._store.part(key)
-            verdicts = {verdict.row: verdict for verdict in part.verdicts}
-            yield [(item, verdicts.get(item.row)) for item in part.items]
+            yield self._store.part(key).paired()
 
     async def _recount(self) -> None:
         if (spent := self._job.task.tally) is None:

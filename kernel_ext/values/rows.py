@@ -68,6 +68,10 @@ class Part(Value, frozen=True):
     items: list[Item]
     verdicts: list[Verdict]
 
+    def paired(self) -> list[tuple[Item, Verdict | None]]:
+        verdicts = {verdict.row: verdict for verdict in self.verdicts}
+        return [(item, verdicts.get(item.row)) for item in self.items]
+
 
 class Sample(Value, frozen=True):
     """The start of an item, and of its answer or its error."""

@@ -1,9 +1,12 @@
 """The one estimate of how much of a model's context a request takes. Its unit is characters."""
 
+import math
 from collections.abc import Iterable
 
+from msgspec.structs import replace
+
 from kernel_ext.values.base import encode
-from kernel_ext.values.messages import Message, Reply, Request
+from kernel_ext.values.messages import Message, Reply, Request, Usage
 
 CHARACTERS_PER_TOKEN = 3  # a cautious figure, for making a request fit
 USUAL_CHARACTERS_PER_TOKEN = 4  # an average, for usage that a provider has not counted
@@ -25,3 +28,10 @@ def of_messages(messages: Iterable[Message]) -> int:
         else:
             total += len(message.images) * _IMAGE_CHARACTERS
     return total
+
+
+def estimate(counted: Usage, sent: int, streamed: int) -> Usage:
+    """Fill in what a provider has not counted, from the characters that went each way."""
+    sent, streamed = (math.ceil(size / USUAL_CHARACTERS_PER_TOKEN) for size in (sent, streamed))
+    tokens_in, tokens_out = counted.input_tokens or sent, max(counted.output_tokens, streamed)
+    return replace(counted, input_tokens=tokens_in, output_tokens=tokens_out, estimated=True)

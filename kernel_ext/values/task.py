@@ -1,6 +1,5 @@
 """`Task` and its parts, which the host, live views, `%outcome` and crash recovery all read."""
 
-import math
 from collections.abc import Iterable
 from typing import Literal
 
@@ -8,6 +7,7 @@ from msgspec import Struct, field
 from msgspec.structs import replace
 
 from kernel_ext.values import events as e
+from kernel_ext.values import sizes
 from kernel_ext.values.base import STORED_NAMES, Json, Value
 from kernel_ext.values.cards import APPROVALS, Answer, Card, Mode
 from kernel_ext.values.environment import Process
@@ -15,7 +15,6 @@ from kernel_ext.values.errors import Failure
 from kernel_ext.values.messages import Answerer, Attempt, Call, Reply, Result, Usage
 from kernel_ext.values.rows import Pulse, Tally
 from kernel_ext.values.runs import Board
-from kernel_ext.values.sizes import USUAL_CHARACTERS_PER_TOKEN
 from kernel_ext.values.tools import BUILT_IN, code_of
 from kernel_ext.values.undo import subject
 
@@ -320,9 +319,7 @@ class Task(Struct):
         """Fill in what a provider has not counted of the request that is under way."""
         sent = self.request.characters if self.request else 0
         streamed = sum(map(len, (*self.draft.text, *self.draft.reasoning)))
-        sent, streamed = (math.ceil(size / USUAL_CHARACTERS_PER_TOKEN) for size in (sent, streamed))
-        tokens_in, tokens_out = counted.input_tokens or sent, max(counted.output_tokens, streamed)
-        return replace(counted, input_tokens=tokens_in, output_tokens=tokens_out, estimated=True)
+        return sizes.estimate(counted, sent, streamed)
 
     def cut_off(self, why: Failure, time: float) -> list[e.Attempted]:
         """Give the event that accounts for the request under way, if there is one."""

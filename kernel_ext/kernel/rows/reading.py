@@ -32,9 +32,7 @@ def read_rows(task: Task, host: Requester) -> list[Row]:
     rows = [Row()] * task.started.map.rows
     with decoding(task, host) as decode:
         for part in _parts(task, host):
-            verdicts = {verdict.row: verdict for verdict in part.verdicts}
-            for item in part.items:
-                verdict = verdicts.get(item.row)
+            for item, verdict in part.paired():
                 for row in item.rows:  # each gets a value of its own, which may be mutable
                     rows[row] = _row(item.text, row, verdict, decode)
     return rows
