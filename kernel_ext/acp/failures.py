@@ -9,6 +9,7 @@ from kernel_ext.settings.agents import AGENTS
 from kernel_ext.values.base import Json, dig
 from kernel_ext.values.errors import AgentError
 
+LOG_ENDS = " Its log ends: "
 _SIGNED_OUT = -32000
 _SIGNS = {
     "auth": r"authentication_failed|unauthorized|ProviderAuthError|\b401\b",

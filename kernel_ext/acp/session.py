@@ -98,7 +98,7 @@ class Session:
         if isinstance(error, Refused):
             return failures.explained(error, self.wanted, self.hello)
         log = self.process.log if self.process else ""
-        return AgentError(f"Its process ended. {log and 'Its log ends:'} {log}", "interrupted")
+        return AgentError(f"Its process ended.{log and failures.LOG_ENDS}{log}", "interrupted")
 
     @asynccontextmanager
     async def prompt(

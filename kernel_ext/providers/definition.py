@@ -4,6 +4,7 @@ import os
 import re
 import shlex
 from collections.abc import Collection, Sequence
+from functools import cached_property
 from typing import Literal
 from urllib.parse import parse_qsl, urlsplit
 
@@ -11,7 +12,7 @@ import msgspec
 
 from kernel_ext.settings import Settings
 from kernel_ext.settings.agents import AGENTS
-from kernel_ext.settings.definitions import stacked
+from kernel_ext.settings.definitions import secret_variables, stacked
 from kernel_ext.settings.presets import PRESETS
 from kernel_ext.values.base import Json, Value
 from kernel_ext.values.choice import Choice
@@ -92,11 +93,20 @@ class Definitions:
 
     def __init__(self, choice: Choice, environment: Environment) -> None:
         self._own_first = [*choice.definitions]
-        self._written = stacked(Settings.of(environment).providers.definitions, choice.definitions)
+        self._layers = Settings.of(environment).providers.definitions, choice.definitions
+
+    @cached_property
+    def _written(self) -> dict[str, Json]:
+        return stacked(*self._layers)
 
     @property
     def names(self) -> list[str]:
         return list(dict.fromkeys([*self._own_first, *self._written, *PRESETS, *AGENTS]))
+
+    @property
+    def secret_variables(self) -> set[str]:
+        """The variables that hold providers' keys. A wrong definition's keys are secret too."""
+        return secret_variables(*self._layers)
 
     def written(self, name: str) -> Json:
         """The options that the user gave."""

@@ -75,6 +75,7 @@ class AgentClient:
         self.endpoint, self.name, self.model = endpoint, endpoint.name, endpoint.model
         self.health = Health(clock)
         self.room = Room(endpoint.definition.context_tokens or _HANDOVER_TOKENS, outside=True)
+        self.secret_variables: set[str] = set()  # it inherits every provider's key
         self._pool, self._owner = pool, owner
         self.refresh(environment)
 
@@ -138,9 +139,15 @@ class AgentClient:
             raise self.fault(error) from None
 
     def fault(self, error: AgentError) -> Fault:
-        """The message is masked before it is cut, since a cut could split a secret."""
-        mask = Mask(self._environment.variables, (), self._environment.secrets)
-        message = cut_middle(mask.text(str(error)), _MESSAGE_CHARACTERS)
+        """The message is masked before it is cut, since a cut could split a secret.
+
+        A log has lost its start already, perhaps within a secret, so only its end is shown.
+        """
+        from kernel_ext.acp.failures import LOG_ENDS
+
+        mask = Mask(self._environment.variables, self.secret_variables, self._environment.secrets)
+        said, joint, log = mask.text(str(error)).partition(LOG_ENDS)
+        message = cut_middle(said, _MESSAGE_CHARACTERS) + joint + log[-_MESSAGE_CHARACTERS:]
         return Fault(error.kind, " ".join(message.split()))
 
     async def models(self) -> list[str]:

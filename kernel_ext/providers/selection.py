@@ -19,7 +19,6 @@ from kernel_ext.providers.outside import AgentClient, resolve_agent
 from kernel_ext.providers.provider import Provider
 from kernel_ext.settings import Settings
 from kernel_ext.settings.agents import ACP
-from kernel_ext.settings.definitions import secret_variables
 from kernel_ext.settings.presets import PRESETS
 from kernel_ext.values.choice import Choice, ProviderReport
 from kernel_ext.values.environment import Environment
@@ -192,13 +191,10 @@ class Selector:
             client = AgentClient(endpoint, environment, backends.agents, self, self._clock)
         else:
             client = ProviderClient(endpoint, environment, backends, self.keys, self._clock)
+        if isinstance(client, AgentClient):
+            client.secret_variables = definitions.secret_variables
         self._clients[endpoint.label] = client
         return client
-
-
-def key_variables(choice: Choice, environment: Environment) -> set[str]:
-    """The variables that hold providers' keys. A wrong definition's keys are secret too."""
-    return secret_variables(Settings.of(environment).providers.definitions, choice.definitions)
 
 
 def _detect(definitions: Definitions, environment: Environment) -> str:

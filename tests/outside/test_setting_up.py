@@ -1,6 +1,7 @@
 """Choosing an outside agent, and being told what is wrong with it."""
 
 import json
+import re
 import sys
 from pathlib import Path
 
@@ -143,3 +144,20 @@ def test_only_a_call_to_our_server_goes_without_a_card_of_its_own(fields, is_our
     (use := ToolUse([RunPython.spec])).update(fields)
     assert use.is_surely_ours == is_ours
     assert call_of(use, "any").own.title
+
+
+KEY = "Zq7Zq8Zq9Zw1Zw2Zw3Zw4Zw5Zw6Zw7Zw8Zw9"
+
+
+@pytest.mark.parametrize("variable", ["GATEWAY_API_KEY", "GATEWAY"])
+@pytest.mark.parametrize("copies", [30, 3000])
+def test_no_cut_through_a_log_shows_part_of_a_key(world, model, tmp_path, variable, copies):
+    world.variables[variable] = KEY
+    script = tmp_path / "dies.sh"
+    script.write_text(f'for n in $(seq {copies}); do echo "${variable}"; done >&2; echo Bye. >&2')
+    kernel = world.kernel()
+    kernel.run(f"%provider add own --base-url {model.url} --model m --key-env {variable}")
+    kernel.run(f'%provider add mine --command "sh {script}"\n%provider use mine')
+    said = kernel.fail("%agent Hello.").error
+    assert f"[masked: {variable}] Bye." in said
+    assert not re.search(r"Z[qw]\d", said + str(world.events()))

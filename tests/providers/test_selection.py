@@ -5,7 +5,7 @@ import sys
 
 import pytest
 
-from kernel_ext.providers.selection import key_variables
+from kernel_ext.providers.definition import Definitions
 from kernel_ext.settings.agents import AGENTS
 from kernel_ext.settings.presets import PRESETS
 from kernel_ext.testing import Fail, Say, call
@@ -129,7 +129,8 @@ async def test_a_missing_key_can_be_set_later_and_the_catalogue_says_which(rig):
 
 async def test_key_variables_include_those_of_a_definition_with_a_mistake(rig):
     rig.definitions["a"] = {"key_env": "DOOR", "header_env": {"X-Id": "BADGE"}, "oops": 1}
-    assert key_variables(*rig.scene) >= {"DOOR", "BADGE", "GOOGLE_API_KEY", "ANTHROPIC_AUTH_TOKEN"}
+    secret = Definitions(*rig.scene).secret_variables
+    assert secret >= {"DOOR", "BADGE", "GOOGLE_API_KEY", "ANTHROPIC_AUTH_TOKEN"}
 
 
 @pytest.mark.parametrize(

@@ -14,8 +14,8 @@ from kernel_ext.agent.job import finish
 from kernel_ext.host.conversations.conversation import Conversation
 from kernel_ext.host.process import logs
 from kernel_ext.ipc.protocol import Stuck
+from kernel_ext.providers.definition import Definitions
 from kernel_ext.providers.keys import named
-from kernel_ext.providers.selection import key_variables
 from kernel_ext.redaction import Mask
 from kernel_ext.settings import Settings
 from kernel_ext.system.paths import is_hidden
@@ -134,7 +134,7 @@ class HostJob:
 def mask_for(choice: Choice, environment: Environment, fetched: Iterable[str] = ()) -> Mask:
     """`fetched` are the keys that commands have given."""
     by_name = named(fetched)
-    keys = frozenset({*key_variables(choice, environment), *by_name})
+    keys = frozenset({*Definitions(choice, environment).secret_variables, *by_name})
     variables = (*environment.variables.items(), *by_name.items())
     return _mask(variables, keys, tuple(environment.secrets.items()))
 
