@@ -107,7 +107,8 @@ class Child:
             cause = _WRONG.format(complaint)
         await kernel.restore()  # the code may have changed its inputs
         run = self._job.root
-        said = f"{headline(task.started.label)} gets an agent. {headline(cause, 200)}"
+        label = headline(task.started.label)
+        said = f"The reused code failed on {label}, which gets an agent. {headline(cause, 200)}"
         notes = [Noted(run.id, said)] if len(run.notes) < _MOST_NOTES else []
         await self._record(Told(task.id, reused.why_not(problem)), *notes)
         return False

@@ -61,7 +61,7 @@ class Search:
         if not (found := await self._find()):
             return False
         code, source = found
-        title = f"Run this code on {count(left, 'more item')}?"
+        title = f"Run this code on {count(left, 'more item')}, in place of an agent for each?"
         card = proposals.card_for(self._job, "code", RUN_PYTHON.name, {"code": code}, title)
         await proposals.propose(self._job, replace(card, label=f"from {source}"))
         return True

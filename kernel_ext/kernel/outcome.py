@@ -1,5 +1,6 @@
 """What came of a turn, a run, a child or a map, as users hold it."""
 
+import linecache
 import sys
 from collections.abc import Callable, Sequence
 from contextlib import suppress
@@ -129,7 +130,9 @@ class Outcome:
         if self.code is None:
             return None
         names: Json = {"__name__": "__main__"}
-        exec(self.code, names)
+        file = f"<code of run {self.id}>"  # tracebacks and `inspect` look its lines up in the cache
+        linecache.cache[file] = len(self.code), None, f"{self.code}\n".splitlines(True), file
+        exec(compile(self.code, file, "exec"), names)
         function: Callable[..., Any] = names[FUNCTION]
         return function
 

@@ -20,7 +20,7 @@ from kernel_ext.values.typed import not_of_type
 
 
 class Bill(Listener):
-    """Owns what one item's requests have used. Its status line and notes go to `shared`."""
+    """Owns what one item's requests have used. It passes other news on to `shared`."""
 
     def __init__(self, shared: Listener) -> None:
         self._shared = shared
@@ -29,6 +29,8 @@ class Bill(Listener):
 
     def requested(self, to: Answerer, request: Request) -> None:
         self._sent, self._streamed = sizes.of_request(request), 0
+        self.requests += 1
+        self._shared.requested(to, request)
 
     def streamed(self, text: str = "", reasoning: str = "") -> None:
         self._streamed += len(text) + len(reasoning)
@@ -37,7 +39,6 @@ class Bill(Listener):
         usage = attempt.usage
         if not usage.tokens and (self._streamed or not attempt.error):
             usage = sizes.estimate(usage, self._sent, self._streamed)
-        self.requests += 1
         self.seconds += attempt.seconds
         self.usage += usage
 

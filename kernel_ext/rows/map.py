@@ -115,9 +115,7 @@ class Map:
         if is_large and not (task.steps or self._stop or self._needs_no_card()):
             await self._propose(left)
         if task.steps and not await proposals.is_approved(job):
-            by_mode = task.steps[0].decided_by == "mode"
-            said = "Consent mode is `deny`." if by_mode else "You denied its card."
-            self._stop = Failure("denied", said)
+            self._stop = Failure("denied", preview.denial(task.steps[0]))
 
     def _needs_no_card(self) -> bool:
         rules = self._job.rules()
@@ -125,7 +123,9 @@ class Map:
         return is_granted or rules.mode == "allow"
 
     async def _propose(self, left: preview.Left) -> None:
-        tried = await self._ask_each(self._due(), first=SAMPLES)
+        # The first goes alone, so that the times of the others are free of any start-up.
+        tried = await self._ask_each(self._due(), first=1)
+        tried += await self._ask_each(self._due(), first=SAMPLES - 1)
         errors = [settled.verdict.error for settled, _ in tried]
         if errors and all(map(is_providers_fault, errors)):
             self._stop = errors[-1]
@@ -203,10 +203,11 @@ class Map:
     async def _keep(
         self, settled: Sequence[Settled], requests: int = 0, usage: Usage = Usage()
     ) -> None:
-        keep = partial(self._store.keep, settled)
-        await write_when_possible(
-            self._job, lambda: self._counting.add(settled, keep, requests, usage)
-        )
+        def write() -> None:
+            self._counting.add(settled, partial(self._store.keep, settled), requests, usage)
+            self._job.task.open_requests -= requests
+
+        await write_when_possible(self._job, write)
 
     async def _kernel_rejects_some(self) -> bool:
         """Only a kernel has the type itself, which may ask for more than its schema says."""
@@ -227,9 +228,9 @@ class Map:
         stop = self._stop or self._brake.sole_cause
         kept = what_is_kept(self._job.task.id, asks_all=plan.fresh and not stop)
         if stop:
-            return Failure(
-                stop.kind, f"{stop.message}\n{tally.answered:,} of {rows} answered.\n{kept}"
-            )
+            missing = f", and {plan.missing:,} missing" if plan.missing else ""
+            so_far = f"{tally.answered:,} of {rows} answered{missing}."
+            return Failure(stop.kind, f"{stop.message}\n{so_far}\n{kept}")
         first = tally.failures[0]
         cause = f"First, row {first.row:,}: {headline(first.said, 300)}"
         return Failure("rows", f"{tally.failed:,} of {rows} failed. {cause}\n{kept}")

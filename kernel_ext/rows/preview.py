@@ -9,6 +9,7 @@ from kernel_ext.rows.question import Question
 from kernel_ext.rows.store import Settled
 from kernel_ext.values import sizes
 from kernel_ext.values.messages import Usage
+from kernel_ext.values.task import Step
 from kernel_ext.values.text import count, headline
 
 
@@ -35,7 +36,8 @@ def describe(
     sent = sum(shared + len(each.item.text.encode()) for each, _ in paid)
     tokens = usage.input_tokens * (shared * left.items + left.size) / sent
     tokens += usage.output_tokens * left.items / len(paid)
-    seconds = sum(bill.seconds for _, bill in paid) / len(paid) * math.ceil(left.items / parallel)
+    warm = [bill.seconds for _, bill in paid[1:] or paid]  # the first has waited for any start-up
+    seconds = sum(warm) / len(warm) * math.ceil(left.items / parallel)
     return "\n".join(
         [
             *lines,
@@ -45,6 +47,13 @@ def describe(
             f"Time: about {_duration(seconds)} at {parallel} at a time, if the provider keeps up",
         ]
     )
+
+
+def denial(step: Step) -> str:
+    """A model reads this too, if its code began the map. So it speaks to nobody as "you"."""
+    if step.decided_by == "mode":
+        return "Consent mode is `deny`."
+    return f"Asking about the rest was denied. {step.answer.text if step.answer else ''}".rstrip()
 
 
 def _line(settled: Settled, shown: Callable[[str], str]) -> str:

@@ -12,6 +12,7 @@ from kernel_ext.providers.provider import Listener
 from kernel_ext.rows.paced import PacedClient
 from kernel_ext.values.errors import DiskFull
 from kernel_ext.values.events import Noted
+from kernel_ext.values.messages import Answerer, Request
 from kernel_ext.values.rows import Pulse, Tally
 from kernel_ext.values.task import Delta
 
@@ -29,6 +30,9 @@ class Progress(Listener):
         self._status = ""
         self._history: deque[tuple[float, int]] = deque(maxlen=_RATE_TICKS)
         self.rows_asked = 0
+
+    def requested(self, to: Answerer, request: Request) -> None:
+        self._job.task.open_requests += 1
 
     def waiting(self, status: str) -> None:
         self._status = status

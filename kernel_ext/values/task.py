@@ -154,8 +154,9 @@ class Task(Struct):
     undos: list[e.Undone] = []  # there are several if one left something to try again
     heard_by: dict[str, Heard] = {}  # by the name of an outside agent
     goals: tuple[e.Goal, ...] = ()
-    tally: Tally | None = None  # this and the next three are a map's
+    tally: Tally | None = None  # this and the next four are a map's
     pulse: Pulse = Pulse()
+    open_requests: int = 0  # sent, and not in the tally yet. Only the host counts them.
     wants_check: bool = False
     rejections: int = 0  # how often a kernel has sent answers back
 
@@ -330,12 +331,12 @@ class Task(Struct):
         return [e.Attempted(self.id, Attempt(to.provider, to.model, seconds, usage, why, began))]
 
     def last_tally(self) -> Tally | None:
-        """What a map has come to if it ends now. Requests that are cut off go uncounted."""
+        """What a map has come to if it ends now. Its open requests' tokens are unknown."""
         if self.started.map is None:
             return None
         tally = self.tally or Tally()
-        is_short = tally.usage.estimated or self.pulse.in_flight > 0
-        return replace(tally, usage=replace(tally.usage, estimated=is_short))
+        usage = replace(tally.usage, estimated=tally.usage.estimated or self.open_requests > 0)
+        return replace(tally, requests=tally.requests + self.open_requests, usage=usage)
 
     def left_by_agent(self) -> list[e.Returned]:
         """Give the events that close an outside agent's own calls, once it is no longer at work."""

@@ -50,7 +50,8 @@ def test_one_card_lets_the_first_items_code_do_the_rest(world, kernel, model):
     prepare(world, kernel, "1,2", "3,4", "5", "6,6", mode="ask")
     run = kernel.start(CELL.format(""))
     card = allow_until_the_runs_card(world)
-    assert (card.title, card.arguments["code"]) == ("Run this code on 3 more items?", FUNCTION)
+    assert card.title == "Run this code on 3 more items, in place of an agent for each?"
+    assert card.arguments["code"] == FUNCTION
     world.kill_host()
     assert world.card().id == card.id
     kernel.click("Allow")
@@ -61,6 +62,7 @@ def test_one_card_lets_the_first_items_code_do_the_rest(world, kernel, model):
         *[None] * 3,
     ]
     assert kernel.value("run.function('file1.txt', 2)") == 14
+    assert kernel.value("__import__('inspect').getsource(run.function)") == f"{FUNCTION}\n"
     assert len(model.requests) == 3
     assert FUNCTION in run.text
     assert run.text.count("Reused code") == 3
@@ -97,7 +99,7 @@ def test_only_an_item_that_raises_or_fails_the_check_gets_an_agent(world, kernel
     prepare(world, kernel, "1,2", "3;4", "5", "-6")
     kernel.run("def positive(result): assert result > 0, f'{result} is negative'")
     run = kernel.run(CELL.format("--check positive"))
-    assert "'file1.txt' gets an agent. ValueError" in run.text
+    assert "failed on 'file1.txt', which gets an agent. ValueError" in run.text
     assert kernel.value("run.value") == [30, 70, 50, 60]
     first_requests = [seen.prompt for seen in model.requests[3:] if not seen.results]
     raised, wrong = sorted(first_requests)

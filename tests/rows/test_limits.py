@@ -7,10 +7,21 @@ import time
 
 import pytest
 
+from kernel_ext.ipc import protocol as p
 from kernel_ext.providers.faults import Fault
+from kernel_ext.providers.provider import Listener
+from kernel_ext.rows import preview
+from kernel_ext.rows.asker import Bill
 from kernel_ext.rows.pace import Pace
+from kernel_ext.rows.question import Question
+from kernel_ext.rows.store import Settled
 from kernel_ext.settings.providers import Providers
 from kernel_ext.testing import Fail, Say
+from kernel_ext.values.cards import Answer
+from kernel_ext.values.environment import Process
+from kernel_ext.values.events import Origin, Started
+from kernel_ext.values.messages import Attempt, Usage
+from kernel_ext.values.rows import Item, Verdict
 from tests.support.kernels import until
 from tests.support.rows import QUOTA, asked, item_of, shouts, words
 
@@ -171,11 +182,19 @@ def test_a_large_map_shows_its_first_answers_and_an_estimate(world, kernel, mode
     assert len(model.requests) == 310
 
 
+def test_a_slow_start_is_not_in_the_estimate_of_time():
+    question = Question(Started(1, "map", "Shout.", Origin(Process(1, 0))))
+    tried = [(Settled(Item("w", [row]), Verdict(row, "W")), Bill(Listener())) for row in range(5)]
+    for (_, bill), seconds in zip(tried, [30, 1, 2, 2, 3], strict=True):
+        bill.attempted(Attempt("p", "m", seconds, Usage(10, 1)))
+    assert "Time: about 20 s at 64" in preview.describe(question, tried, preview.Left(640, 640), 64)
+
+
 def test_a_denied_map_keeps_its_first_answers(world, kernel, model):
     model.add(shouts)
     run = kernel.start(ask(300))
-    kernel.click("Deny")
-    assert "You denied its card.\n5 of 300 rows answered." in run.wait().error
+    world.request(p.Respond(world.card().id, Answer("deny", text="Too dear.")))
+    assert "the rest was denied. Too dear.\n5 of 300 rows answered." in run.wait().error
     assert len(model.requests) == 5
 
 

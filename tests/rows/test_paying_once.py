@@ -169,10 +169,28 @@ def test_a_stop_leaves_the_finished_rows_at_hand(world, kernel, model, how):
         kernel.click("Stop") if how == "click" else kernel.interrupt()
         assert how != "click" or "outcome(1)` has every row" in run.wait().error
         assert "40 rows: 10 answered, 30 not started" in run.wait().text
+        assert "14 requests" in run.wait().text
+        assert kernel.value("kernel_ext.outcome().usage.estimated")
         kernel.settle()
     kernel.run("got = kernel_ext.outcome()")
     assert kernel.value("got.status, got.value") == ("cancelled", LOUD[:10] + [None] * 30)
     assert "10 answered" in kernel.value("repr(got)")
+
+
+def test_the_counts_of_a_map_that_ends_are_exact(world, kernel, model):
+    gate = threading.Event()
+    model.add(lambda seen: Say(shouts(seen), usage=(60, 3), gate=gate))
+    run = kernel.start("got = kernel_ext.ask_many('Shout.', ['a', 'b', 'c'])")
+    until(lambda: len(model.requests) == 3 == world.request(p.Read(1)).pulse.in_flight)
+    gate.set()
+    assert "3 requests" in run.wait().text
+    assert kernel.value("got.usage.tokens, got.usage.estimated") == (189, False)
+
+
+def test_the_rows_that_are_missing_do_not_look_unanswered(kernel, model):
+    model.add(lambda seen: "A" if item_of(seen) == "a" else QUOTA)
+    run = kernel.fail("kernel_ext.ask_many('Shout.', ['a', None, 'b'], parallel=1)")
+    assert "1 of 3 rows answered, and 1 missing." in run.error
 
 
 def test_an_open_map_gives_the_rows_so_far_each_time(world, kernel):
