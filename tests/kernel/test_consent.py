@@ -164,3 +164,15 @@ def test_in_a_batch_run_attach_stops_at_a_card(world, model):
     kernel.run("%consent allow")
     assert "Done." in kernel.run("%session attach").text
     assert kernel.value("o.status, x") == ("completed", 1)
+
+
+def test_the_rest_of_a_click_on_a_closed_card_brings_no_warning(kernel, model):
+    model.add(run_python("1"), "Done.")
+    run = kernel.start("%agent Go.")
+    button = kernel.click("Allow")
+    run.wait()
+    until(lambda: button not in kernel.widgets)
+    data = {"method": "update", "state": {"value": True}, "buffer_paths": []}
+    late = [kernel.send("comm_msg", {"comm_id": id, "data": data}) for id in (button, "another")]
+    until(lambda: "No such comm: another" in late[1].text)
+    assert button not in late[0].text + late[1].text

@@ -10,6 +10,7 @@ import ipywidgets
 from traitlets import Bool, Unicode
 
 from kernel_ext.values.base import Json
+from kernel_ext_widgets import closed
 
 _SOURCE = files(__package__).joinpath("style.css").read_text(encoding="utf-8")
 _CSS = " ".join(re.sub(r"/\*.*?\*/", "", _SOURCE).split())
@@ -29,9 +30,15 @@ class _Bare:
     """Drops the layout and style widgets that each widget would open: the style sheet does both."""
 
     layout = style = None
+    comm: Any
 
     def __init__(self, classes: str = "", **traits: Any) -> None:
         super().__init__(**traits | {"_dom_classes": classes.split()})
+
+    def close(self) -> None:
+        if self.comm is not None:
+            closed.recent.append(self.comm.comm_id)
+        super().close()  # type: ignore[misc]
 
 
 class Html(_Bare, ipywidgets.HTML):  # type: ignore[misc]
