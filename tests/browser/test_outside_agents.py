@@ -73,6 +73,34 @@ def test_a_borrower_edits_and_runs_cells_across_a_reload_and_is_undone(server, o
         assert said(used) == "1"
 
 
+# The next copy of a cell's outputs is sent only once it is out of date.
+STALE_COPY = """
+import pathlib, time
+from kernel_ext.kernel.document.recorder import Recorder
+def stale(self, recording, whole=Recorder.whole):
+    Recorder.whole, copy = whole, whole(self, recording)
+    pathlib.Path("copied").touch()
+    while whole(self, recording) == copy:
+        time.sleep(0.01)
+    return copy
+Recorder.whole = stale
+print("Ready")"""
+
+
+def test_a_card_that_comes_as_the_page_catches_up_gets_into_its_cell(server, open_page):
+    page = open_page(server.write("%load_ext kernel_ext\n%session share", STALE_COPY))
+    page.run_all()
+    expect(page.output(1)).to_contain_text("Ready")
+    page.save()
+    with closing(McpClient(server.world, "--session", page.name.removesuffix(".ipynb"))) as client:
+        page.reload()
+        page.wait_until((server.root / "copied").exists)
+        used = client.start(code="6 * 7")
+        page.output(0).get_by_role("button", name="Allow", exact=True).click()
+        expect(page.output(0)).to_contain_text("42")
+        assert said(used) == "42"
+
+
 def test_a_restart_withdraws_a_borrowers_card_and_the_cell_says_so(server, open_page):
     page = open_page(server.write("%load_ext kernel_ext\n%session share"))
     page.run_all()

@@ -4,6 +4,7 @@
 import { cellById, findCell, indexOf, insertCell, sourceOf } from "./notebook.js";
 
 const OUTPUTS = ["stream", "display_data", "execute_result", "error"];
+const CHANGES = [...OUTPUTS, "update_display_data", "clear_output"];
 
 /** Owns the record of this page's own requests, and of the executions that the kernel has named. */
 export class Executions {
@@ -13,6 +14,7 @@ export class Executions {
   #saver;
   #own = new Map(); // this page's latest request, by cell id
   #known = new Map(); // by request id
+  #crossed = new Set(); // requests with an output that a snapshot now on its way may lack
   #restored = new Set(); // cells that this page has had, so that a deleted one stays deleted
   #savesWhenQuiet = false;
 
@@ -119,6 +121,8 @@ export class Executions {
     // Outputs may cross a snapshot of a cell that is running, so that cell is asked for again.
     const cell = this.#enter(execution, execution.ended);
     if (cell) this.#show(cell, execution);
+    // A cell can get outputs after its end too, as one that shares its kernel does.
+    if (this.#crossed.delete(execution.request) && execution.ended) this.#want([execution.request]);
     if (execution.ended) this.#saver.report({ executions: [execution.request] });
     if (cell && execution.ended) this.#saver.soon();
     this.#notify();
@@ -144,8 +148,9 @@ export class Executions {
   }
 
   #take({ header: { msg_type: kind }, parent_header: { msg_id: request }, content }) {
-    if (kind === "update_display_data") return this.#update(content);
     const execution = this.#known.get(request);
+    if (CHANGES.includes(kind) && (!execution || execution.ended)) this.#crossed.add(request);
+    if (kind === "update_display_data") return this.#update(content);
     if (!execution) return;
     const cell = execution.isAdopted && cellById(this.#link.model, execution.cell);
     if (kind === "status" && content.execution_state === "idle") {
@@ -200,5 +205,6 @@ export class Executions {
       if (model) model.executionState = "idle";
     }
     this.#known.clear();
+    this.#crossed.clear();
   }
 }
