@@ -7,6 +7,7 @@ import pytest
 from mcp import MCPError
 from nbformat.v4 import new_code_cell
 
+from kernel_ext.cli.mcp.borrower import ARGUMENT_BYTES
 from kernel_ext.testing import run_python
 from tests.support.kernels import PATIENCE, until
 from tests.support.outside import McpClient, said
@@ -167,6 +168,17 @@ def test_the_card_and_the_sharing_outlive_the_host_but_not_its_stop(world, kerne
     shows(log, "no longer shared")
     assert (client.call(code=APPEND).startswith("Error"), world.hosts()) == (True, [])
     assert "No card is open" in world.cli("show").stdout
+
+
+def test_a_call_that_a_dying_host_never_read_goes_to_the_next(world, kernel, log, connect):
+    client = connect()
+    assert "list" in client.call("inspect", name="rows")
+    world.host().suspend()
+    call = client.start("inspect", name="rows")
+    # This needs no host, and is taken after the first call, which has then been sent.
+    assert "the limit is" in client.call(code="#" * ARGUMENT_BYTES)
+    world.kill_host()
+    assert "list" in said(call)
 
 
 def test_nothing_is_lent_until_it_is_shared(world, connect):

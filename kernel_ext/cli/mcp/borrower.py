@@ -148,6 +148,12 @@ class Borrower:
         return p.Used(Result(problem, is_error=True), ran=False)
 
     async def _borrow(self) -> p.Loan:
+        """A host may have died unnoticed, or may die now. Asking again is harmless."""
+        with suppress(Cut):
+            return await self._ask_for_loan()
+        return await self._ask_for_loan()
+
+    async def _ask_for_loan(self) -> p.Loan:
         connection = await self._connected()
         while True:
             try:
