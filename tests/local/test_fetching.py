@@ -164,6 +164,24 @@ async def test_a_server_that_cannot_start_is_quoted(environment, tmp_path):
                 pass
 
 
+@pytest.mark.parametrize(
+    ("ending", "cause"),
+    [
+        ("exit 1", "it ended with status 1, and logged no error"),
+        ("kill -KILL $$", "it ended with status -9, and logged no error"),
+        ("echo '0.00.007.067 E no memory'; echo '0.00.007.126 I cleaning up'", ".* E no memory"),
+    ],
+)
+async def test_progress_in_the_log_is_not_given_as_the_cause(ending, cause, environment, tmp_path):
+    (tmp_path / "mine.gguf").touch()
+    script = f"#!/bin/sh\necho '0.00.006.362 I srv start: setting address family'\n{ending}\n"
+    (tmp_path / "bin" / "llama-server").write_text(script)
+    async with local_models(tmp_path) as models:
+        with pytest.raises(AgentError, match=rf"mine\.gguf: {cause}\. Check"):
+            async with models.serve("mine.gguf", environment, lambda _: None):
+                pass
+
+
 FILES = [
     "m-BF16.gguf",
     "m-F16.gguf",

@@ -107,7 +107,8 @@ async def test_a_load_that_takes_too_long_names_the_setting(environment, tmp_pat
 
 async def test_a_file_that_is_no_model_is_a_short_error(environment, tmp_path):
     (tmp_path / "page.gguf").write_text("<html>Please log in</html>")
+    # On a busy machine, the server's log can break off after any line.
+    cause = "(error loading model|.* invalid magic characters|it ended with status 1,)"
     async with tiny.local_models(tmp_path) as models:
-        with pytest.raises(AgentError, match=r"could not serve page\.gguf: .*error") as raised:
+        with pytest.raises(AgentError, match=rf"could not serve page\.gguf: {cause}.*whole GGUF"):
             await serve(models, environment, "page.gguf")
-        print(raised.value)

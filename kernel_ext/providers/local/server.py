@@ -22,6 +22,7 @@ from kernel_ext.values.text import headline
 
 _POLL_SECONDS = 0.05
 _LOOPBACK = "127.0.0.1"
+_PROGRESS_LINE = re.compile(rb"^[\d.]+ I .*\n?", re.MULTILINE)  # a time, and I for information
 
 
 @dataclass(frozen=True)
@@ -113,6 +114,12 @@ class LlamaServer:
         context = properties["default_generation_settings"]["n_ctx"]
         self.served = replace(self.served, context=context)
         return True
+
+    def why_ended(self, log: bytes) -> str:
+        """A thread writes the log, so on a busy machine the process can end before its errors."""
+        if complaints := _PROGRESS_LINE.sub(b"", log).strip():
+            return error_line(complaints)
+        return f"it ended with status {self._process.returncode}, and logged no error"
 
     async def is_ready(self) -> bool:
         return self._process.returncode is None and await self._get("/health") is not None

@@ -9,7 +9,7 @@ import anyio
 from anyio.abc import TaskGroup
 
 from kernel_ext.providers.local.files import ModelFiles
-from kernel_ext.providers.local.server import LlamaCommand, LlamaServer, Served, error_line
+from kernel_ext.providers.local.server import LlamaCommand, LlamaServer, Served
 from kernel_ext.settings import Settings
 from kernel_ext.system.paths import SocketFolder
 from kernel_ext.values.environment import Environment
@@ -85,10 +85,10 @@ async def _load(server: LlamaServer, command: LlamaCommand, seconds: float, log:
     with anyio.move_on_after(seconds):
         if await server.load():
             return
+        cause = server.why_ended(await anyio.Path(log).read_bytes())
         raise AgentError(
-            f"{command.program} could not serve {command.weights.name}: "
-            f"{error_line(await anyio.Path(log).read_bytes())}. Check that the file is a whole "
-            f"GGUF model and that llama.cpp is recent. The log is {log}.",
+            f"{command.program} could not serve {command.weights.name}: {cause}. Check that the "
+            f"file is a whole GGUF model and that llama.cpp is recent. The log is {log}.",
             "setup",
         )
     raise AgentError(
