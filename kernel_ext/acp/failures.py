@@ -9,7 +9,6 @@ from kernel_ext.settings.agents import AGENTS
 from kernel_ext.values.base import Json, dig
 from kernel_ext.values.errors import AgentError
 
-LOG_ENDS = " Its log ends: "
 _SIGNED_OUT = -32000
 _SIGNS = {
     "auth": r"authentication_failed|unauthorized|ProviderAuthError|\b401\b",
@@ -17,6 +16,14 @@ _SIGNS = {
     "rate_limit": r"rate.?limit|too many requests|\b429\b",
     "context_overflow": r"context.?(window|length)|prompt is too long",
 }
+
+
+class ProcessEnded(AgentError):
+    """`log` is the end of what the agent printed. It may hold secrets, and begin within one."""
+
+    def __init__(self, log: str) -> None:
+        super().__init__("Its process ended.", "interrupted")
+        self.log = log
 
 
 def signed_out(wanted: Wanted, hello: Json, why: str = "It is not signed in.") -> AgentError:

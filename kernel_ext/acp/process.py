@@ -2,7 +2,6 @@
 
 import asyncio
 import importlib
-import re
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from typing import TYPE_CHECKING, Any, Self
@@ -10,6 +9,7 @@ from typing import TYPE_CHECKING, Any, Self
 import anyio
 
 from kernel_ext.acp.launching import Launch
+from kernel_ext.outputs.text import without_escapes
 from kernel_ext.system.processes import DETACHED
 from kernel_ext.values.base import Json
 from kernel_ext.values.environment import AGENT_VARIABLE
@@ -84,7 +84,7 @@ class AgentProcess:
     @property
     def log(self) -> str:
         """The end of what it has printed beside the protocol. It may hold secrets."""
-        return re.sub(r"\x1b\[[0-9;]*m", "", self._log.decode(errors="replace")).strip()
+        return without_escapes(self._log.decode(errors="replace")).strip()
 
     async def request(self, method: str, **parameters: object) -> Json:
         from acp import RequestError

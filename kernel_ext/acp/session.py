@@ -97,8 +97,7 @@ class Session:
         self.is_spoilt = True
         if isinstance(error, Refused):
             return failures.explained(error, self.wanted, self.hello)
-        log = self.process.log if self.process else ""
-        return AgentError(f"Its process ended.{log and failures.LOG_ENDS}{log}", "interrupted")
+        return failures.ProcessEnded(self.process.log if self.process else "")
 
     @asynccontextmanager
     async def prompt(

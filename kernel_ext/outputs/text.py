@@ -141,6 +141,11 @@ def overwritten(text: str) -> str:
     return "\n".join(line.rstrip("\r").rpartition("\r")[2] for line in text.split("\n"))
 
 
+def without_escapes(text: str) -> str:
+    """Take out colours, and all else that is addressed to a terminal."""
+    return _ANSI.sub("", text)
+
+
 def _swapped(parts: list[str], old: str, news: list[str]) -> list[str]:
     """Put `news` in the places of `old`, unless their numbers differ and it is unclear which."""
     if sum(part.count(old) for part in parts) != len(news):
@@ -151,4 +156,4 @@ def _swapped(parts: list[str], old: str, news: list[str]) -> list[str]:
 
 
 def _plain(text: str) -> str:
-    return _BASE64.sub("…", _ANSI.sub("", overwritten(text)))
+    return _BASE64.sub("…", without_escapes(overwritten(text)))

@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING
 import anyio
 
 from kernel_ext.acp.pool import AgentPool, Seat
-from kernel_ext.providers.definition import Definition
+from kernel_ext.providers.definition import Definition, Definitions
 from kernel_ext.providers.endpoint import Endpoint
 from kernel_ext.providers.failover import Clock, Health, fail_over
 from kernel_ext.providers.faults import Fault
@@ -68,6 +68,7 @@ class AgentClient:
         self,
         endpoint: Endpoint,
         environment: Environment,
+        definitions: Definitions,
         pool: AgentPool,
         owner: Hashable,
         clock: Clock,
@@ -75,12 +76,12 @@ class AgentClient:
         self.endpoint, self.name, self.model = endpoint, endpoint.name, endpoint.model
         self.health = Health(clock)
         self.room = Room(endpoint.definition.context_tokens or _HANDOVER_TOKENS, outside=True)
-        self.secret_variables: set[str] = set()  # it inherits every provider's key
         self._pool, self._owner = pool, owner
-        self.refresh(environment)
+        self.refresh(environment, definitions)
 
-    def refresh(self, environment: Environment) -> None:
+    def refresh(self, environment: Environment, definitions: Definitions) -> None:
         self._environment, self.settings = environment, Settings.of(environment)
+        self._secret_variables = definitions.secret_variables  # it inherits every provider's key
 
     @property
     def typed_command(self) -> str:
@@ -143,11 +144,12 @@ class AgentClient:
 
         A log has lost its start already, perhaps within a secret, so only its end is shown.
         """
-        from kernel_ext.acp.failures import LOG_ENDS
+        from kernel_ext.acp.failures import ProcessEnded
 
-        mask = Mask(self._environment.variables, self.secret_variables, self._environment.secrets)
-        said, joint, log = mask.text(str(error)).partition(LOG_ENDS)
-        message = cut_middle(said, _MESSAGE_CHARACTERS) + joint + log[-_MESSAGE_CHARACTERS:]
+        mask = Mask(self._environment.variables, self._secret_variables, self._environment.secrets)
+        message = cut_middle(mask.text(str(error)), _MESSAGE_CHARACTERS)
+        if isinstance(error, ProcessEnded) and error.log:
+            message += f" Its log ends: {mask.text(error.log)[-_MESSAGE_CHARACTERS:]}"
         return Fault(error.kind, " ".join(message.split()))
 
     async def models(self) -> list[str]:

@@ -11,7 +11,7 @@ from kernel_ext.providers.access import Backends
 from kernel_ext.providers.check import check
 from kernel_ext.providers.client import ProviderClient
 from kernel_ext.providers.definition import Definitions, check_definition
-from kernel_ext.providers.endpoint import resolve
+from kernel_ext.providers.endpoint import Endpoint, resolve
 from kernel_ext.providers.failover import Chain, Clock, setting_line
 from kernel_ext.providers.faults import Fault
 from kernel_ext.providers.keys import CommandKeys
@@ -178,23 +178,33 @@ class Selector:
     def _client(self, spec: str, definitions: Definitions, environment: Environment) -> Client:
         """Give the same client for the same name and model, until its endpoint changes."""
         name = spec.partition(":")[0]
-        definition, backends = definitions.get(name), self._backends
-        check_definition(name, definition, backends.dialects)
+        definition = definitions.get(name)
+        check_definition(name, definition, self._backends.dialects)
+        client: Client
         if definition.command:
             endpoint = resolve_agent(spec, definition, environment)
+            client = self._agent_client(endpoint, definitions, environment)
         else:
-            endpoint = resolve(spec, definitions, environment)
-        client = self._clients.get(endpoint.label)
-        if client and client.endpoint == endpoint:
-            client.refresh(environment)
-        elif endpoint.command:
-            client = AgentClient(endpoint, environment, backends.agents, self, self._clock)
-        else:
-            client = ProviderClient(endpoint, environment, backends, self.keys, self._clock)
-        if isinstance(client, AgentClient):
-            client.secret_variables = definitions.secret_variables
-        self._clients[endpoint.label] = client
+            client = self._model_client(resolve(spec, definitions, environment), environment)
+        self._clients[client.endpoint.label] = client
         return client
+
+    def _agent_client(
+        self, endpoint: Endpoint, definitions: Definitions, environment: Environment
+    ) -> AgentClient:
+        known = self._clients.get(endpoint.label)
+        if isinstance(known, AgentClient) and known.endpoint == endpoint:
+            known.refresh(environment, definitions)
+            return known
+        pool = self._backends.agents
+        return AgentClient(endpoint, environment, definitions, pool, self, self._clock)
+
+    def _model_client(self, endpoint: Endpoint, environment: Environment) -> ProviderClient:
+        known = self._clients.get(endpoint.label)
+        if isinstance(known, ProviderClient) and known.endpoint == endpoint:
+            known.refresh(environment)
+            return known
+        return ProviderClient(endpoint, environment, self._backends, self.keys, self._clock)
 
 
 def _detect(definitions: Definitions, environment: Environment) -> str:

@@ -14,6 +14,7 @@ from kernel_ext.values.text import count, cut_middle, dollars, headline
 from kernel_ext.values.tools import ASK_USER, BUILT_IN, EDIT_CELLS, READ_CELLS, READ_ONLY, RUN_CELLS
 
 _LONGEST_ERROR = 2000
+# Colours and cursor moves alone. Any other escape stays, to be spelled out for the user.
 _ANSI = re.compile(r"\x1b\[[0-?]*[ -/]*[@-~]")
 _ENDINGS = {"cancelled": "Stopped", "failed": "Failed", "paused": "Paused"}
 _MARKS = {"completed": "☑", "in_progress": "▶"}
