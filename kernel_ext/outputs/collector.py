@@ -10,6 +10,7 @@ from typing import Protocol
 from kernel_ext.outputs.bundles import Json, as_json, words
 from kernel_ext.outputs.tables import Table, behind_text
 from kernel_ext.outputs.text import Cut, Ends, Masking, Text, overwritten
+from kernel_ext.values.text import count
 
 TEXT_CHARACTERS = 20_000  # of one stream, value or traceback, unless the model is to get more
 
@@ -252,7 +253,7 @@ class _Gap:
 
     @property
     def output(self) -> Json:
-        note = f"[… {self.outputs:,} output{'' if self.outputs == 1 else 's'} left out …]\n"
+        note = f"[… {count(self.outputs, 'output')} left out …]\n"
         return {"output_type": "stream", "name": "stdout", "text": note}
 
     def abridged(self) -> list[Table]:

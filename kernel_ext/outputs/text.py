@@ -6,7 +6,7 @@ import re
 from collections.abc import Sequence
 from typing import Any, NamedTuple, Protocol
 
-from kernel_ext.values.text import LONGEST_SECRET, well_formed
+from kernel_ext.values.text import LONGEST_SECRET, gap_note, well_formed
 
 _BATCH_CHARACTERS = 16_384
 _TELLING_START = 8  # a shorter start of a secret may be the end of an ordinary word
@@ -69,8 +69,7 @@ class Ends:
         return len(self.head) + self.left_out + len(self.tail)
 
     def __str__(self) -> str:
-        note = f"\n[… {self.left_out:,} characters left out …]\n" if self.left_out else ""
-        return self.head + note + self.tail
+        return self.head + (gap_note(self.left_out) if self.left_out else "") + self.tail
 
 
 class Text:

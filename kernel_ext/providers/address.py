@@ -17,8 +17,7 @@ _OLLAMA_PORT = 11434
 
 def base_url(name: str, definition: Definition, variables: Mapping[str, str]) -> str:
     """Raises `AgentError` with what is still to be set."""
-    source = _first_set(definition.base_url_env, variables)
-    url = variables[source].strip() if source else definition.base_url
+    source, url = _given_url(definition, variables)
     if source == "OLLAMA_HOST":
         url = _ollama_url(url)
     if not url:
@@ -36,10 +35,15 @@ def base_url(name: str, definition: Definition, variables: Mapping[str, str]) ->
 
 def deployment(definition: Definition, variables: Mapping[str, str]) -> str:
     """The model that a target URI from Azure's portal names."""
-    source = _first_set(definition.base_url_env, variables)
-    url = variables[source].strip() if source else definition.base_url
+    _, url = _given_url(definition, variables)
     found = None if url_problem(url) else _AZURE_DEPLOYMENT.search(urlsplit(_tidied(url, "")).path)
     return found[1] if found else ""
+
+
+def _given_url(definition: Definition, variables: Mapping[str, str]) -> tuple[str, str]:
+    """Give the variable that holds the URL, if one does, and the URL as it is written."""
+    source = _first_set(definition.base_url_env, variables)
+    return source, variables[source].strip() if source else definition.base_url
 
 
 def _names(variables: str | tuple[str, ...]) -> tuple[str, ...]:

@@ -6,7 +6,6 @@ import subprocess
 import time
 from collections import deque
 from collections.abc import Iterable
-from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TypeVar
@@ -143,9 +142,6 @@ def _key_in(output: bytes, status: int | None) -> str:
 
 
 def _kill(pid: int, mark: str) -> None:
-    import psutil
+    from kernel_ext.system import orphans  # psutil is slow to import
 
-    from kernel_ext.system.orphans import descendants, kill_marked
-
-    with suppress(psutil.Error):
-        kill_marked(_RUN_VARIABLE, mark, [psutil.Process(pid), *descendants(pid)])
+    orphans.kill_marked(_RUN_VARIABLE, mark, orphans.family(pid))

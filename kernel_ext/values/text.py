@@ -52,8 +52,12 @@ def cut_middle(text: str, limit: int) -> str:
     if len(text) <= limit:
         return text
     half = limit // 2
-    left_out = len(text) - 2 * half
-    return f"{text[:half]}\n[… {left_out:,} characters left out …]\n{text[len(text) - half :]}"
+    return text[:half] + gap_note(len(text) - 2 * half) + text[len(text) - half :]
+
+
+def gap_note(characters: int) -> str:
+    """The line that stands for the middle of a text."""
+    return f"\n[… {characters:,} characters left out …]\n"
 
 
 def headline(text: str, limit: int = 80) -> str:

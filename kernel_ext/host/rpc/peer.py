@@ -49,7 +49,7 @@ class Outbox:
     """Owns a client's unsent frames. Adding never waits, so a slow client holds up no turn.
 
     A client that falls over `limit` bytes behind is disconnected. Answers to its requests do not
-    count, since one can be larger than the limit. Its next request waits for `room()` instead.
+    count, since one can be larger than the limit. Its next request waits for `has_space` instead.
     """
 
     def __init__(self, limit: int, scope: anyio.CancelScope) -> None:

@@ -126,7 +126,7 @@ def _user(turn: UserTurn) -> Iterator[Json]:
     errors = UserTurn(
         tuple((call, it if it.is_error else Result(it.text)) for call, it in turn.results)
     )
-    if images := [image for _, result in errors.results for image in result.images]:
+    if images := errors.all_images:
         yield from _blocks(caption(errors), images)
     yield from _blocks(turn.text, turn.images)
 

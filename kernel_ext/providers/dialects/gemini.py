@@ -107,7 +107,7 @@ def _responses(turn: UserTurn) -> Iterable[Json]:
 
 
 def _said(turn: UserTurn) -> Iterable[Json]:
-    for image in (*(image for _, result in turn.results for image in result.images), *turn.images):
+    for image in turn.all_images:
         yield {"inlineData": {"mimeType": image.media_type, "data": image.data}}
     if turn.text:
         yield {"text": turn.text}

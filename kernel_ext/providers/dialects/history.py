@@ -20,6 +20,11 @@ class UserTurn(Value, frozen=True):
     text: str = ""
     images: tuple[Image, ...] = ()
 
+    @property
+    def all_images(self) -> list[Image]:
+        """Those of the results, and then the user's own."""
+        return [*(image for _, result in self.results for image in result.images), *self.images]
+
 
 Turn = UserTurn | Reply
 

@@ -110,7 +110,7 @@ def _user(turn: UserTurn, endpoint: Endpoint) -> Iterator[Json]:
     for call, result in turn.results:
         yield {"role": "tool", "tool_call_id": wire_id(call), "content": result.text}
     # A tool message is text only, so its images follow in a user message.
-    images = [*(image for _, result in turn.results for image in result.images), *turn.images]
+    images = turn.all_images
     if turn.results and (turn.text or images):
         # Mistral and strict chat templates refuse a user message straight after a tool's.
         yield _assistant(Reply("I have the tool results."), endpoint)

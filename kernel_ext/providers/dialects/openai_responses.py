@@ -86,8 +86,7 @@ def _assistant(reply: Reply) -> list[Json]:
 def _user(turn: UserTurn) -> Iterator[Json]:
     for call, result in turn.results:
         yield {"type": "function_call_output", "call_id": wire_id(call), "output": result.text}
-    images = [*(image for _, result in turn.results for image in result.images), *turn.images]
-    if images:
+    if images := turn.all_images:
         parts = [
             {"type": "input_image", "image_url": data_url(i), "detail": "auto"} for i in images
         ]

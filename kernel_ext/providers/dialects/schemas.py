@@ -4,7 +4,7 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from kernel_ext.values.base import Json, encode
+from kernel_ext.values.base import Json, dig, encode
 from kernel_ext.values.messages import ToolSpec
 
 _BRANCHES = ("allOf", "anyOf", "oneOf")
@@ -91,10 +91,7 @@ def _united(schema: Any, root: Json, followed: dict[str, Json]) -> Json:
 
 
 def _target(reference: object, root: Json) -> Any:
-    found: Any = root
-    for key in str(reference).split("/")[1:]:
-        found = found.get(key) if isinstance(found, dict) else None
-    return found
+    return dig(root, *str(reference).split("/")[1:])
 
 
 class _NotStrict(Exception):

@@ -14,7 +14,7 @@ from kernel_ext.providers import prices
 from kernel_ext.providers.endpoint import Endpoint
 from kernel_ext.providers.faults import MALFORMED, Fault
 from kernel_ext.providers.http.sender import Sender
-from kernel_ext.values.base import Json
+from kernel_ext.values.base import Json, dig
 
 _KEPT_SECONDS = 1800
 _SELF_HOSTED_KEPT_SECONDS = 60  # such a server is often started again with another context
@@ -146,9 +146,7 @@ async def _from_ollama(sender: Sender, seconds: float) -> Json:
 
 
 def _at(entry: Any, place: str) -> Any:
-    for key in place.split("."):
-        entry = entry.get(key) if isinstance(entry, dict) else None
-    return entry
+    return dig(entry, *place.split("."))
 
 
 def _is_limit(value: object) -> bool:
