@@ -14,7 +14,12 @@ from msgspec.structs import replace
 
 from kernel_ext.agent.abandoning import abandonable
 from kernel_ext.agent.consent import Rules, new_card_id
-from kernel_ext.agent.job import Job, retry_while_disk_full, write_when_possible
+from kernel_ext.agent.job import (
+    Job,
+    record_when_possible,
+    retry_while_disk_full,
+    write_when_possible,
+)
 from kernel_ext.agent.tools.base import Executor, HostTool, Review, Tool, ToolError, Use
 from kernel_ext.agent.tools.cells import ReviewedInKernel
 from kernel_ext.outputs.images import notices, shrink_last
@@ -87,8 +92,7 @@ class CallRunner:
                 result = Result(str(error), is_error=True)
             timers.cancel_scope.cancel()
         if result and not step.result:
-            event = returned(self.job, step, result)
-            await write_when_possible(self.job, lambda: self.job.record(event))
+            await record_when_possible(self.job, returned(self.job, step, result))
         if result:
             await write_when_possible(self.job, partial(self._note_unsent_images, result))
 

@@ -71,5 +71,9 @@ async def write_when_possible(job: Job, write: Callable[[], T]) -> T:
     return await retry_while_disk_full(job, stage)
 
 
+async def record_when_possible(job: Job, *events: AnyEvent) -> None:
+    await write_when_possible(job, lambda: job.record(*events))
+
+
 async def finish(job: Job, error: Failure | None, value: bytes | None = None) -> None:
     await write_when_possible(job, lambda: job.end(job.task, error, value))

@@ -8,7 +8,7 @@ import anyio
 from msgspec.structs import replace
 
 from kernel_ext.agent.calls import EFFECT_UNKNOWN
-from kernel_ext.agent.job import Job, finish, write_when_possible
+from kernel_ext.agent.job import Job, finish, record_when_possible
 from kernel_ext.agent.tools.base import Use
 from kernel_ext.delegation.kernels.child import ChildKernel
 from kernel_ext.delegation.kernels.service import Launcher
@@ -18,7 +18,7 @@ from kernel_ext.delegation.tree import TaskTree
 from kernel_ext.delegation.watchdog import ChildStatus, ChildWatch, Stopwatch
 from kernel_ext.outputs.transcript import Transcript
 from kernel_ext.values.errors import AgentError, DiskFull, Failure, innermost
-from kernel_ext.values.events import AnyEvent, Claimed, Noted, Proposed, Returned, Told
+from kernel_ext.values.events import Claimed, Noted, Proposed, Returned, Told
 from kernel_ext.values.messages import Call, Result, new_call_id
 from kernel_ext.values.runs import Assignment, ChildRow, Plan
 from kernel_ext.values.text import cut_middle, headline
@@ -91,7 +91,7 @@ class Child:
         """Try the run's code. If that does not complete the task, tell the model why."""
         task = self._job.task
         call = Call(new_call_id(), RUN_PYTHON.name, {"code": reused.step})
-        await self._record(Proposed(task.id, call))
+        await record_when_possible(self._job, Proposed(task.id, call))
         step = task.step(call.id)
         await self._tree.run_code(step, _ChildExecutor(self._job, kernel), reused.is_approved)
         assert step.result
@@ -110,7 +110,7 @@ class Child:
         label = headline(task.started.label)
         said = f"The reused code failed on {label}, which gets an agent. {headline(cause, 200)}"
         notes = [Noted(run.id, said)] if len(run.notes) < _MOST_NOTES else []
-        await self._record(Told(task.id, reused.why_not(problem)), *notes)
+        await record_when_possible(self._job, Told(task.id, reused.why_not(problem)), *notes)
         return False
 
     async def _run_agent(self, kernel: ChildKernel) -> None:
@@ -127,8 +127,8 @@ class Child:
             said = _WRONG.format(complaint)
             if not retries:
                 raise AgentError(said, "check")
-            await self._record(
-                Noted(task.id, said, "check"), Told(task.id, _MEND.format(complaint))
+            await record_when_possible(
+                self._job, Noted(task.id, said, "check"), Told(task.id, _MEND.format(complaint))
             )
 
     async def _complaint(self, kernel: ChildKernel) -> str:
@@ -136,9 +136,6 @@ class Child:
             return ""
         complaint = await kernel.check() if self._value else "There is no variable `result`."
         return cut_middle(self._job.mask.text(complaint), _COMPLAINT_CHARACTERS)
-
-    async def _record(self, *events: AnyEvent) -> None:
-        await write_when_possible(self._job, lambda: self._job.record(*events))
 
     async def _describe_value(self, kernel: ChildKernel) -> None:
         """Note the type of `result` for the model that delegated. The host never unpickles it."""

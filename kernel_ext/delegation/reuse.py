@@ -6,7 +6,7 @@ from typing import NamedTuple
 from msgspec.structs import replace
 
 from kernel_ext.agent import proposals
-from kernel_ext.agent.job import write_when_possible
+from kernel_ext.agent.job import record_when_possible
 from kernel_ext.delegation import recipe
 from kernel_ext.delegation.results import plan_of
 from kernel_ext.delegation.tree import TaskTree
@@ -85,4 +85,4 @@ class Search:
     async def _note(self, text: str) -> None:
         job, self._notes = self._job, self._notes + 1
         if self._notes <= _MOST_NOTES and all(note.text != text for note in job.task.notes):
-            await write_when_possible(job, lambda: job.record(Noted(job.task.id, text)))
+            await record_when_possible(job, Noted(job.task.id, text))

@@ -7,7 +7,7 @@ import anyio
 from anyio.lowlevel import checkpoint
 
 from kernel_ext.agent import proposals
-from kernel_ext.agent.job import Job, write_when_possible
+from kernel_ext.agent.job import Job, record_when_possible, write_when_possible
 from kernel_ext.providers.client import ProviderClient
 from kernel_ext.providers.failover import in_order
 from kernel_ext.rows import preview
@@ -195,9 +195,7 @@ class Map:
             self._brake.note(settled.verdict.error, bill.usage, in_doubt)
         self._progress.rows_asked += len(item.rows)
         if self._job.task.crashes:
-            await write_when_possible(
-                self._job, partial(self._job.record, Advanced(self._job.task.id))
-            )
+            await record_when_possible(self._job, Advanced(self._job.task.id))
         return settled
 
     async def _keep(
@@ -215,7 +213,7 @@ class Map:
         if not (self._question.is_typed and self._counting.tally.answered):
             return False
         before = task.rejections
-        await write_when_possible(job, partial(job.record, CheckWanted(task.id)))
+        await record_when_possible(job, CheckWanted(task.id))
         while task.wants_check and self._store.is_followed():
             await job.changed()
         return task.rejections > before

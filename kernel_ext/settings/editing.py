@@ -11,7 +11,7 @@ from typing import Any
 from filelock import FileLock, Timeout
 
 from kernel_ext.settings.files import blaming, json_text
-from kernel_ext.system.staging import staged
+from kernel_ext.system.staging import is_read_only, staged
 from kernel_ext.values.base import Json
 from kernel_ext.values.errors import AgentError
 
@@ -45,8 +45,7 @@ def editing(path: Path) -> Iterator[Json]:
     yield content
     if json.dumps(content) == before:
         return
-    # A rename would replace even a read-only file, and `access` lets root write any.
-    if target.exists() and not (target.stat().st_mode & 0o222 and os.access(target, os.W_OK)):
+    if target.exists() and is_read_only(target):
         raise AgentError(f"Cannot write {path}: it is read-only.", "settings")
     with staged(target, _written_like(old, content)) as draft:
         draft.replace(target)

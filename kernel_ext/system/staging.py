@@ -27,6 +27,11 @@ def staged(path: Path, data: bytes) -> Iterator[Path]:
         draft.unlink(missing_ok=True)
 
 
+def is_read_only(path: Path) -> bool:
+    """Ask this first, since a rename replaces even a read-only file. Root is held to it too."""
+    return not (path.stat().st_mode & 0o222 and os.access(path, os.W_OK))
+
+
 def _copy_rights(source: os.stat_result, target: Path) -> None:
     if hasattr(os, "chown"):
         # The group comes first: any member may set it, but only root may set the owner.

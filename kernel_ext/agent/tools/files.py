@@ -22,7 +22,7 @@ from kernel_ext.settings import Settings
 from kernel_ext.settings.files import holds_settings
 from kernel_ext.system import databases
 from kernel_ext.system.paths import is_hidden, restriction
-from kernel_ext.system.staging import staged
+from kernel_ext.system.staging import is_read_only, staged
 from kernel_ext.values.base import Json
 from kernel_ext.values.environment import Environment
 from kernel_ext.values.events import FileKept
@@ -278,8 +278,7 @@ def _load(place: _Place, environment: Environment) -> TextFile:
             "Use read_cells and edit_cells for this notebook. Leave any other to the user."
         )
     _require_small(place.name, status.st_size, environment)
-    # Check the mode too: a rename replaces even a read-only file, and `access` lets root write any.
-    if not (status.st_mode & 0o222 and os.access(place.path, os.W_OK)):
+    if is_read_only(place.path):
         raise ToolError(f"{place.name} is read-only.")
     data = place.path.read_bytes()
     if b"\0" in data:
