@@ -10,6 +10,7 @@ from kernel_ext_widgets import wording
 from kernel_ext_widgets.markdown import html
 from kernel_ext_widgets.markdown.document import Document
 from kernel_ext_widgets.parts import Box, Html, Press
+from kernel_ext_widgets.progress import bar_html
 from kernel_ext_widgets.saved import add_children
 
 _MOST_ROWS = 32
@@ -55,21 +56,12 @@ def _summary(board: Board) -> str:
         "active": len(board.active),
     }
     ended = board.completed + board.failed + board.cancelled
-    bar = "".join(
-        f'<span class="kx-{name}" style="width:{number / board.total:.1%}"></span>'
-        for name, number in shares.items()
-        if number
-    )
     counts = [f"{n:,} {name}" for name, n in (shares | {"queued": board.queued}).items() if n]
     if board.usage.tokens:
         counts.append(count(board.usage.tokens, "token"))
     if len(board.active) > _MOST_ROWS:
         counts.append(f"the first {_MOST_ROWS} are listed")
-    return (
-        f'<div class="kx-counts"><b>{ended:,} of {board.total:,}</b> {" · ".join(counts)}</div>'
-        f'<div class="kx-bar" role="progressbar" aria-valuenow="{ended}"'
-        f' aria-valuemax="{board.total}">{bar}</div>'
-    )
+    return bar_html(ended, board.total, shares, counts)
 
 
 def _failures(board: Board) -> str:

@@ -1,4 +1,6 @@
-"""A map's progress, as the live view shows it."""
+"""A map's progress as the live view shows it, and the bar that a run's board has too."""
+
+from collections.abc import Mapping, Sequence
 
 from kernel_ext.values.rows import Tally
 from kernel_ext.values.task import Task
@@ -20,15 +22,21 @@ def progress_html(task: Task) -> str:
     if not task.ending:
         facts += _speed(task, left)
     colours = {"answered": "completed", "failed": "failed", "missing": "cancelled"}
+    coloured = {colours[state]: rows for state, rows in shares.items()}
+    return bar_html(total - left, total, coloured, facts) + _values(tally) + _failures(tally)
+
+
+def bar_html(ended: int, total: int, shares: Mapping[str, int], facts: Sequence[str]) -> str:
+    """Give "3 of 8" with its facts, above a bar. The keys of `shares` name their colours."""
     bar = "".join(
-        f'<span class="kx-{colours[state]}" style="width:{rows / total:.1%}"></span>'
-        for state, rows in shares.items()
-        if rows
+        f'<span class="kx-{colour}" style="width:{number / total:.1%}"></span>'
+        for colour, number in shares.items()
+        if number
     )
     return (
-        f'<div class="kx-counts"><b>{total - left:,} of {total:,}</b> {" · ".join(facts)}</div>'
-        f'<div class="kx-bar" role="progressbar" aria-valuenow="{total - left}"'
-        f' aria-valuemax="{total}">{bar}</div>{_values(tally)}{_failures(tally)}'
+        f'<div class="kx-counts"><b>{ended:,} of {total:,}</b> {" · ".join(facts)}</div>'
+        f'<div class="kx-bar" role="progressbar" aria-valuenow="{ended}"'
+        f' aria-valuemax="{total}">{bar}</div>'
     )
 
 
