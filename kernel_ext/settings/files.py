@@ -10,7 +10,6 @@ from pathlib import Path
 from typing import Any
 
 from jupyter_core.paths import jupyter_config_dir, jupyter_config_path
-from traitlets.config import Config
 from traitlets.config.loader import PyFileConfigLoader
 
 from kernel_ext.settings import Settings
@@ -26,12 +25,9 @@ _EXAMPLE = {
 }
 
 
-def load_settings(overrides: Config | None = None) -> Settings:
-    """Read the files, and then our sections of `overrides`, which is the shell's config."""
-    settings = read_files(settings_files())
-    for section in settings.sections:
-        section.update_config(overrides or Config())
-    return settings
+def load_settings() -> Settings:
+    """Read the files once. A kernel has `LiveSettings`, which follows them."""
+    return read_files(settings_files())
 
 
 def settings_files() -> list[Path]:

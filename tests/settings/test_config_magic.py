@@ -3,9 +3,11 @@ import subprocess
 import sys
 
 CELLS = """
-from kernel_ext.settings.files import load_settings
+from kernel_ext.settings.live import LiveSettings
 shell = get_ipython()
-settings = load_settings(shell.config)
+live = LiveSettings(shell.config)
+live.reread()
+settings = live.current
 shell.configurables += settings.sections
 %config Providers.defualt = "typo"
 %config Provider.default = "typo"

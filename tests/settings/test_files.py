@@ -2,6 +2,7 @@ import pytest
 from traitlets.config import Config
 
 from kernel_ext.settings.files import load_settings
+from kernel_ext.settings.live import LiveSettings
 from kernel_ext.values.errors import AgentError
 
 
@@ -25,7 +26,9 @@ def test_precedence_is_jupyters_with_the_shell_on_top(save):
     save("json", '{"Agent": {"max_steps": 2}, "Providers": {"default": "user"}, "version": 1}')
     save("py", "c.Providers.default = 'first'\nc.Providers.fallbacks.append('b')", "first")
     overrides = Config({"Host": {"max_crashes": 9}, "InteractiveShell": {"autocall": 1}})
-    assert load_settings(overrides).changed() == {
+    live = LiveSettings(overrides)
+    live.reread()
+    assert live.current.changed() == {
         "Agent": {"max_steps": 2},
         "Providers": {"default": "first", "fallbacks": ["a", "b"]},
         "Host": {"max_crashes": 9},

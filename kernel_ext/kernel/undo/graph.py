@@ -14,7 +14,7 @@ from kernel_ext.kernel.undo.keepers.base import PLAIN, Keeper, Room, TooLarge
 from kernel_ext.kernel.undo.keepers.kinds import Kinds
 from kernel_ext.kernel.undo.views import larger_bases
 
-MOST_OBJECTS = 300_000  # each adds about 20 microseconds to a turn
+_MOST_OBJECTS = 300_000  # each adds about 20 microseconds to a turn
 TOO_LARGE = "too large"
 TOO_MANY = "made of too many objects"
 _MOST_MEASURED = 10_000  # of one container's plain values. Past this, a sample stands for them.
@@ -87,17 +87,12 @@ class Graph:
     """Owns a node for each object that has been reached. No code of those objects is run."""
 
     def __init__(
-        self,
-        namespace: dict[str, Any],
-        limit: int,
-        *,
-        most: int = MOST_OBJECTS,
-        distrusts_flags: bool = False,
+        self, namespace: dict[str, Any], limit: int, *, distrusts_flags: bool = False
     ) -> None:
         self.nodes: dict[int, Node] = {}
         self.functions: list[FunctionType] = []  # those that the notebook defined
         self.has_namespace = False  # one of the objects is `globals()`
-        self._namespace, self._most, self._room = namespace, most, Room(limit)
+        self._namespace, self._room = namespace, Room(limit)
         self._kinds = Kinds(namespace, self._room, distrusts_flags)
 
     def add(self, value: object) -> None:
@@ -107,7 +102,7 @@ class Graph:
                 continue
             node = self.nodes[id(value)] = Node(value)
             try:
-                waiting += self._fill(node, self._most - len(self.nodes) - len(waiting))
+                waiting += self._fill(node, _MOST_OBJECTS - len(self.nodes) - len(waiting))
             except Exception as error:
                 node.problem = _why(value, error)
 
