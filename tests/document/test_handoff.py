@@ -143,3 +143,24 @@ def test_a_step_that_was_kept_as_a_cell_counts_once_and_a_key_is_pointed_out(wor
     said = kernel.run("%session export out.ipynb --plain").text
     assert (world.work / "out.ipynb").read_text().count("x /= 2") == 1
     assert "Cell 2 seems to hold a key" in said
+
+
+@pytest.mark.parametrize("magic", ["%%agent\n", "%agent "])
+def test_a_second_run_that_was_undone_or_did_nothing_leaves_the_first(world, kernel, ask, magic):
+    kernel.run("x = 8", "data")
+    for steps in (["x /= 2"], ["x /= 2"], []):
+        ask(f"{magic}Halve it.", "ask", *steps)
+        kernel.save()
+    kernel.run("%outcome undo")
+    assert kernel.run("print(x)", "print").text == "4.0\n"
+    assert "are the same" in exported(world, kernel)[0].text
+
+
+def test_a_turn_that_was_undone_after_a_restart_is_left_out(world, kernel, ask):
+    kernel.run("rows = [1]", "data")
+    ask("%%agent\nClear.", "ask", "rows.clear()")
+    kernel.save()
+    kernel.restart()
+    kernel.run("%load_ext kernel_ext\nrows = [1]\n%outcome undo")
+    kernel.run("print(rows)", "print")
+    assert "are the same" in exported(world, kernel)[0].text

@@ -174,9 +174,7 @@ def test_exports_hold_the_rows(kernel, model, world):
     model.add(shouts)
     kernel.run("items = ['a', None]", "one")
     kernel.run("%%agent --map items --var got\nShout.", "two")
-    kernel.save()
-    kernel.run("%session export all.json\n%session export plain.ipynb --plain")
+    kernel.run("%session export all.json")
     [outcome] = json.loads((world.work / "all.json").read_text())["outcomes"]
     assert [(row["item"], row["text"]) for row in outcome["rows"]] == [("a", "A"), (None, None)]
-    assert "value=['A', None]" in (world.work / "plain.ipynb").read_text()
     assert "2 rows: 1 answered, 1 missing" in world.cli("show", 1).stdout

@@ -36,16 +36,16 @@ def differences(cells: Sequence[Json], folder: Path) -> list[str]:
             if cell["cell_type"] != "code":
                 continue
             outputs, tags = _run(manager, client, cell["source"]), cell["metadata"].get("tags", ())
+            start = f"    That cell begins: {headline(cell['source'], 70)}"  # no page numbers cells
             error = next((output for output in outputs if "ename" in output), None)
             if error and MAY_RAISE_TAG not in tags:
                 said = headline(f"{error['ename']}: {error['evalue']}", 300)
-                raise AgentError(
-                    f"Cell {number} of the copy fails in a fresh kernel. {said}", "check"
-                )
+                message = f"Cell {number} of the copy fails in a fresh kernel. {said}\n{start}"
+                raise AgentError(message, "check")
             # A step shows its last value otherwise than a cell does, so only its prints count.
             now, before = (_text(each, AGENT_TAG in tags) for each in (outputs, cell["outputs"]))
             if (cell["outputs"] or cell["execution_count"]) and now != before:
-                differing.append(f"Cell {number} of the copy {_difference(before, now)}")
+                differing.append(f"Cell {number} of the copy {_difference(before, now)}\n{start}")
     return differing
 
 

@@ -3,7 +3,7 @@
 import ast
 import re
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 
 from kernel_ext.ipc import protocol as p
@@ -11,15 +11,16 @@ from kernel_ext.ipc.reading import gather, read
 from kernel_ext.kernel.cell import Cell
 from kernel_ext.kernel.extension import Extension
 from kernel_ext.kernel.handoff.effective import Piece, pieces
-from kernel_ext.kernel.handoff.stripping import Stripper
-from kernel_ext.kernel.outcome import Outcome, read_outcome
+from kernel_ext.kernel.handoff.maps import Maps, Tables
+from kernel_ext.kernel.handoff.stripping import Stripper, has_our_magics
+from kernel_ext.kernel.outcome import Outcome
 from kernel_ext.redaction import Mask
 from kernel_ext.values.base import Json
 from kernel_ext.values.cells import NotebookCell, asks, is_prompt
 from kernel_ext.values.errors import AgentError
 from kernel_ext.values.state import Entry
 from kernel_ext.values.task import Steer, Step, Task
-from kernel_ext.values.text import headline
+from kernel_ext.values.text import count, headline
 from kernel_ext.values.tools import DELEGATE, EDIT_FILE, WRITE_FILE
 from kernel_ext_widgets import rows, saved, undoing, wording
 from kernel_ext_widgets.markdown.document import Document
@@ -28,8 +29,10 @@ AGENT_TAG = "from-agent"
 MAY_RAISE_TAG = "raises-exception"  # Jupyter's runners go on after a cell with this tag
 
 _AGENT_LINE = re.compile(r"^%agent[ \t]+(\S.*)\n?", re.M)
-_CHILDS_VALUE = re.compile(r"(?<![\w.])kernel_ext\.outcome\((\d{1,18})\)\.value\b")
+_OUTCOMES_VALUE = re.compile(r"(?<![\w.])kernel_ext\.outcome\((\d{1,18})\)\.value\b")
 _SHARED_IMPORT = re.compile(r"^import kernel_ext *; *", re.M)
+_MAP_FLAG = re.compile(r"(?<!\S)--(map|returns)[ =]+(\w+)(?!\S)")
+_FOLDED = {"jupyter": {"source_hidden": True}}
 _LONGEST_LITERAL = 100_000
 
 
@@ -46,6 +49,9 @@ class PlainNotebook:
         self._ran = [code.strip() for code in history.input_hist_raw[1:]] if history else []
         self._originals, self.metadata = self._read_notebook(extension)
         entries = self._client.request(p.ListTasks())
+        self._kernel = extension.info.identity.process
+        self._maps = Maps(self._client, entries, self._originals, self._shell.transform_cell)
+        self._tables = 0  # how many `SavedAnswers` the copy has
         by_cell = self._entries_by_cell(entries)
         for number, cell in enumerate(self._originals, 1):
             self._convert(number, cell, by_cell[cell.id])
@@ -78,22 +84,21 @@ class PlainNotebook:
         asking = [cell for cell in self._originals if cell.kind == "code" and asks(cell.source)]
         holders = {ticket: cell.id for cell in asking for ticket in cell.tickets}
         texts = {cell.id: " ".join(cell.source.split()) for cell in asking}
-        found: dict[str, dict[str, Entry]] = defaultdict(dict)
+        found: dict[str, list[Entry]] = defaultdict(list)
         for entry in entries:
             origin, start = entry.origin, entry.prompt.rstrip("…")
             places = [holders.get(origin.ticket), *({origin.place, origin.cell} & ids)]
             # Where ids are of no help, several cells with one prompt take its tasks in turn.
             alike = [id for id, text in texts.items() if start in text]
-            places += [id for id in alike if origin.source not in found[id]] + alike[-1:]
+            taken = {id for id in alike for e in found[id] if e.origin.source == origin.source}
+            places += [id for id in alike if id not in taken] + alike[-1:]
             if origin.source and (place := next(filter(None, places), None)):
-                found[place].pop(origin.source, None)
-                found[place][origin.source] = entry
+                found[place] = [*(e for e in found[place] if not _redoes(entry, e)), entry]
             elif origin.source and entry.kernel == entries[-1].kernel:
                 self.notes.append(f"Left out, since its cell is gone: {headline(entry.prompt, 60)}")
         by_cell: dict[str, list[Entry]] = defaultdict(list)
-        for id, tasks in found.items():
-            ordered = list(tasks.values())  # an earlier kernel took its effects with it
-            by_cell[id] = [each for each in ordered if each.kernel == ordered[-1].kernel]
+        for id, tasks in found.items():  # an earlier kernel took its effects with it
+            by_cell[id] = [each for each in tasks if each.kernel == tasks[-1].kernel]
         return by_cell
 
     def _convert(self, number: int, cell: NotebookCell, entries: Sequence[Entry]) -> None:
@@ -106,31 +111,34 @@ class PlainNotebook:
             if not tasks:
                 self._add_unanswered(number, cell.source.partition("%%")[2].partition("\n")[2])
             for task in tasks:
-                self._add_task(number, task)
+                self._add_task(number, task, cell.source)
             return
         parts = _AGENT_LINE.split(cell.source) if asks(cell.source) else [cell.source]
-        by_prompt = {task.started.prompt.strip(): task for task in tasks}
         for earlier in [task for task in tasks if task.started.prompt.strip() not in cell.source]:
             self._add_task(number, earlier)
         for index, part in enumerate(parts):
             if index % 2 == 0:
                 self._add_own_code(number, cell, part)
-            elif line := by_prompt.get(part.strip()):
-                self._add_task(number, line)
+            elif asked := [task for task in tasks if task.started.prompt.strip() == part.strip()]:
+                for task in asked:
+                    self._add_task(number, task)
             else:
                 self._add_unanswered(number, part)
 
     def _add_own_code(self, number: int, cell: NotebookCell, source: str) -> None:
-        code, lost = self._stripper.strip(source)
+        filled = self._fill_in(number, source, lambda: self._maps.of_cell(cell, source))
+        code, lost = self._stripper.strip(filled)
         if lost or asks(source):
             self.notes.append(f"Cell {number} has code that needs kernel-ext, which is left out.")
         if self._mask.source(code) != code:
             self.notes.append(f"Cell {number} seems to hold a key or a password. So does the copy.")
-        if code == cell.source.strip("\n") and code:
-            tags = [*cell.metadata.get("tags", ()), *[MAY_RAISE_TAG] * bool(cell.error)]
+        if code and source == cell.source and not (lost or has_our_magics(source)):
+            outputs = [each for each in cell.outputs if not _is_ours(each)]
+            raises = any("ename" in output for output in outputs)
+            tags = [*cell.metadata.get("tags", ()), *[MAY_RAISE_TAG] * raises]
             metadata = {key: value for key, value in cell.metadata.items() if key != "trusted"}
             metadata |= {"tags": list(dict.fromkeys(tags))} if tags else {}
-            self._add_code(code, cell.outputs, metadata, cell.count)
+            self._add_code(code, outputs, metadata, cell.count)
         elif code.strip():
             self._add_code(code, (), {})
 
@@ -143,8 +151,8 @@ class PlainNotebook:
         asked.quote(prompt)
         self._add("markdown", asked.bundle()["text/markdown"])
 
-    def _add_task(self, number: int, task: Task) -> None:
-        if task.is_taken_back:
+    def _add_task(self, number: int, task: Task, source: str = "") -> None:
+        if self._is_taken_back(task):
             self.notes.append(f"Left out, since you undid it: {headline(task.started.prompt, 60)}")
             return
         if task.undos:
@@ -157,12 +165,24 @@ class PlainNotebook:
             if isinstance(item, Steer):
                 self._add_prompt(wording.steer(item))
             elif isinstance(item, Step) and item.call.id in by_call:
-                self._add_step(number, by_call[item.call.id])
+                self._add_step(number, item, by_call[item.call.id])
         used = {step.call.name for step in task.steps if step.claim}
         own = {s.call.name for s in task.steps if s.call.own and not s.call.own.only_looks}
         if elsewhere := used & {WRITE_FILE.name, EDIT_FILE.name, DELEGATE.name, *own}:
             self.notes.append(f"Cell {number} used {', '.join(sorted(elsewhere))}: not repeated.")
-        answer, children = Document(), gather(task, self._client)
+        children = gather(task, self._client)
+        self._add_answer(task, children)
+        name = task.started.origin.variable
+        if name and not self._stand_in_for_map(number, name, task, source):
+            self._stand_in(name, Outcome(task, children))
+
+    def _is_taken_back(self, task: Task) -> bool:
+        """An undo after a restart restores no variable, but this kernel never had the changes."""
+        ran_here = any(step.claim and step.claim.kernel == self._kernel for step in task.steps)
+        return task.is_taken_back or (task.is_undone and bool(task.subjects) and not ran_here)
+
+    def _add_answer(self, task: Task, children: Sequence[Task] = ()) -> None:
+        answer = Document()
         answer.prose(task.text)
         saved.add_unheard(answer, task)
         answer.code(task.reused_code or "", "python")
@@ -170,26 +190,73 @@ class PlainNotebook:
         rows.add_tally(answer, task)
         answer.aside(wording.footer(task) if task.ending else "Not finished")
         self._add("markdown", answer.bundle()["text/markdown"])
-        if name := task.started.origin.variable:
-            self._stand_in(name, Outcome(task, children))
 
-    def _add_step(self, number: int, piece: Piece) -> None:
+    def _add_step(self, number: int, step: Step, piece: Piece) -> None:
         if self._is_kept(piece.code):
             self.notes.append(f"A step of cell {number} is left to the cell that has its code.")
             return
-        code = _CHILDS_VALUE.sub(self._spell_value, piece.code)
+        code = self._fill_in(number, piece.code, lambda: self._maps.of_step(step, piece.code))
         # The stripper drops the whole line of an import, so nothing else may stand on it.
         code, lost = self._stripper.strip(_SHARED_IMPORT.sub("import kernel_ext\n", code))
         if lost:
             self.notes.append(f"A step of cell {number} needs kernel-ext, and is commented out.")
         if code:
-            self._add_code(code, () if lost else piece.outputs, {"tags": [AGENT_TAG]})
+            outputs = [each for each in piece.outputs if not (lost or _is_ours(each))]
+            self._add_code(code, outputs, {"tags": [AGENT_TAG]})
+
+    def _fill_in(self, number: int, code: str, maps: Callable[[], Sequence[Task]]) -> str:
+        """Add cells that hold what the code got from kernel-ext, and have it read those."""
+        calls = self._maps.calls(code)
+        if calls.search(code) and (tasks := maps()):
+            for task in tasks:
+                self._add_prompt(task.started.prompt)
+                self._add_answer(task)
+            if name := self._add_tables(number, tasks):
+                code = calls.sub(f"{name}.ask_many", code)
+        return _OUTCOMES_VALUE.sub(self._spell_value, code)
+
+    def _add_tables(self, number: int, tasks: Sequence[Task]) -> str:
+        """Add a cell that holds the answers of these maps, and give its variable's name, or ""."""
+        try:
+            tables = Tables(self._client, tasks)
+        except AgentError as error:
+            self.notes.append(f"The answers of cell {number} cannot be read. {error}")
+            return ""
+        if tables.unanswered:
+            lacking = count(tables.unanswered, "row")
+            self.notes.append(f"Cell {number} has {lacking} with no answer. The copy gives None.")
+        if tables.is_typed:
+            self.notes.append(
+                f"The copy needs msgspec, to give cell {number}'s answers their type."
+            )
+        if not self._tables:
+            self._add_code(Tables.definition(), (), _FOLDED)
+        self._tables += 1
+        name = f"saved_answers_{self._tables}"
+        self._add_code(tables.code(name), (), _FOLDED)
+        return name
+
+    def _stand_in_for_map(self, number: int, name: str, task: Task, source: str) -> bool:
+        """Only its cell says which variable a map was over, so that must still ask the same."""
+        line, _, prompt = source.partition("%%")[2].partition("\n")
+        flags = dict(_MAP_FLAG.findall(line))
+        is_same = task.started.map and prompt.strip() == task.started.prompt.strip()
+        if not (is_same and "map" in flags and self._stripper.ours.isdisjoint(flags.values())):
+            return False
+        if not (tables := self._add_tables(number, [task])):
+            return False
+        returns = f", returns={flags['returns']}" if "returns" in flags else ""
+        call = f"{tables}.ask_many({task.started.prompt!r}, {flags['map']}{returns})"
+        self._add_code(f"{name} = {call}", (), {})
+        self._stripper.ours.discard(name)
+        return True
 
     def _spell_value(self, reading: re.Match[str]) -> str:
-        """Add a cell that holds a child's value, if code can spell it, and give its name."""
-        name = f"value_of_child_{reading[1]}"
+        """Add a cell that holds an outcome's value, if code can spell it, and give its name."""
         with suppress(AgentError):
-            if spelled := _literal(read_outcome(self._client, int(reading[1])).value):
+            task = read(self._client, int(reading[1]))
+            if spelled := _literal(Outcome(task, gather(task, self._client)).value):
+                name = f"value_of_{task.started.kind}_{task.id}"
                 self._add_code(f"{name} = {spelled}", (), {})
                 return name
         return reading[0]
@@ -221,6 +288,16 @@ class PlainNotebook:
     def _add(self, kind: str, source: str, **fields: object) -> None:
         cell = {"cell_type": kind, "id": f"cell-{len(self.cells) + 1}", "metadata": {}}
         self.cells.append(cell | {"source": source} | fields)
+
+
+def _redoes(later: Entry, earlier: Entry) -> bool:
+    """A second run that changed nothing, or was undone, leaves the changes of the first."""
+    stands, stood = (each.has_effect and not each.is_undone for each in (later, earlier))
+    return later.origin.source == earlier.origin.source and (stands or not stood)
+
+
+def _is_ours(output: Json) -> bool:
+    return "kernel_ext" in output.get("metadata", ()) or output.get("ename") == "AgentError"
 
 
 def _literal(value: object) -> str:

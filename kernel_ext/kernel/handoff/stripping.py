@@ -16,6 +16,10 @@ _OUR_LINE = re.compile(
 _LEFT_OUT = "# This needed kernel-ext:"
 
 
+def has_our_magics(code: str) -> bool:
+    return bool(_OUR_LINE.search(code))
+
+
 class Stripper:
     """Owns the set of names whose values came from kernel-ext. Give it the cells in order."""
 
