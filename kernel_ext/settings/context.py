@@ -26,11 +26,13 @@ class Context(Section):
         8000, min=100, help="How much of a tool's output the model gets. The middle is cut."
     )
     max_exchanges = Int(
-        100, min=2, help="Earlier exchanges after which the oldest are compacted, whatever fits."
+        100,
+        min=2,
+        help="Past this many earlier turns, the oldest are condensed, even if all would fit.",
     )
     summaries = Bool(
         True,
-        help="Have the model summarize the exchanges that are compacted. It takes one request.",
+        help="Have the model summarize the turns that are condensed. It takes one request.",
     )
     category_values = Int(
         12,
@@ -51,5 +53,5 @@ class Context(Section):
         8000, min=0, help="How much of the project's AGENTS.md files is sent. With 0 none is read."
     )
     image_pixels = Int(
-        PIXELS, min=16, help="The longer side of a figure or an image as the model gets it."
+        PIXELS, min=16, help="The longer side of an image as the model gets it, in pixels."
     )

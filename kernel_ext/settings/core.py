@@ -12,7 +12,7 @@ from kernel_ext.values.cards import Mode
 class Agent(Section):
     """Limits on one turn."""
 
-    max_steps = Int(25, min=1, help="Model replies after which a turn is ended as a runaway.")
+    max_steps = Int(25, min=1, help="The most replies that the model may give in one turn.")
     token_budget = Int(
         0, min=0, help="Tokens after which a turn, a run or a map is stopped. 0 is no limit."
     )
@@ -33,28 +33,33 @@ class Consent(Section):
     mode = Enum[Mode](
         get_args(Mode),
         "ask",
-        help="`ask` shows a card. `allow` and `deny` answer every card but questions unasked.",
+        help="`ask` shows a card. `allow` and `deny` answer for you, "
+        "except when the model asks you a question.",
     )
 
 
 class Host(Section):
-    """The detached process. It follows the settings of the kernel that spoke to it last."""
+    """The background process. It uses the settings of the kernel that spoke to it last."""
 
     idle_seconds = Float(
         1800,
         min=0,
-        help="How long a conversation with no client and no open task stays in memory. "
-        "The host leaves when it holds none.",
+        help="How long a conversation stays in memory with nothing connected and no work open. "
+        "The host exits when it holds none.",
     )
     sweep_seconds = Float(30, min=0.01, help="How often the host looks for idle conversations.")
     expire_seconds = Float(
         86400, min=0, help="How long the conversation of a batch run or a terminal is kept."
     )
-    start_seconds = Float(30, min=0, help="How long a client waits for a host to start.")
-    service_seconds = Float(10, min=0, help="How long a service may take to start or stop.")
-    max_crashes = Int(3, min=1, help="Host crashes on one step after which its turn fails.")
+    start_seconds = Float(30, min=0, help="How long to wait for the host to start.")
+    service_seconds = Float(
+        10, min=0, help="How long a part of the host, such as a plug-in, may take to start or stop."
+    )
+    max_crashes = Int(
+        3, min=1, help="A turn fails once the host has crashed this often on one step."
+    )
     backlog_bytes = Int(
-        64 * 2**20, min=1, help="Unread bytes after which a slow client is cut, and attaches again."
+        64 * 2**20, min=1, help="Unread bytes after which a slow kernel must reconnect."
     )
     log_bytes = Int(2**20, min=1, help="The size at which the host's log is rotated, once.")
     transport = Enum(

@@ -31,7 +31,8 @@ class Delegation(Section):
         5, min=0, help="How long a child's kernel may take to exit before it is killed."
     )
     server_url = Unicode(
-        "", help="A Jupyter Server or gateway that runs the children's kernels. Empty is here."
+        "",
+        help="A Jupyter Server or gateway for the children's kernels. If empty, they run locally.",
     )
     server_token_env = Unicode(
         "", help="The environment variable that holds the token for `server_url`."
@@ -39,14 +40,16 @@ class Delegation(Section):
 
 
 class Watchdog(Section):
-    """When a lost or stuck task is recovered."""
+    """The check that recovers work which is lost or stuck."""
 
-    check_seconds = Float(3, min=0.01, help="How often open delegations are checked.")
+    check_seconds = Float(3, min=0.01, help="How often unfinished runs are checked.")
     stall_seconds = Float(300, min=0, help="How long a child may make no progress. 0 is no limit.")
-    quick_seconds = Float(25, min=0, help="How long a quick tool may take once it has begun.")
+    quick_seconds = Float(
+        25, min=0, help="How long a quick tool, such as `inspect` or a file tool, may take."
+    )
     birth_seconds = Float(
-        30, min=0, help="How long a delegation that is not queued may go without a child."
+        30, min=0, help="How long a run may have no child working or waiting for a kernel."
     )
     max_recoveries = Int(
-        3, min=0, help="Recovered delegations in one turn, after which the next one fails it."
+        3, min=0, help="How many lost results one turn may recover. One more fails the turn."
     )

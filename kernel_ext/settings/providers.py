@@ -9,29 +9,31 @@ from kernel_ext.settings.definitions import stacked
 class Providers(Section):
     """Which models answer, and what happens when one fails."""
 
-    default = Unicode("", help="The provider, as NAME or NAME:MODEL, until `%provider use`.")
-    fallbacks = List(Unicode(), help="The providers to try, in order, when it fails.")
+    default = Unicode(
+        "", help="The provider, as NAME or NAME:MODEL, unless `%provider use` chooses another."
+    )
+    fallbacks = List(Unicode(), help="The providers to try, in order, when the chosen one fails.")
     definitions = Dict(
         Dict(),
         help="Your own providers, or changes to presets: "
         "name -> `base_url`, `model`, `dialect`, `key_env` and further options.",
     ).tag(add_up=stacked)
-    retries = Int(2, min=0, help="How often a request is repeated after a passing fault.")
-    retry_seconds = Float(0.5, min=0, help="The first back-off. Each later one is doubled.")
+    retries = Int(2, min=0, help="How often a request is repeated after a temporary failure.")
+    retry_seconds = Float(0.5, min=0, help="The wait before the first retry. It doubles each time.")
     max_wait_seconds = Float(
         60, min=0, help="The longest wait before a retry. If a server asks for more, it has failed."
     )
     failover_seconds = Float(
         3, min=0, help="How long a failing provider is retried while a healthy fallback is at hand."
     )
-    cooldown_seconds = Float(60, min=0, help="How long a failed provider is passed over.")
+    cooldown_seconds = Float(60, min=0, help="How long a provider that failed is tried last.")
     offline_seconds = Float(45, min=0, help="How long to wait for a network that is gone.")
     connect_seconds = Float(5, min=0.01, help="How long making a connection may take.")
     silence_seconds = Float(
         120, min=0.01, help="How long a provider may add nothing to its reply before it has failed."
     )
     self_hosted_silence_seconds = Float(
-        600, min=0.01, help="The same for the local model and other self-hosted ones."
+        600, min=0.01, help="`silence_seconds` for the local model and other self-hosted ones."
     )
     context_tokens = Int(
         128_000,
@@ -63,7 +65,9 @@ class Local(Section):
     """The model that runs on this machine."""
 
     context_tokens = Int(
-        16384, min=8192, help="The size of the model's context. A larger one takes more memory."
+        16384,
+        min=8192,
+        help="How many tokens the model can read at once, at least 8192. More takes more memory.",
     )
     reply_tokens = Int(
         2048, min=1, help="Tokens after which a reply is cut. A small model can loop for ever."

@@ -23,7 +23,7 @@ class Mcp(Section):
     )
     start_seconds = Float(60, min=0, help="How long a server may take to start and list its tools.")
     retry_seconds = Float(
-        60, min=0, help="How long turns go on without a server that could not start."
+        60, min=0, help="How long a server that timed out while starting is left out."
     )
     idle_seconds = Float(
         1800, min=0, help="How long an unused server keeps running. The next call starts it again."

@@ -18,5 +18,5 @@ class Undo(Section):
         10,
         min=0,
         help="How many of the latest turns that changed variables can be undone. "
-        "With 0, steps are not watched at all.",
+        "With 0, changes to variables are neither shown nor kept.",
     )
