@@ -1,6 +1,8 @@
 """Keys, redirects, TLS, proxies, limits and the reuse of connections."""
 
+import gc
 import json
+import os
 import select
 import socket
 import ssl
@@ -146,6 +148,21 @@ async def test_a_client_certificate_is_presented(rig, raw, tls, authority):
     authority.issue_cert("me").private_key_and_cert_chain_pem.write_to_path(rig.folder / "me.pem")
     rig.definitions["a"]["client_cert"] = "me.pem"
     assert (await rig.ask()).text == "Hello"
+
+
+async def test_a_renewed_certificate_is_loaded_and_the_old_one_let_go(rig, raw, tls):
+    async def contexts_after_renewal(time):
+        os.utime(rig.folder / "ca.pem", (time, time))
+        await rig.ask()
+        await rig.pool.stop()  # an idle connection holds its context for a while
+        gc.collect()
+        return sum(type(each) is ssl.SSLContext for each in gc.get_objects())
+
+    raw("a", HELLO, tls=tls, ca_bundle="ca.pem")
+    first, *later = [await contexts_after_renewal(time) for time in range(4)]
+    assert max(later) <= first
+    trustme.CA().cert_pem.write_to_path(rig.folder / "ca.pem")
+    assert "is not trusted" in (await rig.failure()).message
 
 
 async def test_proxy_variables_are_those_of_each_turn(rig, raw, closing):

@@ -52,6 +52,11 @@ class _Idle(NamedTuple):
     since: float
 
 
+class _Context(NamedTuple):
+    tls: ssl.SSLContext
+    file_times: tuple[float, ...]
+
+
 class HttpPool:
     """A service that owns the connections. Its bare transports ignore redirects and cookies.
 
@@ -61,7 +66,7 @@ class HttpPool:
 
     def __init__(self) -> None:
         self._idle: defaultdict[Hashable, deque[_Idle]] = defaultdict(deque)  # the oldest first
-        self._contexts: dict[Hashable, ssl.SSLContext] = {}
+        self._contexts: dict[Route, _Context] = {}
         self._reached: set[str] = set()
         self._opening = anyio.Lock(fast_acquire=True)
 
@@ -110,27 +115,34 @@ class HttpPool:
         self, url: httpx.URL, route: Route
     ) -> AsyncIterator[httpx.AsyncHTTPTransport]:
         secure = url.scheme == "https" or route.proxy.startswith("https:")
-        tls = (route, _file_times(route)) if secure else None
+        file_times = _file_times(route) if secure else ()
+        key = route, file_times, url.scheme, url.netloc
         await self._close_idle(before=time.monotonic() - _IDLE_SECONDS)
-        if idle := self._idle[route, tls, url.scheme, url.netloc]:
+        if idle := self._idle.get(key):
             transport = idle.pop().transport
         else:
-            transport = _new_transport(route, await self._context(route, tls) if tls else None)
+            context = await self._context(route, file_times) if secure else None
+            transport = _new_transport(route, context)
         try:
             yield transport
         finally:
-            idle.append(_Idle(transport, time.monotonic()))
+            self._idle[key].append(_Idle(transport, time.monotonic()))
 
-    async def _context(self, route: Route, key: Hashable) -> ssl.SSLContext:
+    async def _context(self, route: Route, file_times: tuple[float, ...]) -> ssl.SSLContext:
+        """A route keeps only its latest, since certificates may be renewed every hour."""
         async with self._opening:
-            if key not in self._contexts:
-                self._contexts[key] = await anyio.to_thread.run_sync(_tls_context, route)
-        return self._contexts[key]
+            known = self._contexts.get(route)
+            if known is None or known.file_times != file_times:
+                tls = await anyio.to_thread.run_sync(_tls_context, route)
+                known = self._contexts[route] = _Context(tls, file_times)
+        return known.tls
 
     async def _close_idle(self, before: float) -> None:
-        for idle in list(self._idle.values()):
+        for key, idle in list(self._idle.items()):
             while idle and idle[0].since < before:
                 await idle.popleft().transport.aclose()
+            if not self._idle[key]:
+                del self._idle[key]
 
 
 _parsed = lru_cache(maxsize=64)(httpx.URL)
