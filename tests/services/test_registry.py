@@ -24,6 +24,14 @@ def said(registry):
     return [f"{each.owner}: {each.subject} {each.message}" for each in registry.diagnostics]
 
 
+def test_a_fault_that_recurs_in_other_words_keeps_its_latest_and_ousts_no_other(registry):
+    registry.diagnose("acme", "tool a", "is slow")
+    for second in range(100):
+        registry.diagnose("acme", "tool b", f"failed at {second}")
+    latest = [f"acme: tool b failed at {second}" for second in range(90, 100)]
+    assert said(registry) == ["acme: tool a is slow", *latest]
+
+
 def test_a_plugin_that_fails_half_way_leaves_only_a_diagnostic(registry):
     def register(door):
         door.add_service("cache", object())

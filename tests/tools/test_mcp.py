@@ -170,6 +170,19 @@ async def test_an_idle_server_ends_and_its_tools_stay_on_offer(bench):
     assert not (await bench.call("s__pid")).is_error
 
 
+async def test_the_oldest_idle_servers_of_a_name_are_forgotten_and_still_work(bench, monkeypatch):
+    async def load_and_idle(key):
+        await bench.load({"s": SAMPLE | {"env": {"KEY": key}}}, idle_seconds=0.05)
+        await bench.reaches("idle")
+        return bench.tools
+
+    monkeypatch.setattr("kernel_ext.host.mcp.pool._MOST_IDLE", 1)
+    first, *_ = [await load_and_idle(key) for key in "abc"]
+    assert [report.name for report in bench.runner.report()].count("mcp:s") == 2
+    bench.tools = first
+    assert not (await bench.call("s__pid")).is_error
+
+
 async def test_a_frozen_server_is_replaced_before_a_call_is_sent(bench):
     await bench.load({"s": SAMPLE})
     [frozen] = bench.processes()

@@ -25,6 +25,7 @@ from kernel_ext.values.services import ServiceReport
 
 _OWNER = "Mcp.servers"
 _LONGEST_NAME = 64
+_MOST_IDLE = 20  # of one name. Each folder that a kernel works in, and each new key, makes another.
 
 
 class McpTool(HostTool):
@@ -109,8 +110,11 @@ class McpPool:
                 return server
         server = McpServer(name, config, self._spawn, partial(self._diagnose, f"MCP server {name}"))
         # A corrected entry replaces the failed server of that name in `%session services`.
-        kept = (each for each in self._servers if each.name != name or each.state != "failed")
-        self._servers = [*kept, server]
+        namesakes = [each for each in self._servers if each.name == name]
+        failed = [each for each in namesakes if each.state == "failed"]
+        idle = [each for each in namesakes if each.state == "idle"]
+        dropped = {*failed, *idle[:-_MOST_IDLE]}
+        self._servers = [*(each for each in self._servers if each not in dropped), server]
         return server
 
     def _spawn(self, config: ServerConfig, settings: Mcp) -> McpConnection:

@@ -25,6 +25,7 @@ if TYPE_CHECKING:
 GROUP = "kernel_ext.plugins"
 # The tool names that every vendor accepts. One bad name would fail each request that lists tools.
 TOOL_NAME = re.compile(r"[A-Za-z_][A-Za-z0-9_-]{0,63}")
+_MOST_DIAGNOSTICS = 10  # of one subject
 _TAKEN = "was left out: its name is taken"
 
 T = TypeVar("T")
@@ -75,10 +76,16 @@ class Registry:
                 self._install_entry_point(point)
 
     def diagnose(self, owner: str, subject: str, message: str) -> None:
-        """Record a fault. One that recurs with every turn is listed once."""
+        """Record a fault. One that recurs with every turn is listed once.
+
+        Its words may differ each time, as by a time in a server's log. So only the latest stay.
+        """
         diagnostic = Diagnostic(owner, subject, message)
         if diagnostic not in self.diagnostics:
             self.diagnostics.append(diagnostic)
+        alike = [it for it in self.diagnostics if (it.owner, it.subject) == (owner, subject)]
+        if len(alike) > _MOST_DIAGNOSTICS:
+            self.diagnostics.remove(alike[0])
 
     @contextmanager
     def containing(self, owner: str, subject: str, happened: str) -> Iterator[None]:

@@ -56,13 +56,13 @@ class ServiceRunner:
         return [row for running in self._running for row in running.reports()]
 
     async def _shut_down(self, store: Store) -> None:
-        known = len(self._registry.diagnostics)
+        known = set(self._registry.diagnostics)
         try:
             for running in reversed(self._running):
                 await running.stop(self.seconds)
         finally:
             store.close()
-        if faults := self._registry.diagnostics[known:]:
+        if faults := [each for each in self._registry.diagnostics if each not in known]:
             with suppress(OSError):
                 self._stop_faults.write_bytes(encode(faults))
 
