@@ -9,6 +9,7 @@ import pandas as pd
 import pytest
 
 from kernel_ext.kernel.undo import memory
+from kernel_ext.kernel.undo.ledger import Ledger
 from tests.support.kernels import until
 
 MB = 1_000_000
@@ -198,6 +199,21 @@ def test_the_oldest_turns_make_room(bench):
     assert [bench.undo(turn).restored for turn in (4, 3)] == [("c",), ("b",)]
     assert "Undo.max_bytes" in bench.undo(2).lost[0]
     assert "Undo.turns" in bench.undo(1).lost[0]
+
+
+def test_a_turn_that_is_too_old_leaves_only_its_reason_behind(bench):
+    def ledgers_after(turns):
+        for _ in range(turns):
+            bench.turn("rows.append(1)")
+        gc.collect()
+        return sum(type(each) is Ledger for each in gc.get_objects())
+
+    bench.settings.undo.turns = 2
+    bench.cell("rows = []")
+    assert ledgers_after(5) >= ledgers_after(20)
+    assert bench.undo(1).lost == ("rows: only the last 2 turns can be undone (Undo.turns)",)
+    assert bench.history.restore(1, {"variable rows"}, False).lost == ()
+    assert bench.history.has(1)
 
 
 @pytest.mark.parametrize("make", [BIG, f"pd.DataFrame({BIG})"])

@@ -36,7 +36,8 @@ class History:
         self._ledgers: list[Ledger] = []
         self._is_watching = False
         self._shell, self._settings = shell, settings
-        self._tasks: set[int] = set()  # all that have had a ledger
+        # For each task that has had a ledger, what `Ledger.lost` was in those that are gone.
+        self._lost: dict[int, dict[str, str]] = {}
         self._cells: list[UsersCell | None] = []  # `%%capture` runs one inside another
         self._hooks = {"pre_run_cell": self._before_cell, "post_run_cell": self._after_cell}
         for event, hook in self._hooks.items():
@@ -85,7 +86,7 @@ class History:
             self._trim()
 
     def has(self, task: int) -> bool:
-        return task in self._tasks
+        return task in self._lost
 
     @without_collecting()
     def restore(self, task: int, settled: Container[str], force: bool) -> Report:
@@ -102,7 +103,9 @@ class History:
             names = [name for name in ledger.names if name not in left]
             sharers += ledger.sharers(names)
             done |= ledger.restore(names)
-            lost |= {n: why for n, why in ledger.lost.items() if _subject(n) not in settled}
+            lost |= ledger.lost
+        lost |= self._lost.get(task, {})
+        lost = {name: why for name, why in lost.items() if _subject(name) not in settled}
         whole = [name for name in done if name not in left and name not in lost]
         shared = (f"{name} (which shares their data)" for name in sharers if name not in done)
         return Report(
@@ -139,8 +142,10 @@ class History:
         if self._ledgers and (last := self._ledgers[-1]).task == task and not last.conflicts():
             return last
         self.seal()
-        self._ledgers = [each for each in self._ledgers if each.names or each.lost]
-        self._tasks.add(task)
+        for empty in [each for each in self._ledgers if not each.names]:
+            self._ledgers.remove(empty)
+            self._lost[empty.task] = empty.lost | self._lost[empty.task]
+        self._lost.setdefault(task, {})
         self._ledgers.append(Ledger(task, self._shell.user_ns))
         return self._ledgers[-1]
 
