@@ -15,6 +15,7 @@ from kernel_ext.values.task import Task
 from kernel_ext.values.typed import not_of_type
 
 # By ticket, the types that this kernel has asked for. A pickle might give a mere copy of one.
+# So none is dropped: the map's outcome may be read at any time, and an entry is only a reference.
 shapes: dict[str, Any] = {}
 
 
