@@ -136,6 +136,7 @@ def _spec(name: str, function: Callable[..., object], shape: type[msgspec.Struct
     }
     description = _PARAMETERS.split(docstring)[0] if meanings else docstring
     schema = msgspec.json.schema(shape, schema_hook=_path_schema)
+    drop_msgspec_caches(shape)
     try:
         schema = _inlined({"$ref": schema["$ref"]}, schema["$defs"])
     except RecursionError:

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Annotated, Literal
 
+import cloudpickle
 import msgspec
 import pytest
 
@@ -27,6 +28,17 @@ class Span:
 @dataclass
 class Tree:
     children: "list[Tree]"
+
+
+def test_a_class_that_a_tool_takes_can_still_be_sent_to_a_child():
+    @dataclass
+    class Local:
+        days: int
+
+    @tool
+    def sales(span: Local): ...
+
+    assert cloudpickle.loads(cloudpickle.dumps(Local(3))).days == 3
 
 
 def test_the_schema_comes_from_the_signature_and_stands_alone():
