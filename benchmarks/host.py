@@ -13,6 +13,7 @@ from kernel_ext.ipc import protocol as p
 from kernel_ext.testing import Say, Seen
 from kernel_ext.values import events as e
 from kernel_ext.values.cards import Answer, Card
+from kernel_ext.values.conversations import Binding
 from kernel_ext.values.messages import Attempt, Call, Reply, Result
 from kernel_ext.values.task import Delta
 from tests.support.clients import Client, identity
@@ -48,7 +49,7 @@ def _fill(world: World, count: int) -> None:
         database.open()
         journal = Journal(database)
         conversation = journal.create("analysis", persistent=True).id
-        journal.bind(me, conversation)
+        journal.bind(Binding(me.key, me.path, me.cell, conversation))
         records = [e.Record(number, time.time(), each) for number, each in enumerate(events, 1)]
         journal.append(conversation, records, {})
 
