@@ -1,7 +1,7 @@
 """`Task` and its parts, which the host, live views, `%outcome` and crash recovery all read."""
 
 from collections.abc import Iterable
-from typing import Literal
+from typing import Literal, TypeGuard
 
 from msgspec import Struct, field
 from msgspec.structs import replace
@@ -194,8 +194,7 @@ class Task(Struct):
 
     @property
     def shown_steps(self) -> list[Step]:
-        """A map's step only holds its card."""
-        return [] if self.started.map else self.steps
+        return [item for item in self.items if self.is_shown_step(item)]
 
     @property
     def notes(self) -> list[Note]:
@@ -312,6 +311,10 @@ class Task(Struct):
             return self.ending.status
         step = self.open_step
         return "waiting" if step and step.card else "running"
+
+    def is_shown_step(self, item: object) -> TypeGuard[Step]:
+        """Whether a view draws this item as a step. A map's step only holds its card."""
+        return isinstance(item, Step) and not self.started.map
 
     def step(self, call: str) -> Step:
         return next(step for step in reversed(self.steps) if step.call.id == call)

@@ -134,7 +134,7 @@ class TaskView:
         ended = task.ending is not None
         self._show_plan(task)
         for index, item in enumerate(task.items[self._drawn :], self._drawn):
-            if isinstance(item, Step) and not task.started.map:
+            if task.is_shown_step(item):
                 self._show_step(index, item, running if item.claim else (), ended=ended)
             elif index not in self._later:
                 self._later[index] = None

@@ -33,7 +33,7 @@ def outputs(task: Task, children: Sequence[Task] = (), *, with_error: bool = Fal
             page.aside(item.text)
         elif isinstance(item, Steer):
             page.quote(wording.steer(item))
-        elif isinstance(item, Step) and not task.started.map:
+        elif task.is_shown_step(item):
             _describe(page, item, ended=task.ending is not None and not task.paused)
             if task.state == "cancelled" and _outlasted(item, task):
                 page.aside("The stop came too late: this step ran to its end.")

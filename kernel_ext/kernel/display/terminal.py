@@ -39,7 +39,7 @@ class TerminalScreen(Screen):
             self._items += 1
             if isinstance(item, Reply):
                 self._stream(item.text, last=True)
-            elif isinstance(item, Step) and not task.started.map:
+            elif task.is_shown_step(item):
                 print(terminal.step(item))
             elif isinstance(item, Note):
                 self._line(item.text)
