@@ -11,7 +11,7 @@ from kernel_ext.agent.calls import EFFECT_UNKNOWN
 from kernel_ext.agent.job import Job, finish, record_when_possible
 from kernel_ext.agent.tools.base import Use
 from kernel_ext.delegation.kernels.child import ChildKernel
-from kernel_ext.delegation.kernels.service import Launcher
+from kernel_ext.delegation.kernels.launcher import Launcher
 from kernel_ext.delegation.results import VALUE_NOTE, cause_of, missing_result, step_failure
 from kernel_ext.delegation.reuse import Reused
 from kernel_ext.delegation.tree import TaskTree

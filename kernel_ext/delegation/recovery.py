@@ -5,8 +5,8 @@ from collections.abc import Awaitable, Callable
 
 import anyio
 
+from kernel_ext.delegation.queue import Queue
 from kernel_ext.delegation.results import plan_of, report, run_failure
-from kernel_ext.delegation.run import Queue
 from kernel_ext.delegation.tree import TaskTree
 from kernel_ext.delegation.watchdog import ChildCounts, DelegationWatch, Stopwatch
 from kernel_ext.values.errors import Failure

@@ -1,8 +1,6 @@
 """A run: admitting its children through the queue, and keeping its board."""
 
 from collections import Counter, deque
-from collections.abc import AsyncIterator, Iterator
-from contextlib import asynccontextmanager, contextmanager
 
 import anyio
 from anyio.abc import TaskStatus
@@ -12,7 +10,9 @@ from kernel_ext.agent import proposals
 from kernel_ext.agent.job import finish, write_when_possible
 from kernel_ext.agent.loop import check_budget
 from kernel_ext.delegation.child import Child
-from kernel_ext.delegation.kernels.service import ChildKernels, Launcher
+from kernel_ext.delegation.kernels.launcher import Launcher
+from kernel_ext.delegation.kernels.service import ChildKernels
+from kernel_ext.delegation.queue import Queue
 from kernel_ext.delegation.results import plan_of, run_failure
 from kernel_ext.delegation.reuse import FOR_REUSE, Reused, Search
 from kernel_ext.delegation.tree import TaskTree
@@ -25,35 +25,6 @@ from kernel_ext.values.text import headline
 _BOARD_SECONDS = 0.5
 _MOST_FAILURES = 10
 _LARGEST_WAVE = 16
-
-
-class Queue:
-    """The host-wide limit on children. It knows which runs are waiting their turn."""
-
-    def __init__(self) -> None:
-        self._places = anyio.CapacityLimiter(1)
-        self._waiting: Counter[int] = Counter()
-
-    def holds(self, run: int) -> bool:
-        return run in self._waiting
-
-    @contextmanager
-    def waiting(self, run: int) -> Iterator[None]:
-        self._waiting[run] += 1
-        try:
-            yield
-        finally:
-            self._waiting -= Counter([run])
-
-    @asynccontextmanager
-    async def place(self, run: int, limit: int) -> AsyncIterator[None]:
-        self._places.total_tokens = limit
-        with self.waiting(run):
-            await self._places.acquire()
-        try:
-            yield
-        finally:
-            self._places.release()
 
 
 class Run:

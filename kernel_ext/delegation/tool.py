@@ -6,9 +6,7 @@ import anyio
 from msgspec import Struct
 
 from kernel_ext.agent.tools.base import HostTool, ToolError, Use, describe, parse
-from kernel_ext.delegation.recovery import guard_call, record_retry
-from kernel_ext.delegation.results import report
-from kernel_ext.delegation.run import Queue
+from kernel_ext.delegation.queue import Queue
 from kernel_ext.delegation.tree import TaskTree
 from kernel_ext.settings import Settings
 from kernel_ext.values.base import Json
@@ -68,6 +66,10 @@ class Delegate(HostTool):
             raise ToolError(f"Give 1 to {most} tasks, none of them empty.")
 
     async def run(self, use: Use) -> Result:
+        # Every turn is offered this tool, and few use it.
+        from kernel_ext.delegation.recovery import guard_call, record_retry
+        from kernel_ext.delegation.results import report
+
         tree = self._tree_of(use.work)
         tasks = parse(use.arguments, Tasks).tasks
         plan = Plan(tuple(Assignment(headline(task, 60), task) for task in tasks))

@@ -9,7 +9,7 @@ import anyio
 from kernel_ext.acp.pool import AgentPool
 from kernel_ext.agent.tools import builtin, files
 from kernel_ext.delegation.kernels.service import ChildKernels
-from kernel_ext.delegation.run import Queue
+from kernel_ext.delegation.queue import Queue
 from kernel_ext.delegation.tool import Delegate
 from kernel_ext.host import mcp
 from kernel_ext.host.conversations.index import Conversations

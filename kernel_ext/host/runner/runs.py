@@ -9,8 +9,7 @@ from kernel_ext.agent.consent import Rules
 from kernel_ext.agent.tools.base import Executor, Tool
 from kernel_ext.agent.tools.builtin import RunPython
 from kernel_ext.delegation.kernels.service import ChildKernels
-from kernel_ext.delegation.recovery import watch_run
-from kernel_ext.delegation.run import Queue, Run
+from kernel_ext.delegation.queue import Queue
 from kernel_ext.host.plugins.registry import Registry
 from kernel_ext.host.runner.job import HostJob
 from kernel_ext.host.runner.turns import drive_turn
@@ -21,6 +20,9 @@ from kernel_ext.values.task import Step, Task
 
 
 async def drive_run(registry: Registry, kernels: ChildKernels, queue: Queue, job: HostJob) -> None:
+    from kernel_ext.delegation.recovery import watch_run  # most hosts never need these
+    from kernel_ext.delegation.run import Run
+
     tree = JobTree(registry, job)
     await watch_run(tree, queue, Run(tree, kernels, queue).drive)
 
