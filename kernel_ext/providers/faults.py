@@ -1,6 +1,5 @@
 """Why a request failed. A server's error is classified here, by its body first, then its status."""
 
-import html
 import json
 import math
 import re
@@ -8,7 +7,6 @@ import time
 from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import dataclass
-from email.utils import parsedate_to_datetime
 from typing import Any
 
 from kernel_ext.values.base import Json
@@ -180,6 +178,8 @@ def _message(error: Json) -> str:
 
 def _prose(text: str) -> str:
     """Give one line of plain text. Of a web page, that is its title."""
+    import html
+
     text = text[:_MESSAGE_CHARACTERS]
     if re.match(r"\W*<[!?a-z]", text, re.I) or re.search(r"<html|<!doctype", text, re.I):
         title = re.search(r"<(?:title|h1)[^<>]*>([^<>]+)<", text, re.I)
@@ -188,6 +188,8 @@ def _prose(text: str) -> str:
 
 
 def _retry_after(headers: Mapping[str, str]) -> float:
+    from email.utils import parsedate_to_datetime
+
     after = headers.get("retry-after", "")
     waits = [_seconds(after), _seconds(headers.get("retry-after-ms", "")) / 1000]
     with suppress(ValueError, OverflowError):

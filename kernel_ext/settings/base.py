@@ -1,6 +1,7 @@
 """What every group of settings has in common."""
 
 import sys
+from collections import Counter
 from collections.abc import Callable
 from copy import deepcopy
 from functools import cache
@@ -12,6 +13,8 @@ from traitlets.config.loader import DeferredConfig, LazyConfigValue
 
 from kernel_ext.values.base import encode
 from kernel_ext.values.errors import AgentError, suggestion
+
+_ALIKE = 0.8  # the share of their letters that a mistyped name and the right one have in common
 
 
 class Section(Configurable):
@@ -98,6 +101,10 @@ def _defaults(section: type[Section]) -> dict[str, Any]:
 def _resembles(typed: str, section: str) -> bool:
     if abs(len(typed) - len(section)) > 1:
         return False
+    typed, section = typed.lower(), section.lower()
+    shared = (Counter(typed) & Counter(section)).total()
+    if 2 * shared / (len(typed) + len(section)) < _ALIKE:  # so that loading needs no difflib
+        return False
     from difflib import SequenceMatcher
 
-    return SequenceMatcher(a=typed.lower(), b=section.lower()).ratio() >= 0.8
+    return SequenceMatcher(a=typed, b=section).ratio() >= _ALIKE

@@ -19,7 +19,6 @@ from kernel_ext.agent.tools.textfile import TextFile, lock_for, with_lf
 from kernel_ext.outputs.images import Unsendable, is_picture, read_picture
 from kernel_ext.redaction import without_keys
 from kernel_ext.settings import Settings
-from kernel_ext.settings.files import holds_settings
 from kernel_ext.system import databases
 from kernel_ext.system.paths import is_hidden, restriction
 from kernel_ext.system.staging import is_read_only, staged
@@ -81,6 +80,8 @@ class _Place:
     @classmethod
     def to_change(cls, typed: str, environment: Environment) -> "_Place":
         """Settings can name a command to run, and switch consent off. No card covers that."""
+        from kernel_ext.settings.files import holds_settings  # it brings jupyter_core
+
         place = cls.find(typed, environment)
         if any(holds_settings(path, environment) for path in (Path(typed), place.path)):
             raise ToolError(

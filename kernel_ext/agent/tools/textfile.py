@@ -1,7 +1,6 @@
 """A text file as it is on disk: its diff against new text, and that text in its own form."""
 
 import codecs
-import difflib
 import hashlib
 import io
 import os
@@ -92,6 +91,8 @@ def _common_ends(old: list[str], new: list[str]) -> tuple[int, int]:
 
 def hunks(old: list[str], new: list[str]) -> Iterator[str]:
     """Give the body of a unified diff, in time that does not grow with the square of the lines."""
+    import difflib
+
     skipped, cut = (max(0, same - _CONTEXT) for same in _common_ends(old, new))
     old, new = old[skipped : len(old) - cut], new[skipped : len(new) - cut]
     if len(old) * len(new) > _MOST_LINE_PAIRS:

@@ -12,6 +12,7 @@ import anyio
 from anyio.abc import TaskGroup
 
 from kernel_ext.agent.tools.base import HostTool, Tool, Toolbox
+from kernel_ext.host.plugins import discovery
 from kernel_ext.settings import Settings
 from kernel_ext.values.environment import Environment
 from kernel_ext.values.errors import explain
@@ -22,7 +23,6 @@ if TYPE_CHECKING:
 
     from kernel_ext.providers.dialects.base import Dialect
 
-GROUP = "kernel_ext.plugins"
 # The tool names that every vendor accepts. One bad name would fail each request that lists tools.
 TOOL_NAME = re.compile(r"[A-Za-z_][A-Za-z0-9_-]{0,63}")
 _MOST_DIAGNOSTICS = 10  # of one subject
@@ -69,10 +69,8 @@ class Registry:
             undo.pop_all()
 
     def install_entry_points(self) -> None:
-        from importlib.metadata import entry_points
-
         with self.containing("installed packages", "plug-in", "could not be listed"):
-            for point in sorted(entry_points(group=GROUP), key=lambda point: point.name):
+            for point in discovery.entry_points():
                 self._install_entry_point(point)
 
     def diagnose(self, owner: str, subject: str, message: str) -> None:

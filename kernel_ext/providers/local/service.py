@@ -8,7 +8,6 @@ from pathlib import Path
 import anyio
 from anyio.abc import TaskGroup
 
-from kernel_ext.providers.local.files import ModelFiles
 from kernel_ext.providers.local.server import LlamaCommand, LlamaServer, Served
 from kernel_ext.settings import Settings
 from kernel_ext.system.paths import SocketFolder
@@ -38,6 +37,8 @@ class LocalModels:
         self, model: str, environment: Environment, status: Callable[[str], None]
     ) -> AsyncIterator[Served]:
         """Fetch and start what is missing, telling `status` how that goes."""
+        from kernel_ext.providers.local.files import ModelFiles  # most hosts never need it
+
         files = ModelFiles(model, environment)
         command = files.command_if_present()
         if command is None:
