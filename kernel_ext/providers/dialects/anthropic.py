@@ -8,7 +8,7 @@ from kernel_ext.providers.dialects import binding
 from kernel_ext.providers.dialects.base import Dialect, versioned
 from kernel_ext.providers.dialects.caching import EPHEMERAL
 from kernel_ext.providers.dialects.generations import claude_version, thinking_budget
-from kernel_ext.providers.dialects.history import Turn, UserTurn, caption, wire_id
+from kernel_ext.providers.dialects.history import Turn, UserTurn, all_images, caption, wire_id
 from kernel_ext.providers.dialects.reader import Reader, Streamed, laid_out
 from kernel_ext.providers.endpoint import Endpoint
 from kernel_ext.providers.faults import Fault, stream_fault
@@ -126,7 +126,7 @@ def _user(turn: UserTurn) -> Iterator[Json]:
     errors = UserTurn(
         tuple((call, it if it.is_error else Result(it.text)) for call, it in turn.results)
     )
-    if images := errors.all_images:
+    if images := all_images(errors):
         yield from _blocks(caption(errors), images)
     yield from _blocks(turn.text, turn.images)
 

@@ -7,7 +7,7 @@ from urllib.parse import quote
 from kernel_ext.providers.definition import StructuredOutput
 from kernel_ext.providers.dialects.base import Dialect, versioned
 from kernel_ext.providers.dialects.generations import is_early_gemini, thinking_budget
-from kernel_ext.providers.dialects.history import Turn, UserTurn
+from kernel_ext.providers.dialects.history import Turn, UserTurn, all_images
 from kernel_ext.providers.dialects.reader import Reader, Streamed, laid_out
 from kernel_ext.providers.endpoint import Endpoint
 from kernel_ext.providers.faults import Fault, stream_fault
@@ -107,7 +107,7 @@ def _responses(turn: UserTurn) -> Iterable[Json]:
 
 
 def _said(turn: UserTurn) -> Iterable[Json]:
-    for image in turn.all_images:
+    for image in all_images(turn):
         yield {"inlineData": {"mimeType": image.media_type, "data": image.data}}
     if turn.text:
         yield {"text": turn.text}

@@ -20,17 +20,17 @@ class UserTurn(Value, frozen=True):
     text: str = ""
     images: tuple[Image, ...] = ()
 
-    @property
-    def all_images(self) -> list[Image]:
-        """Those of the results, and then the user's own."""
-        return [*(image for _, result in self.results for image in result.images), *self.images]
-
 
 Turn = UserTurn | Reply
 
 
 def wire_id(call: Call) -> str:
     return call.vendor_id or call.id
+
+
+def all_images(turn: UserTurn) -> list[Image]:
+    """Give those of the results, and then the user's own."""
+    return [*(image for _, result in turn.results for image in result.images), *turn.images]
 
 
 def caption(turn: UserTurn) -> str:

@@ -8,7 +8,7 @@ from urllib.parse import urlsplit
 from kernel_ext.providers.definition import StructuredOutput
 from kernel_ext.providers.dialects.base import Dialect, arguments_text, data_url
 from kernel_ext.providers.dialects.caching import cache_key, marked
-from kernel_ext.providers.dialects.history import Turn, UserTurn, caption, wire_id
+from kernel_ext.providers.dialects.history import Turn, UserTurn, all_images, caption, wire_id
 from kernel_ext.providers.dialects.openai_usage import read_usage
 from kernel_ext.providers.dialects.reader import Part, Reader, Streamed, laid_out
 from kernel_ext.providers.endpoint import Endpoint
@@ -110,7 +110,7 @@ def _user(turn: UserTurn, endpoint: Endpoint) -> Iterator[Json]:
     for call, result in turn.results:
         yield {"role": "tool", "tool_call_id": wire_id(call), "content": result.text}
     # A tool message is text only, so its images follow in a user message.
-    images = turn.all_images
+    images = all_images(turn)
     if turn.results and (turn.text or images):
         # Mistral and strict chat templates refuse a user message straight after a tool's.
         yield _assistant(Reply("I have the tool results."), endpoint)

@@ -6,7 +6,7 @@ from kernel_ext.providers.definition import StructuredOutput
 from kernel_ext.providers.dialects.base import Dialect, arguments_text, data_url
 from kernel_ext.providers.dialects.caching import cache_key
 from kernel_ext.providers.dialects.generations import is_early_gpt
-from kernel_ext.providers.dialects.history import Turn, UserTurn, caption, wire_id
+from kernel_ext.providers.dialects.history import Turn, UserTurn, all_images, caption, wire_id
 from kernel_ext.providers.dialects.openai_usage import read_usage
 from kernel_ext.providers.dialects.reader import Part, Reader, Streamed, laid_out
 from kernel_ext.providers.endpoint import Endpoint
@@ -86,7 +86,7 @@ def _assistant(reply: Reply) -> list[Json]:
 def _user(turn: UserTurn) -> Iterator[Json]:
     for call, result in turn.results:
         yield {"type": "function_call_output", "call_id": wire_id(call), "output": result.text}
-    if images := turn.all_images:
+    if images := all_images(turn):
         parts = [
             {"type": "input_image", "image_url": data_url(i), "detail": "auto"} for i in images
         ]
