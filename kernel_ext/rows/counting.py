@@ -41,7 +41,7 @@ class Counting:
             failed -= rows * was_rejected
             if verdict.error:
                 failed += rows
-                failures.append((item.row, item.text, verdict.error.message))
+                failures.append((item.row, item.text, _cause(verdict.error.message)))
                 continue
             shown = self._shown(verdict.text or "")
             values[shown] += rows
@@ -71,6 +71,12 @@ class Counting:
         return {
             value: known[value] + n for value, n in values.items() if has_room or value in known
         }
+
+
+def _cause(message: str) -> str:
+    """Leave out any advice to run a magic, which need not be given again for each row."""
+    first, *rest = message.split("\n")
+    return "\n".join([first, *(line for line in rest if "`%" not in line)])
 
 
 def _by_count(pair: tuple[str, int]) -> tuple[int, str]:

@@ -52,6 +52,7 @@ def test_each_tier_gets_its_own_prompt_tools_and_facts(world, kernel, model):
     assert small.prompt.endswith("1 column: sex (str)\n\nFirst.")
     assert "careful data analyst" in system(full)
     assert "never import" not in system(full)
+    assert ["ask_many" in system(seen) for seen in (small, full)] == [False, True]
     assert all(word in tools(full)["run_python"]["description"] for word in ("%pip", "8,000"))
     for fact in ("Values in df: sex: 'female', 'male'", f"Working folder: {world.work}", "pandas "):
         assert fact in full.prompt

@@ -29,7 +29,9 @@ def test_the_last_edit_runs_though_the_kernel_was_busy(notebook, model, gate):
     type_over(page, editor, "print('last')")
     expect(page.card.locator(".kx-code")).to_be_hidden()
     expect(page.card.locator(".widget-textarea")).to_have_css("opacity", "1")
+    expect(page.output(1).get_by_text("Waiting for you")).to_be_visible()
     page.button("Allow").click()
+    expect(page.output(1).get_by_text("Waiting for you")).to_be_hidden()
     said = "error => getComputedStyle(error, '::after').content"
     assert "The kernel is busy" in page.card.locator(".kx-error").evaluate(said)
     expect(editor).to_have_css("pointer-events", "none")

@@ -107,12 +107,14 @@ def test_what_ended_with_the_tab_closed_is_there_on_return(
 
 
 def test_a_restart_leaves_a_word_on_what_to_do_and_then_the_answer(under_way, finish, model):
-    page = under_way()
+    page = under_way("print(got.text)", asking="%%agent --var got\nGo.")
     page.restart_kernel()
     expect(page.output(1)).to_contain_text("run %load_ext kernel_ext, and then this cell again")
     finish()
     is_saved(page, 1, ANSWER)
     assert len(model.requests) == 1
+    page.run(2)
+    expect(page.output(2)).to_have_text(ANSWER)
 
 
 def test_a_notebook_that_is_closed_inside_jupyterlab_catches_up_when_opened(under_way, finish):

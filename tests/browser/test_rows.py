@@ -2,7 +2,7 @@ import pytest
 from playwright.sync_api import expect
 
 from kernel_ext.testing import run_python
-from tests.support.rows import Holding
+from tests.support.rows import QUOTA, Holding
 
 pytestmark = [pytest.mark.browser, pytest.mark.xdist_group("browser")]
 
@@ -36,6 +36,16 @@ def test_items_and_answers_stay_text(notebook, model):
     page.button("Allow").click()
     expect(page.output(2).locator(".jp-RenderedMarkdown table")).to_contain_text(HOSTILE)
     expect(page.output(2).locator("img, mjx-container")).to_have_count(0)
+
+
+def test_the_agent_is_not_offered_as_the_fix_for_a_spent_quota(notebook, model):
+    model.add(lambda seen: QUOTA)
+    page = notebook("import kernel_ext\nkernel_ext.ask_many('Shout.', ['a'])", "1 / 0")
+    page.run_all()
+    expect(page.output(1)).to_contain_text("add a fallback")
+    page.run(2)
+    expect(page.cell(2).locator(".kx-fix")).to_be_visible()
+    expect(page.cell(1).locator(".kx-fix")).to_have_count(0)
 
 
 def test_a_threads_card_can_be_denied_with_a_reason_while_the_cell_waits(notebook, model):

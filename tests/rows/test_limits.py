@@ -129,7 +129,7 @@ def test_slow_answers_from_before_a_spent_quota_do_not_keep_the_map_going(kernel
     run = kernel.run(ask(200, ", parallel=16, check=False"))
     assert kernel.value("got.error.kind, got.value.count('ok')") == ("quota", 8)
     assert len(model.requests) <= 16 + 4
-    assert run.text.count("No credit") == 2
+    assert (run.text.count("No credit"), "`" in run.text) == (2, False)
 
 
 def test_a_few_forbidden_rows_side_by_side_do_not_stop_it(kernel, model):

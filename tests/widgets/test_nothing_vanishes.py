@@ -99,7 +99,7 @@ def test_broken_markdown_loses_no_word(draw, chance):
 
 
 @seeded(100)
-@given(seeds, st.sampled_from(["line", "heading", "aside", "quote", "code", "table"]))
+@given(seeds, st.sampled_from(["line", "heading", "aside", "note", "quote", "code", "table"]))
 def test_a_document_shows_every_word_that_it_is_given(chance, method):
     text, page = jumble(chance), Document()
     arguments = (["a", "b"], [[text, "c"]]) if method == "table" else (text,)
@@ -186,3 +186,12 @@ def test_ordinary_lists_and_tables_are_saved_as_written(text):
 def test_harmless_code_in_a_list_stays_a_fence():
     text = "1. Run:\n\n   ```python\n   print('a\\n')\n   ```\n\n2. Done."
     assert safe_markdown(text) == text
+
+
+def test_a_note_shows_what_to_type_as_code_and_keeps_markup_as_text():
+    page = Document()
+    page.note("`%provider check` finds <b> out, or `<img src=x>`.")
+    assert commonmark(page.bundle()["text/markdown"]) == (
+        "<p><em><code>%provider check</code> finds &lt;b&gt; out, "
+        "or <code>&lt;img src=x&gt;</code>.</em></p>\n"
+    )

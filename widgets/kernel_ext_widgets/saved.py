@@ -30,7 +30,7 @@ def outputs(task: Task, children: Sequence[Task] = (), *, with_error: bool = Fal
         if isinstance(item, Reply):
             page.prose(item.text)
         elif isinstance(item, Note):
-            page.aside(item.text)
+            page.note(item.text)
         elif isinstance(item, Steer):
             page.quote(wording.steer(item))
         elif task.is_shown_step(item):
@@ -55,6 +55,19 @@ def outputs(task: Task, children: Sequence[Task] = (), *, with_error: bool = Fal
         _display(page.bundle(), {"kernel_ext": _metadata(task, steps)}),
         *undoing.outputs(task),
     ]
+
+
+def where_values_are(task: Task) -> Json:
+    """Give an output for a Python function's task, whose caller did not live to get the outcome."""
+    said = (
+        "The kernel was restarted, so no variable has these results. "
+        f"`kernel_ext.outcome({task.id}).value` gives them."
+    )
+    if task.started.map and not task.started.map.fresh:
+        said += " Or run this cell again, which asks about no row that has an answer."
+    page = Document()
+    page.note(said)
+    return _display(page.bundle(), {"kernel_ext": {}})
 
 
 def add_unheard(page: Document, task: Task) -> None:

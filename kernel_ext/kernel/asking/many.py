@@ -1,6 +1,6 @@
 """Beginning a map, for `ask_many` and `%%agent --map` alike."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from kernel_ext.ipc import protocol as p
@@ -12,7 +12,10 @@ from kernel_ext.kernel.following.follower import FollowOptions
 from kernel_ext.kernel.outcome import Outcome
 from kernel_ext.kernel.rows import layout
 from kernel_ext.kernel.rows.items import sheet_of
+from kernel_ext.kernel.steps.authors import is_agents_code
 from kernel_ext.values.rows import MapPlan
+from kernel_ext.values.task import Task
+from kernel_ext_widgets import rows, saved
 
 
 @dataclass(frozen=True)
@@ -48,4 +51,18 @@ def ask_many(extension: Extension, new: NewMap, options: FollowOptions) -> Outco
         layout.shapes[client.tasks[begun.task].started.origin.ticket] = new.returns
 
     request = p.AskMany(new.prompt, origin, plan, packed, notebook, schema, new.provider, joins)
-    return extension.follower.begin(request, options, on_begun)
+    in_step = is_agents_code() and not options.background
+    outcome = extension.follower.begin(request, replace(options, passing=in_step), on_begun)
+    if in_step:
+        _show_in_step(extension, outcome._task)
+    return outcome
+
+
+def _show_in_step(extension: Extension, task: Task) -> None:
+    """As an output of the step it is saved with the turn, and the model is told the counts.
+
+    Those are the same in a replay, which the number of requests is not.
+    """
+    [output] = saved.outputs(task)
+    data = output["data"] | {"text/plain": rows.summary(task)}
+    extension.shell.display_pub.publish(data, output["metadata"])

@@ -5,6 +5,7 @@ saved. So a lost message costs nothing: the same happens again when the page con
 """
 
 import logging
+import os
 import threading
 import time
 from collections import deque
@@ -24,10 +25,12 @@ from kernel_ext.kernel.client.host import HostClient
 from kernel_ext.kernel.document.evidence import Evidence
 from kernel_ext.kernel.document.pages import Pages
 from kernel_ext.kernel.document.recorder import Recorder, Recording
+from kernel_ext.kernel.outcome import Outcome
 from kernel_ext.redaction import Mask
 from kernel_ext.values.base import Json
 from kernel_ext.values.cells import Execution, asks, is_prompt
 from kernel_ext.values.errors import AgentError
+from kernel_ext.values.task import Task
 
 log = logging.getLogger(__name__)
 
@@ -178,9 +181,21 @@ class Courier:
             outputs = self._recorder.whole(recording).outputs
             self._pages.send("execution", to=page, **described | {"outputs": outputs})
         for task in (read(self._client, answer) for answer in answers):
-            outputs = tuple(saved.outputs(task, gather(task, self._client), with_error=True))
+            children = gather(task, self._client)
+            outputs = tuple(saved.outputs(task, children, with_error=True))
+            outputs += self._hand_back(task, children)
             self._evidence.late.add(task.started.origin.ticket)
             self._pages.send("answer", to=page, task=task.id, outputs=outputs)
+
+    def _hand_back(self, task: Task, children: Sequence[Task]) -> tuple[Json, ...]:
+        """The kernel that asked may have gone. Bind a `--var`, or say where the values are."""
+        from kernel_ext_widgets import saved
+
+        origin = task.started.origin
+        if origin.variable:
+            self._shell.user_ns.setdefault(origin.variable, Outcome(task, children))
+        is_lost = not origin.source and origin.kernel.pid != os.getpid()
+        return (saved.where_values_are(task),) if is_lost else ()
 
     def _settle(self, requests: Sequence[str], *, saved: bool) -> None:
         recordings = self._recorder.recordings(requests)

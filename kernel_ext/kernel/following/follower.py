@@ -23,7 +23,7 @@ from kernel_ext.kernel.outcome import Outcome, read_outcome
 from kernel_ext.values.base import Json
 from kernel_ext.values.cards import Answer, Card
 from kernel_ext.values.errors import AgentError
-from kernel_ext.values.task import Note
+from kernel_ext.values.task import Note, Task
 from kernel_ext_widgets.actions import Actions
 
 Beginning = p.Ask | p.Delegate | p.AskMany
@@ -40,6 +40,13 @@ class FollowOptions:
     background: bool = False
     quiet: bool = False
     variable: str | None = None
+    passing: bool = False  # show it only until it ends, since the caller shows the ending
+
+
+class _PassingScreen(WidgetScreen):
+    def finish(self, task: Task, children: Sequence[Task]) -> bool:
+        self._take_down("")
+        return True
 
 
 class Follower:
@@ -258,7 +265,7 @@ class Follower:
                 self.shell.user_ns[asked_for] = outcome
 
     def _screen(self, cell: Cell, task: int, options: FollowOptions, why_no_clicks: str) -> Screen:
-        blocking, quiet = not options.background, options.quiet
+        blocking, quiet = not options.background, options.quiet or options.passing
         if cell.has_widgets and why_no_clicks:
             why = (
                 "Buttons cannot work while a cell waits in this version of ipykernel "
@@ -268,14 +275,14 @@ class Follower:
         if cell.has_widgets:
             # A cell that was edited while it blocked also shows the task that it began before.
             shared = self._joins.get(cell.request_id) == () or self._executor.is_called_by_step
-            return WidgetScreen(
+            return (_PassingScreen if options.passing else WidgetScreen)(
                 cell,
                 task,
                 self.actions(cell),
                 self._audience,
                 shared,
                 blocking=blocking,
-                quiet=quiet,
+                quiet=options.quiet,
             )
         if blocking and not cell.kernel:
             from kernel_ext.kernel.display.terminal import TerminalScreen

@@ -9,6 +9,7 @@ from kernel_ext_widgets.markdown import escape
 from kernel_ext_widgets.markdown.plain import is_plain
 
 _NUMBER = re.compile(r"[$+-]?[\d,.]+( ?(s|ms|%))?|")
+_TO_TYPE = re.compile(r"(?<![^ ])`([^`\n]+)`(?![^\s.,])")
 
 
 def safe_markdown(text: str) -> str:
@@ -48,6 +49,15 @@ class Document:
 
     def aside(self, text: str) -> None:
         self._add(f"*{_emphasised(text)}*", text)
+
+    def note(self, text: str) -> None:
+        """Add an aside in which, as in all our messages, backticks mark what to type."""
+        crowded = text.count("$") > 1
+        parts = [
+            escape.span(part) if index % 2 else escape.words(part, crowded=crowded, last=False)
+            for index, part in enumerate(_TO_TYPE.split(text.strip()))
+        ]
+        self._add(f"*{''.join(parts)}*", text)
 
     def quote(self, text: str) -> None:
         self._add("> " + "  \n> ".join(map(escape.literal, text.strip().splitlines())), text)

@@ -7,6 +7,8 @@ const RUN_AGAIN = "Once kernel-ext is loaded, a finished answer appears here by 
   "To go on with an unfinished one, run `%load_ext kernel_ext`, and then this cell again. " +
   "That does not ask anew, unless this notebook is a copy: the work stays with the original.";
 const ATTACH = "To get it, run `%load_ext kernel_ext`, and then `%session attach`.";
+const MAP_AGAIN = "To get the answers, run the cells that this one needs, and then this one " +
+  "again. That asks about no row twice.";
 const NOT_SHARED = "This view is no longer live. `%outcome list` has what became of the call. " +
   "A kernel that was restarted is not shared until you run this cell again.";
 
@@ -18,10 +20,15 @@ except Exception:
 
 const standsIn = (mark) => Boolean(mark.live || mark.dead);
 
-/** Running a magic again finds its task. Calling one of the Python functions again does not. */
-function deadView(cell) {
+/** Running a magic or a map again finds its task. Calling another Python function does not. */
+function adviceFor(cell) {
   const source = sourceOf(cell);
-  const advice = isPrompt(cell) || /^\s*%agent\b/m.test(source) ? RUN_AGAIN : ATTACH;
+  if (isPrompt(cell) || /^\s*%agent\b/m.test(source)) return RUN_AGAIN;
+  return /\bask_many\(/.test(source) ? MAP_AGAIN : ATTACH;
+}
+
+function deadView(cell) {
+  const [source, advice] = [sourceOf(cell), adviceFor(cell)];
   const text = /^\s*%session +share\b/m.test(source) ? NOT_SHARED : DEAD + advice;
   const data = { "text/markdown": `*${text}*`, "text/plain": text };
   return { output_type: "display_data", data, metadata: { kernel_ext: { dead: true } } };

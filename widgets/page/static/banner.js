@@ -88,7 +88,7 @@ export class Banner {
   #look() {
     this.#markTitles(); // Jupyter writes the browser's title anew now and then
     const unseen = this.#cards.filter((card) =>
-      !this.#hidden.has(card.id) && !this.#isInSight(card)
+      !this.#hidden.has(card.id) && !this.#isAnswered(card) && !this.#isInSight(card)
     );
     this.#misses = unseen.length ? this.#misses + 1 : 0;
     if (this.#misses < PATIENCE) return this.#close();
@@ -101,6 +101,13 @@ export class Banner {
   #cellIndex(task) {
     const holds = (cell) => marksOf(cell).some((mark) => mark.live && mark.task === task);
     return [...this.#panel.model.cells].findIndex(holds);
+  }
+
+  /** A click waits for a kernel that is busy, which until then counts the card as open. */
+  #isAnswered({ task }) {
+    const isOnly = this.#cards.filter((card) => card.task === task).length === 1;
+    const pressed = `.kx-asks-${task} .kx-press.mod-active`;
+    return isOnly && Boolean(this.#panel.content.node.querySelector(pressed));
   }
 
   #isInSight({ task }) {

@@ -3,6 +3,8 @@
 import { asks, button, element, insertCell, isPrompt, outputsOf, sourceOf } from "./notebook.js";
 
 const FIX = "%agent Fix the error in the cell above, and run it.";
+// Our own errors say what to do, and most would stop the agent too, as a spent quota does.
+const NOT_IN_THE_CODE = ["KeyboardInterrupt", "AgentError"];
 const PLAIN = "text/plain";
 
 /** Call `visit` once for each cell that the notebook has or gets. */
@@ -56,7 +58,8 @@ export function offerFixes(lab, panel, link) {
   const update = (widget) => {
     if (widget.isDisposed || widget.model?.type !== "code") return;
     const error = outputsOf(widget.model).find((output) => output.type === "error")?.toJSON().ename;
-    const isWanted = link.isLinked && error && error !== "KeyboardInterrupt" && !asks(widget.model);
+    const isWanted = link.isLinked && error && !NOT_IN_THE_CODE.includes(error) &&
+      !asks(widget.model);
     if (!isWanted) return offers.get(widget)?.remove();
     if (!offers.has(widget)) {
       offers.set(widget, element("div", "kx-fix"));
