@@ -4,7 +4,7 @@ import argparse
 import sys
 from collections.abc import Callable, Sequence
 
-from kernel_ext.cli import autoload, commands, doctor, mcp
+from kernel_ext.cli import autoload, commands, doctor, mcp, prune
 from kernel_ext.values.errors import AgentError
 from kernel_ext.values.release import RELEASE
 from kernel_ext.values.text import printable
@@ -54,6 +54,7 @@ def _parser() -> argparse.ArgumentParser:
     add(commands.cancel).add_argument("id", metavar="ID", nargs="?")
     add(commands.stop)
     add(mcp.mcp).add_argument("--session", metavar="NAME", help="if several kernels are shared")
+    prune.add_arguments(add(prune.prune))
     add(doctor.doctor)
     add(autoload.enable).add_argument(
         "--user", action="store_true", help="for your IPython profile, not for this environment"

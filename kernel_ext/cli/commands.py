@@ -115,7 +115,7 @@ def allow(id: str, turn: bool, always: bool, yes: bool) -> int:
         if card := _card(connection, id):
             print(terminal.card(card))
             shown = arguments_from(card, card.edit)
-            if sys.stdin.isatty() and not yes and not _confirmed():
+            if sys.stdin.isatty() and not yes and not confirmed("Allow?"):
                 print("Left open.")
                 return 1
         decision: Decision = "always" if always else "turn" if turn else "allow"
@@ -123,9 +123,9 @@ def allow(id: str, turn: bool, always: bool, yes: bool) -> int:
     return 0
 
 
-def _confirmed() -> bool:
+def confirmed(question: str) -> bool:
     with suppress(EOFError):
-        return input("Allow? [y/N] ").strip().lower() in ("y", "yes")
+        return input(f"{question} [y/N] ").strip().lower() in ("y", "yes")
     return False
 
 

@@ -17,9 +17,12 @@ from kernel_ext.redaction import Mask
 from kernel_ext.settings.files import load_settings, settings_files
 from kernel_ext.values.errors import AgentError
 from kernel_ext.values.release import RELEASE
-from kernel_ext.values.text import printable
+from kernel_ext.values.storage import Storage
+from kernel_ext.values.text import printable, size_of
 
 _LOW_DISK_BYTES = 50 * 2**20
+_LARGE_JOURNAL_BYTES = 100 * 2**20
+_LISTED = 3
 _EXTRAS = {
     "acp": ("agents", "outside agents cannot be used"),
     "rattler": ("local", "the local model cannot be set up"),
@@ -100,4 +103,13 @@ def _host() -> Iterator[Finding]:
         for each in connection.request(p.ListServices())[1]:
             yield "FAIL", f"{each.owner}: {each.subject} {each.message}"
             yield "note", "Correct or remove that, then run `jupyter agent stop`."
+        yield from _storage(connection.request(p.Measure()))
         yield from providers.examine(connection)
+
+
+def _storage(storage: Storage) -> Iterator[Finding]:
+    largest = sorted(storage.conversations, key=lambda each: -each.size)[:_LISTED]
+    listed = ", ".join(f"`{each.summary.name}` ({size_of(each.size)})" for each in largest)
+    yield "ok", storage.total + f" Largest: {listed}." * bool(largest)
+    if storage.size > _LARGE_JOURNAL_BYTES:
+        yield "note", "`jupyter agent prune` shows what could be removed."

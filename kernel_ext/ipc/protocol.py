@@ -21,10 +21,11 @@ from kernel_ext.values.rows import Item, MapPlan, Part
 from kernel_ext.values.runs import Parcel
 from kernel_ext.values.services import Diagnostic, ServiceReport
 from kernel_ext.values.state import Entry
+from kernel_ext.values.storage import Removal, Storage
 from kernel_ext.values.task import Delta, Task
 from kernel_ext.values.undo import Report
 
-PROTOCOL = 8
+PROTOCOL = 9
 
 R = TypeVar("R")
 
@@ -419,8 +420,17 @@ class Close(Request[Summary], frozen=True):
     pass
 
 
-class Delete(Request[None], frozen=True):
+class Delete(Request[Removal], frozen=True):
     name: str
+
+
+class Measure(Request[Storage], frozen=True):
+    tidy: bool = False  # first give back all that nothing uses
+
+
+class Prune(Request[Removal], frozen=True):
+    shown: dict[str, float]  # conversations, each with its `used_at` as the user saw it
+    only_figures: bool = False
 
 
 class Preview(Request[messages.Request], frozen=True):

@@ -5,9 +5,13 @@ import io
 import re
 from collections.abc import Iterable
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from kernel_ext.outputs.image_headers import header_of
 from kernel_ext.values.messages import Image
+
+if TYPE_CHECKING:
+    import PIL.Image
 
 PIXELS = 800
 # Claude's limits are the tightest. It takes 8,000 pixels, but only 2,000 once a request has over
@@ -96,12 +100,25 @@ def _type_if_small(picture: bytes) -> str:
     return header.media_type
 
 
+def _is_plain(picture: "PIL.Image.Image") -> bool:
+    """Whether it is an opaque, still PNG with no notes in it, as a plotting library makes them."""
+    if picture.format != "PNG" or picture.mode not in ("RGB", "RGBA"):
+        return False
+    is_opaque = picture.convert("RGBA").getchannel("A").getextrema() == (255, 255)
+    return is_opaque and picture.info.keys() <= {"Software", "dpi"}
+
+
 def _scaled(picture: bytes, pixels: int) -> tuple[bytes, str]:
     import PIL.Image
     import PIL.ImageOps
 
     with PIL.Image.open(io.BytesIO(picture), formats=_FORMATS) as source:
         kind = "jpeg" if source.format in ("JPEG", "MPO") else "png"
+        if max(source.size) <= pixels and len(picture) <= _MOST_BYTES and _is_plain(source):
+            return (
+                picture,
+                "image/png",
+            )  # the very bytes that the user sees, so they are stored once
         small: PIL.Image.Image = source
         if source.mode.startswith("I;16"):  # converting would clip nearly all of it to white
             small = source.convert("I").point(lambda level: level / 256).convert("L")

@@ -1,3 +1,3 @@
 """Which release this is. A client of a later release makes an earlier host leave."""
 
-RELEASE = "0.2.0"
+RELEASE = "0.3.0"

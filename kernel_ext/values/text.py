@@ -73,3 +73,11 @@ def count(number: int, noun: str, plural: str = "") -> str:
 
 def dollars(amount: float) -> str:
     return "under $0.0001" if 0 < amount < 0.0001 else f"${amount:,.4f}"
+
+
+def size_of(size: int) -> str:
+    """Give a number of bytes as "12 kB", "3.4 MB" or "476 MB"."""
+    if size < 999_500:
+        return f"{size / 1e3:.0f} kB" if size >= 1000 else "under 1 kB"
+    scaled, unit = (size / 1e6, "MB") if size < 999_500_000 else (size / 1e9, "GB")
+    return f"{scaled:,.{int(scaled < 9.95)}f} {unit}"

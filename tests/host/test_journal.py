@@ -7,7 +7,8 @@ from contextlib import closing
 import psutil
 import pytest
 
-from kernel_ext.host.storage.database import MIGRATIONS, Database
+from kernel_ext.host.storage.database import Database
+from kernel_ext.host.storage.migrations import MIGRATIONS
 from kernel_ext.ipc import protocol as p
 from kernel_ext.testing import Say, run_python
 from kernel_ext.values.errors import AgentError

@@ -68,7 +68,7 @@ def test_a_new_notebook_under_an_old_name_leaves_the_history_to_the_renamed_one(
     assert "The notebook is b.ipynb" in world.model.requests[-1].prompt
     assert ask(new, "more")[0] == ["new", "more"]
     listed = [line.split() for line in new.run("%session list").text.splitlines()[1:]]
-    assert [(row[-3], row[-1].rpartition("/")[2]) for row in listed] == [
+    assert [(row[row.index("idle") - 1], row[-1].rpartition("/")[2]) for row in listed[:2]] == [
         ("a", "b.ipynb"),
         ("a-2", "a.ipynb"),
     ]

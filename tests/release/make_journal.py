@@ -9,7 +9,7 @@ import threading
 from contextlib import closing
 from pathlib import Path
 
-from kernel_ext.host.storage.database import MIGRATIONS
+from kernel_ext.host.storage.migrations import MIGRATIONS
 from kernel_ext.ipc import protocol as p
 from kernel_ext.testing import Fail, Say, call, run_python
 from tests.support.kernels import until

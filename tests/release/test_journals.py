@@ -5,7 +5,7 @@ import shutil
 
 import pytest
 
-from kernel_ext.host.storage.database import MIGRATIONS
+from kernel_ext.host.storage.migrations import MIGRATIONS
 from tests.release.make_journal import JOURNALS, MAP, OUTCOMES
 
 

@@ -9,6 +9,7 @@ from pathlib import Path, PurePath
 from kernel_ext.host.conversations import answers
 from kernel_ext.host.conversations.conversation import Conversation
 from kernel_ext.host.storage.journal import Journal, Row
+from kernel_ext.host.storage.upkeep import Upkeep
 from kernel_ext.ipc.home import Home
 from kernel_ext.providers.selection import Selector
 from kernel_ext.system import matching
@@ -25,6 +26,7 @@ class Conversations:
 
     def __init__(self, journal: Journal, home: Home, new_selector: Callable[[], Selector]) -> None:
         self.journal = journal
+        self.upkeep = Upkeep(journal)
         self.live: dict[int, Conversation] = {}
         self._home = home
         self.new_selector = new_selector
@@ -60,10 +62,10 @@ class Conversations:
             return by_ids
         if found:
             return answers.confirm(path, found, self.journal)
-        by_answers = answers.recognize(path, bindings, self.journal, self._is_in_use)
+        by_answers = answers.recognize(path, bindings, self.journal, self.is_in_use)
         return by_answers if any(by_answers) else by_ids
 
-    def _is_in_use(self, conversation: int) -> bool:
+    def is_in_use(self, conversation: int) -> bool:
         peers = self.live[conversation].peers if conversation in self.live else ()
         return any(peer.kernel for peer in peers)
 
@@ -173,6 +175,11 @@ class Conversations:
         self.journal.flush()
         conversation.reload()
         self.retire(conversation)
+
+    async def remove_figures(self, row: Row) -> None:
+        await self.upkeep.remove_figures(row.id)
+        if conversation := self.live.get(row.id):
+            conversation.messages_of.cache_clear()
 
     def erase(self, row: Row) -> None:
         if conversation := self.live.get(row.id):

@@ -13,7 +13,7 @@ from kernel_ext.values.errors import AgentError
 
 
 class Sweep:
-    """A service that owns the timer for retiring idle conversations and erasing expired ones."""
+    """A service that retires idle conversations, erases expired ones, and runs the upkeep."""
 
     def __init__(
         self,
@@ -30,6 +30,7 @@ class Sweep:
 
     async def start(self, group: TaskGroup) -> None:
         group.start_soon(self._repeat)
+        group.start_soon(self._conversations.upkeep.run)
 
     async def stop(self) -> None:
         pass

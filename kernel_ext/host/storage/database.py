@@ -1,92 +1,18 @@
-"""The journal's SQLite file: opening it, migrating it, and explaining its faults."""
+"""The journal's SQLite file: opening, migrating and shrinking it, and explaining its faults."""
 
+import shutil
 import sqlite3
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
+from kernel_ext.host.storage.migrations import MIGRATIONS
 from kernel_ext.values.errors import AgentError, DiskFull
 
 APPLICATION_ID = int.from_bytes(b"kext")
-# A journal's format number is how many of these have run on it. Never change one: add another.
-MIGRATIONS = (
-    """
-    CREATE TABLE conversations (
-        id INTEGER PRIMARY KEY AUTOINCREMENT,
-        name TEXT NOT NULL UNIQUE,
-        persistent INTEGER NOT NULL,
-        created REAL NOT NULL
-    );
-    CREATE TABLE bindings (
-        key TEXT PRIMARY KEY,
-        path TEXT NOT NULL,
-        cell TEXT NOT NULL,
-        conversation INTEGER NOT NULL REFERENCES conversations ON DELETE CASCADE
-    );
-    CREATE TABLE works (
-        id INTEGER PRIMARY KEY AUTOINCREMENT,
-        conversation INTEGER NOT NULL REFERENCES conversations ON DELETE CASCADE,
-        open INTEGER NOT NULL
-    );
-    CREATE INDEX open_works ON works (conversation) WHERE open;
-    CREATE TABLE events (
-        conversation INTEGER NOT NULL REFERENCES conversations ON DELETE CASCADE,
-        number INTEGER NOT NULL,
-        work INTEGER NOT NULL,
-        record TEXT NOT NULL,
-        PRIMARY KEY (conversation, number)
-    );
-    CREATE INDEX events_by_work ON events (work, number);
-    CREATE TABLE blobs (
-        key TEXT PRIMARY KEY,
-        conversation INTEGER NOT NULL REFERENCES conversations ON DELETE CASCADE,
-        data BLOB NOT NULL
-    );
-    """,
-    "",  # The tables are the same. There are new kinds of event.
-    """
-    ALTER TABLE bindings ADD COLUMN cells TEXT NOT NULL DEFAULT '[]';
-    CREATE TABLE executions (
-        conversation INTEGER NOT NULL REFERENCES conversations ON DELETE CASCADE,
-        cell TEXT NOT NULL,
-        request TEXT NOT NULL,
-        execution TEXT NOT NULL,
-        PRIMARY KEY (conversation, cell)
-    );
-    """,
-    "",  # There are new kinds of event.
-    "",  # There are new kinds of event, for undo and for grants that end with their task.
-    "",  # There are new kinds of event, task and card, for outside agents.
-    """
-    CREATE TABLE answers (
-        id INTEGER PRIMARY KEY,
-        conversation INTEGER NOT NULL REFERENCES conversations ON DELETE CASCADE,
-        work INTEGER NOT NULL,
-        key TEXT NOT NULL,
-        chosen TEXT NOT NULL,
-        author TEXT NOT NULL,
-        address TEXT NOT NULL,
-        provider TEXT NOT NULL,
-        model TEXT NOT NULL,
-        text TEXT NOT NULL
-    );
-    CREATE INDEX answers_by_key ON answers (key);
-    CREATE TABLE verdicts (
-        work INTEGER NOT NULL REFERENCES works ON DELETE CASCADE,
-        row INTEGER NOT NULL,
-        answer INTEGER,
-        cached INTEGER NOT NULL,
-        tokens INTEGER NOT NULL,
-        error TEXT,
-        PRIMARY KEY (work, row)
-    ) WITHOUT ROWID;
-    CREATE TABLE tallies (
-        work INTEGER PRIMARY KEY REFERENCES works ON DELETE CASCADE,
-        tally TEXT NOT NULL
-    );
-    """,
-)
+# About how much one transaction of upkeep writes. It bounds a pause, and the room needed on disk.
+BATCH_BYTES = 4 * 2**20
 
 
 class Database:
@@ -105,8 +31,11 @@ class Database:
             self.path.touch(mode=0o600)
             self._connection = sqlite3.connect(self.path, isolation_level=None, timeout=2)
         version = self._format()
+        if not version:
+            self.run("PRAGMA auto_vacuum=FULL")
         for pragma in (
             "journal_mode=WAL",
+            f"journal_size_limit={2 * BATCH_BYTES}",
             "synchronous=NORMAL",
             "foreign_keys=1",
             "secure_delete=1",
@@ -153,6 +82,32 @@ class Database:
         finally:
             if durable:
                 self.run("PRAGMA synchronous=NORMAL")
+
+    def empty_log(self) -> None:
+        """Only then does the file shrink, and are deleted bytes gone from the log."""
+        self.run("PRAGMA wal_checkpoint(TRUNCATE)")
+
+    def size(self) -> int:
+        """The file's size once the log is written into it."""
+        return int(self.one("PRAGMA page_count") * self.one("PRAGMA page_size"))
+
+    def slack(self) -> int:
+        """The bytes that the file holds on to for later use."""
+        return int(self.one("PRAGMA freelist_count") * self.one("PRAGMA page_size"))
+
+    def make_shrinkable(self) -> None:
+        """Rewrite a file that was made before format 8, so that it shrinks by itself from now on.
+
+        That takes a temporary copy and a log of the same size. With no room, nothing changes.
+        """
+        if self.one("PRAGMA auto_vacuum"):
+            return
+        if shutil.disk_usage(self.path.parent).free > 2 * (self.size() - self.slack()):
+            self.run("PRAGMA auto_vacuum=FULL")
+            try:
+                self.run("VACUUM")
+            finally:
+                self.empty_log()
 
     def damaged(self, detail: object) -> AgentError:
         return AgentError(

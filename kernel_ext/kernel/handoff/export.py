@@ -1,7 +1,8 @@
-"""Writing a conversation to a file: a notebook, Markdown or JSON."""
+"""Writing a conversation to a file: a notebook, Markdown or JSON, one exchange at a time."""
 
 import json
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from functools import partial
 from pathlib import Path
 
 from kernel_ext.kernel.outcome import Outcome
@@ -12,7 +13,7 @@ from kernel_ext.values.text import printable
 from kernel_ext_widgets import saved
 from kernel_ext_widgets.markdown.document import Document
 
-Exchanges = Sequence[tuple[Task, Sequence[Task]]]  # each with its children
+Exchanges = Iterable[tuple[Task, Sequence[Task]]]  # each with its children
 
 
 def export(path: Path, name: str, exchanges: Exchanges) -> None:
@@ -22,39 +23,55 @@ def export(path: Path, name: str, exchanges: Exchanges) -> None:
     create(path, write(name, exchanges))
 
 
-def create(path: Path, text: str) -> None:
+def create(path: Path, pieces: Iterable[str]) -> None:
     try:
-        _create(path, text)
+        _create(path, pieces)
     except FileExistsError:
         raise AgentError(f"{path} exists already. Remove it, or pick another name.") from None
     except OSError as error:
         raise AgentError(f"Cannot write {path}: {error.strerror}.") from None
 
 
-def _create(path: Path, text: str) -> None:
+def _create(path: Path, pieces: Iterable[str]) -> None:
     """Write a new file whole or not at all. Half would look complete, and block the next try."""
-    path.touch(exist_ok=False)
+    if path.exists():
+        raise FileExistsError
+    draft = path.with_name(f".{path.name}.part")
     try:
-        path.write_text(text, encoding="utf-8")
-    except BaseException:
-        path.unlink(missing_ok=True)
-        raise
+        with draft.open("w", encoding="utf-8") as file:
+            file.writelines(pieces)
+        path.touch(exist_ok=False)  # it may have been made meanwhile
+        draft.replace(path)
+    finally:
+        draft.unlink(missing_ok=True)
 
 
-def _as_json(name: str, exchanges: Exchanges) -> str:
-    outcomes = [Outcome(task, children).to_dict() for task, children in exchanges]
-    return json.dumps({"conversation": name, "outcomes": outcomes}, indent=1, ensure_ascii=False)
+def _json_with_list(fields: Json, key: str, items: Iterable[Json]) -> Iterator[str]:
+    """Give the JSON of `fields` with the items as a list under `key`, one item at a time."""
+    dumps = partial(json.dumps, indent=1, ensure_ascii=False)
+    before, _, after = dumps(fields | {key: [None]}).rpartition("\n  null")
+    yield before
+    for index, item in enumerate(items):
+        yield "," * bool(index) + f"\n{dumps(item)}".replace("\n", "\n  ")
+    yield after
 
 
-def _as_notebook(name: str, exchanges: Exchanges) -> str:
-    cells = [_code_cell("load", "%load_ext kernel_ext", [])]
-    for task, children in exchanges:
-        outputs = saved.outputs(task, children, with_error=True)
-        cells.append(_code_cell(f"work-{task.id}", _source(task), outputs))
+def _as_json(name: str, exchanges: Exchanges) -> Iterator[str]:
+    outcomes = (Outcome(task, children).to_dict() for task, children in exchanges)
+    return _json_with_list({"conversation": name}, "outcomes", outcomes)
+
+
+def _as_notebook(name: str, exchanges: Exchanges) -> Iterator[str]:
+    def cells() -> Iterator[Json]:
+        yield _code_cell("load", "%load_ext kernel_ext", [])
+        for task, children in exchanges:
+            outputs = saved.outputs(task, children, with_error=True)
+            yield _code_cell(f"work-{task.id}", _source(task), outputs)
+
     kernel = {"name": "python3", "display_name": "Python 3", "language": "python"}
     metadata = {"title": name, "kernelspec": kernel}
-    notebook = {"cells": cells, "metadata": metadata, "nbformat": 4, "nbformat_minor": 5}
-    return json.dumps(notebook, indent=1, ensure_ascii=False)
+    notebook = {"cells": [], "metadata": metadata, "nbformat": 4, "nbformat_minor": 5}
+    return _json_with_list(notebook, "cells", cells())
 
 
 def _source(task: Task) -> str:
@@ -70,17 +87,16 @@ def _code_cell(cell: str, source: str, outputs: list[Json]) -> Json:
     return fixed | {"id": cell, "source": source, "outputs": outputs}
 
 
-def _as_markdown(name: str, exchanges: Exchanges) -> str:
-    parts = []
-    for task, children in exchanges:
+def _as_markdown(name: str, exchanges: Exchanges) -> Iterator[str]:
+    for index, (task, children) in enumerate(exchanges):
         asked = Document()
         asked.quote(task.started.prompt)
-        parts += [f"## {task.started.kind.title()} {task.id}", _markdown(asked.bundle())]
+        parts = [f"## {task.started.kind.title()} {task.id}", _markdown(asked.bundle())]
         parts += [
             _markdown(each.get("data") or {"text/plain": each["text"]})
             for each in saved.outputs(task, children, with_error=True)
         ]
-    return "\n\n".join(parts) + "\n"
+        yield "\n" * bool(index) + "\n\n".join(parts) + "\n"
 
 
 def _markdown(data: Json) -> str:
@@ -94,7 +110,7 @@ def _markdown(data: Json) -> str:
     return _markdown(page.bundle())
 
 
-_FORMATS: dict[str, Callable[[str, Exchanges], str]] = {
+_FORMATS: dict[str, Callable[[str, Exchanges], Iterator[str]]] = {
     ".ipynb": _as_notebook,
     ".md": _as_markdown,
     ".json": _as_json,

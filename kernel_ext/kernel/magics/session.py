@@ -19,7 +19,7 @@ from kernel_ext.values.base import encode
 from kernel_ext.values.conversations import Summary
 from kernel_ext.values.errors import AgentError
 from kernel_ext.values.messages import Reply, Request, Result, Usage
-from kernel_ext.values.text import count, well_formed
+from kernel_ext.values.text import count, size_of, well_formed
 
 _NAME_CHARACTERS = 200
 
@@ -34,7 +34,7 @@ class SessionMagic(Subcommands):
                                   Alone in a cell, it works while another blocks.
         %session new              Begin an empty conversation, with the same providers.
         %session use NAME         Join a conversation by name, or begin it.
-        %session list             Every conversation.
+        %session list             Every conversation, and its size on disk.
         %session close            End its work, and leave it. Its journal stays.
         %session share            Lend this kernel to another agent, through `jupyter agent mcp`.
                                   Its calls and their cards appear under this cell.
@@ -141,11 +141,13 @@ class SessionMagic(Subcommands):
     def do_list(self, rest: str) -> None:
         self.no_arguments("list", rest)
         ours = self.client.request(p.Describe()).name
-        rows = [
-            ("→" if each.name == ours else "", each.name, each.state, each.waiting, *each.paths[:1])
-            for each in self.client.request(p.ListConversations())
-        ]
-        self.table(("", "Name", "State", "Waiting", "Notebook"), [(*row, "")[:5] for row in rows])
+        storage, rows = self.client.request(p.Measure()), []
+        for each in storage.conversations:
+            about, size = each.summary, size_of(each.size)
+            mark, path = "→" * (about.name == ours), "".join(about.paths[:1])
+            rows.append((mark, about.name, about.state, about.waiting, size, path))
+        self.table(("", "Name", "State", "Waiting", "Size", "Notebook"), rows)
+        self.say(storage.total)
 
     def do_close(self, rest: str) -> None:
         self.no_arguments("close", rest)
@@ -166,10 +168,11 @@ class SessionMagic(Subcommands):
             return
         if given.check:
             raise AgentError("`--check` goes with `--plain`.")
-        tasks = [read(self.client, entry.id) for entry in self.client.request(p.ListTasks())]
-        exchanges = [(task, gather(task, self.client)) for task in tasks]
+        entries = self.client.request(p.ListTasks())
+        tasks = (read(self.client, entry.id) for entry in entries)
+        exchanges = ((task, gather(task, self.client)) for task in tasks)
         export(path, self.client.request(p.Describe()).name, exchanges)
-        self.say(f"Wrote {count(len(tasks), 'exchange')} to {path}.")
+        self.say(f"Wrote {count(len(entries), 'exchange')} to {path}.")
 
     def _export_plain(self, path: Path, *, check: bool) -> None:
         from kernel_ext.kernel.handoff.check import differences
@@ -180,7 +183,7 @@ class SessionMagic(Subcommands):
             raise AgentError("`--plain` writes a notebook, so the name must end in .ipynb.")
         plain = PlainNotebook(self.extension)
         text = json.dumps(plain.as_json(), indent=1, ensure_ascii=False)
-        create(path, well_formed(text) + "\n")
+        create(path, [well_formed(text), "\n"])
         self.say("\n".join([f"Wrote {count(len(plain.cells), 'cell')} to {path}.", *plain.notes]))
         if not check:
             return
@@ -192,8 +195,8 @@ class SessionMagic(Subcommands):
 
     def do_delete(self, rest: str) -> None:
         name = self.argument("delete", "NAME", rest)
-        self.client.request(p.Delete(name))
-        self.say(f"Erased `{name}`.")
+        removal = self.client.request(p.Delete(name))
+        self.say(f"Erased `{name}`. {removal.aftermath}")
 
     def do_context(self, rest: str) -> None:
         prompt = rest or "<your next prompt>"

@@ -14,6 +14,7 @@ from . import (
     outcomes,
     providers,
     steering,
+    storage,
     telling,
     undoing,
 )

@@ -1,4 +1,4 @@
-"""Listing, joining, closing and deleting conversations, listing services, stopping the host."""
+"""Listing, joining and closing conversations, listing services, and stopping the host."""
 
 from kernel_ext.host.rpc.peer import Peer, serve
 from kernel_ext.ipc import protocol as p
@@ -48,12 +48,6 @@ def close(request: p.Close, peer: Peer) -> Summary:
     summary = conversation.summary()
     peer.host.conversations.close(conversation)
     return summary
-
-
-@serve.register
-def delete(request: p.Delete, peer: Peer) -> None:
-    conversations = peer.host.conversations
-    conversations.erase(conversations.row(request.name))
 
 
 @serve.register

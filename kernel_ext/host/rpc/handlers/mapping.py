@@ -18,9 +18,7 @@ _STILL_OPEN = "This map was still open, so it goes on as it began, and nothing i
 def keep_items(request: p.KeepItems, peer: Peer) -> str:
     conversation, mask = peer.conversation, peer.mask
     data = encode([Item(mask.text(item.text), item.rows) for item in request.items])
-    key = conversation.journal.blob_key(conversation.id, data)
-    conversation.journal.append(conversation.id, (), {key: data})
-    return key
+    return conversation.journal.hold(conversation.id, data)
 
 
 @serve.register
