@@ -69,7 +69,9 @@ def __dir__() -> list[str]:
 
 def load_ipython_extension(shell: "InteractiveShell") -> None:
     from kernel_ext.kernel import extension, magics
+    from kernel_ext.system.upgrade import guard_imports
 
+    guard_imports()
     loaded = extension.load(shell)
     magics.register(loaded)
     loaded.announce()

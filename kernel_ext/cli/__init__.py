@@ -30,7 +30,8 @@ def _parser() -> argparse.ArgumentParser:
     subparsers = parser.add_subparsers(metavar="COMMAND")
 
     def add(run: Callable[..., object]) -> argparse.ArgumentParser:
-        command = subparsers.add_parser(run.__name__, help=run.__doc__, description=run.__doc__)
+        listed = str(run.__doc__).replace("%", "%%")  # argparse formats it
+        command = subparsers.add_parser(run.__name__, help=listed, description=run.__doc__)
         command.set_defaults(run=run)
         return command
 

@@ -18,7 +18,7 @@ from kernel_ext.host.process import lock, logs
 from kernel_ext.host.runner.job import failure_of
 from kernel_ext.ipc.home import Home
 from kernel_ext.settings import Settings
-from kernel_ext.system import processes
+from kernel_ext.system import processes, upgrade
 
 _TIDYING_SECONDS = 1  # for tasks that outlive the services, once they are cancelled
 # At Python's default, the requests in flight outlive two collections, and so bring on full ones.
@@ -27,6 +27,7 @@ _GC_THRESHOLD = 20_000
 
 def main() -> None:
     processes.leave_parent()
+    upgrade.guard_imports()
     gc.set_threshold(_GC_THRESHOLD)
     home = Home(Path(sys.argv[1]))
     settings = Settings(Config(msgspec.json.decode(sys.stdin.buffer.read())))

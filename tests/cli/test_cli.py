@@ -115,3 +115,8 @@ def test_a_card_whose_id_has_only_digits_is_not_taken_for_a_turn(world, kernel, 
         journal.execute("UPDATE events SET record = replace(record, ?, '17532304')", [card.id])
     assert "x = 1" in world.cli("show", "17532304").stdout
     assert world.cli("cancel", "17532304").stdout == f"Cancelled {card.work}.\n"
+
+
+def test_the_help_gives_each_commands_own_words(world):
+    said = " ".join(world.cli("--help").stdout.split())
+    assert "`%session share`" in said and "option_strings" not in said

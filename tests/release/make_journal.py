@@ -12,12 +12,15 @@ from pathlib import Path
 from kernel_ext.host.storage.migrations import MIGRATIONS
 from kernel_ext.ipc import protocol as p
 from kernel_ext.testing import Fail, Say, call, run_python
+from tests.support.figures import SHOW, figure
 from tests.support.kernels import until
 from tests.support.outside import McpClient, SmallAgent
 from tests.support.world import World
 
 JOURNALS = Path(__file__).with_name("journals")
 OUTCOMES = "[kernel_ext.outcome(id).to_dict() for id in (1, 2, 5, 6)]"
+SMALL_SIDE = 40
+LONG_ANSWER = 'It is "noise", in 40 × 40 pixels.\n' * 150
 MAP = """\
 import datetime
 items = [*'abcdefg', None]
@@ -97,6 +100,15 @@ def use_many_rows(world):
     kernel.run("kernel_ext.delegate('Double it.', map=[1, 2], reuse=True, check=bool)")
 
 
+def use_blobs(world):
+    """This goes into a conversation of its own, as turn 14."""
+    model, kernel = world.provider(), world.kernel(None)
+    kernel.run(f"%session use blobs\n%provider add blobs --base-url {model.url} --model m")
+    (world.work / "figure-1.png").write_bytes(figure(1, SMALL_SIDE))
+    model.add(run_python(SHOW.format(1)), LONG_ANSWER)
+    kernel.run("%consent mode allow\n%provider use blobs\n%agent Show it.")
+
+
 def main():
     target = JOURNALS / f"format-{len(MIGRATIONS)}.sqlite"
     if target.exists():
@@ -105,6 +117,7 @@ def main():
         converse(world)
         use_outside_agents(world)
         use_many_rows(world)
+        use_blobs(world)
         kernel = world.kernel(None)
         kernel.run("%session use thesis")
         said = kernel.value(OUTCOMES)

@@ -1,12 +1,18 @@
 """A journal that a release wrote opens, whole, in every later one."""
 
+import base64
+import io
 import json
+import random
 import shutil
 
+import PIL.Image
 import pytest
 
 from kernel_ext.host.storage.migrations import MIGRATIONS
-from tests.release.make_journal import JOURNALS, MAP, OUTCOMES
+from kernel_ext.ipc import protocol as p
+from tests.release.make_journal import JOURNALS, LONG_ANSWER, MAP, OUTCOMES, SMALL_SIDE
+from tests.support.figures import figures_in
 
 
 def narrowed(now, then):
@@ -54,6 +60,15 @@ def test_a_map_and_reused_code_are_there_and_the_answers_are_not_asked_again(wor
     model.add('"2020-01-04"')
     kernel.run(f"%session use rows\n%provider add rows --base-url {model.url}\n{MAP}")
     assert kernel.value(days.format("got")) == [2] * 5 + [3, 4, None]
+
+
+def test_a_figure_and_a_long_answer_are_there(world):
+    world.home.create()
+    shutil.copy(JOURNALS / "format-8.sqlite", world.home.journal)
+    turn = world.client().request(p.Read(14))
+    (shown,) = (PIL.Image.open(io.BytesIO(base64.b64decode(each))) for each in figures_in(turn))
+    assert shown.tobytes() == random.Random(1).randbytes(3 * SMALL_SIDE**2)
+    assert turn.text == LONG_ANSWER
 
 
 def test_what_release_0_1_0_pickled_still_loads(world):

@@ -4,6 +4,7 @@ import threading
 from collections.abc import Sequence
 from functools import partial
 
+import kernel_ext.system.upgrade  # noqa: F401  (a running 0.1.0 imports this module late)
 from kernel_ext.values.cards import Card
 from kernel_ext_widgets.actions import Actions
 from kernel_ext_widgets.card import CardView

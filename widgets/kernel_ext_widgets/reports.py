@@ -4,6 +4,7 @@ import json
 import time
 from collections.abc import Iterator, Sequence
 
+import kernel_ext.system.upgrade  # noqa: F401  (a running 0.1.0 imports this module late)
 from kernel_ext.values.base import Json
 from kernel_ext.values.cards import Card
 from kernel_ext.values.events import Told

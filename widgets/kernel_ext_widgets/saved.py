@@ -6,6 +6,7 @@ The same task always gives the same data. What varies goes into metadata, which 
 import math
 from collections.abc import Iterator, Sequence
 
+import kernel_ext.system.upgrade  # noqa: F401  (a running 0.1.0 imports this module late)
 from kernel_ext.values.base import Json
 from kernel_ext.values.messages import Reply
 from kernel_ext.values.runs import short_labels

@@ -127,7 +127,8 @@ class RpcServer:
         if hello.protocol < p.PROTOCOL:
             return p.Refused(
                 f"The host is kernel-ext {RELEASE}, which cannot serve {hello.release}. "
-                "Upgrade kernel-ext in this environment, and restart the kernel."
+                "Upgrade kernel-ext in this environment if you have not, and restart the kernel. "
+                "Your conversation is kept."
             )
         understood = hello.protocol == p.PROTOCOL
         # A newer terminal does not replace a host that speaks its protocol. A newer kernel does.
