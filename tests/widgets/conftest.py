@@ -34,7 +34,7 @@ class Front:
 
     @property
     def bytes(self):
-        return sum(len(message) + ENVELOPE for message in self.sent)
+        return sum(len(message.encode()) + ENVELOPE for message in self.sent)
 
     def widgets(self, view, kind=ipywidgets.Widget):
         def walk(widget):

@@ -12,8 +12,9 @@ from nbconvert.filters.markdown_mistune import markdown2html_mistune
 
 from kernel_ext_widgets.markdown import html
 from kernel_ext_widgets.markdown.document import Document, safe_markdown
-from kernel_ext_widgets.parts import Column, MathHtml
+from kernel_ext_widgets.parts import Box, Column, Html, MathHtml
 from kernel_ext_widgets.prose import Prose
+from tests.support.shapes import answer
 from tests.widgets.answers import NAMED, WORD, Answer, jumble, read
 
 commonmark = MarkdownIt("js-default", {"html": True}).render
@@ -31,9 +32,10 @@ def pieces(text, sizes):
     while at < len(text):
         parts.append(text[at : (at := at + next(sizes))])
         prose.show(parts)
+    prose.finish()
 
     def values(widget):
-        if isinstance(widget, MathHtml):
+        if not isinstance(widget, Box):
             return [widget.value]
         return [value for child in widget.children for value in values(child)]
 
@@ -48,7 +50,7 @@ def live(text):
 
 def streamed(text, sizes=(37,)):
     words = read("".join(pieces(text, sizes)))
-    # Each piece of a long table repeats its header.
+    # Each piece of a table in a list or a quote repeats its header.
     cells = [word for word in words if any("cell" in label for label in word[1])]
     assert len(words) - len(set(words)) == len(cells) - len(set(cells))
     return list(dict.fromkeys(words))
@@ -128,7 +130,11 @@ def test_nesting_without_end_loses_no_word(draw, unit):
 
 
 @pytest.mark.parametrize(
-    "span", ["$a + b + c$", "\\(a + b\\)", "`a b c`", "**a b c**", "[a b c](d.csv)"]
+    "span",
+    [
+        *("$a + b + c$", "$2 a + b$", "\\(a + b\\)", "$\\begin{a} b \\end{a} + c + d$"),
+        *("`a b c`", "**a b c**", "[a b c](d.csv)"),
+    ],
 )
 def test_streaming_cuts_no_span_in_two(span):
     text = f"so {span} and " * 300
@@ -143,9 +149,55 @@ def test_streaming_waits_for_the_end_of_a_formula_that_looks_like_a_list():
     assert "<li>" not in "".join(pieces(text, [20]))
 
 
+@pytest.mark.parametrize("shape", ["one paragraph", "code", "table", "nested list", "Chinese"])
+def test_no_letter_that_is_on_the_page_moves_to_another_widget(front, shape):
+    column, parts, before = Column(), [], 0
+    prose = Prose(column)
+    for part in re.findall(".{1,20}", answer(shape, 900), re.DOTALL):
+        parts.append(part)
+        prose.show(parts)
+        first = front.widgets(column.widget, MathHtml)[0]
+        letters = sum(map(str.isalpha, front.text(first)))
+        assert letters >= before
+        assert not front.widgets(column.widget, Html)
+        before = letters
+    assert len(column.widget.children) > 1
+
+
+def test_streaming_does_not_wait_for_a_formula_that_can_no_longer_be_one():
+    assert len(pieces("- $$$ is dear\n" + "- `a` is cheap\n" * 200, [100])) > 3
+
+
+def test_a_formula_too_long_to_send_at_each_paint_is_shown_as_it_comes_and_then_whole(front):
+    column, tex = Column(), " + ".join(f"w{n}x" for n in range(450))
+    prose, parts = Prose(column), []
+    for part in re.findall(".{1,90} ", f"$$ {tex} $$ "):
+        parts.append(part)
+        prose.show(parts)
+        assert WORD.findall(front.text(column.widget)) == WORD.findall("".join(parts))
+    assert max(map(len, front.sent)) < 3000
+    prose.finish()
+    assert front.html(column.widget) == f"<p><span>$${tex}$$</span></p>\n"
+
+
+@pytest.mark.parametrize(
+    ("language", "opening", "closing"), [("python", 'x = f"""', '"""'), ("c", "/*", "*/")]
+)
+def test_code_keeps_its_colours_across_a_cut_in_a_string_or_a_comment(language, opening, closing):
+    source = (f"{opening}\n" + "if {a} else\n" * 300 + f"{closing}\nreturn 1\n") * 2
+
+    def colours(page):
+        runs = re.findall(r"<i class=(\w+)>([^<]*)", page)
+        return [(name, character) for name, run in runs for character in run]
+
+    drawn = pieces(f"```{language}\n{source}```", [130])
+    assert len(drawn) > 4
+    assert colours("".join(drawn)) == colours(html.code(source, language))
+
+
 def test_a_list_item_that_is_cut_bears_its_number_once():
     page = "".join(pieces("7. " + "word " * 1000, [50]))
-    assert page.count("<li>") == 1 < page.count('<li style="list-style:none">')
+    assert page.count("<li") - 1 == page.count('<li class="kx-from') > 1
     assert "<h1>" not in page
 
 

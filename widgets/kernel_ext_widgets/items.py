@@ -26,8 +26,8 @@ class ReplyView:
         self._fold: Box | None = None
 
     @property
-    def length(self) -> int:
-        return self._text.length + (self._reasoning.length if self._reasoning else 0)
+    def has_begun(self) -> bool:
+        return bool(self._text.length or self._reasoning)
 
     def show(self, text: Sequence[str], reasoning: Sequence[str]) -> None:
         if any(reasoning):
@@ -36,6 +36,11 @@ class ReplyView:
             self._column.remove(self._fold)
             self._fold = self._reasoning = None
         self._text.show(text)
+
+    def finish(self, text: str, reasoning: str = "") -> None:
+        self.show([text], [reasoning])
+        for prose in filter(None, (self._reasoning, self._text)):
+            prose.finish()
 
     def _add_fold(self) -> Prose:
         # The toggle opens the fold through the style sheet, so it works while the kernel is busy.

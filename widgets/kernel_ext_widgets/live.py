@@ -21,12 +21,8 @@ from kernel_ext_widgets.parts import Box, Column, Html, Press, style_sheet
 from kernel_ext_widgets.progress import progress_html
 from kernel_ext_widgets.telling import TellField
 
-# Each paint costs a few messages whatever it adds, so a long answer is painted less often.
-_SHORTEST_PAUSE = 0.06
-_LONGEST_PAUSE = 2.0
-_LENGTH_AT_ONE_SECOND = 12_000
-_BOARD_PAUSE = 0.5
-_OUTPUT_PAUSE = 0.2
+# A little over six paints a second, so that a late one still leaves five.
+_PAUSE = 0.16
 
 
 def preload() -> None:
@@ -54,9 +50,9 @@ class TaskView:
         self._rows: Html | None = None
         self._cards: CardsView | None = None
         self._problem = ""
-        self._footer = Html("kx-footer")
+        self._footer = _Footer()
         self.stop = Press("Stop", lambda: self._cancel(self._task), "kx-quiet kx-stop")
-        children = [style_sheet(), self._column.widget, self._footer, self.stop]
+        children = [style_sheet(), self._column.widget, self._footer.widget, self.stop]
         self._root = Box("kx kx-task", children, model_id)
         self.model_id: str = self._root.model_id
 
@@ -64,28 +60,29 @@ class TaskView:
         """Draw the task. Give the seconds to wait before drawing again for streamed text alone."""
         with self._lock:
             if self._over:
-                return _LONGEST_PAUSE
+                return _PAUSE
             self._task = task.id
             self._show_items(task, running)
             if not task.ending:
                 self._reply.show(task.draft.text, task.draft.reasoning)
             self._show_field(task)
             self._show_cards(cards)
-            board = _board(task)
-            self._show_board(board)
+            # `task.steps` would look through all that is drawn already, at every paint.
+            steps = [item for item in task.items[self._drawn :] if isinstance(item, Step)]
+            step = next((step for step in steps if step.holds_up_task), None)
+            self._show_board(_board(task, step))
             self._show_rows(task)
             if task.started.kind == "run":
                 self.stop.description = "Cancel all"
-            activity = _activity(task, cards)
-            is_deaf = _runs_in_kernel(task) and not self._actions.stops_running_code
+            activity = _activity(task, cards, step, is_running=bool(steps))
+            is_deaf = _runs_in_kernel(step) and not self._actions.stops_running_code
             self.stop.disabled = is_deaf and not self._actions.page_interrupts
             (self.stop.add_class if is_deaf else self.stop.remove_class)("kx-interrupts")
             if self.stop.disabled:
                 activity = "Running: interrupt the kernel to stop it"
-            self._footer.value = _footer(task, self._problem or activity)
-            if self._rows:
-                return _OUTPUT_PAUSE
-            return _BOARD_PAUSE if board else _OUTPUT_PAUSE if running else self._pause()
+            self._footer.show(task, self._problem or activity)
+            is_streaming = self._reply.has_begun or running or task.board or task.started.map
+            return _PAUSE if is_streaming else 0.0
 
     def settle(self, task: Task, children: Sequence[Task] = ()) -> None:
         """Leave the final state in the widget, with nothing to click."""
@@ -94,7 +91,7 @@ class TaskView:
                 return
             self._over = True
             self._show_items(task, ())
-            self._reply.show([task.ending.partial] if task.ending else task.draft.text, ())
+            self._reply.finish(task.ending.partial if task.ending else "".join(task.draft.text))
             if task.unheard:
                 self._column.append(Html(value=_unheard(task)))
             if children:
@@ -104,7 +101,7 @@ class TaskView:
             if task.ending and task.ending.error and task.ending.status == "failed":
                 self._column.append(note(task.ending.error.message, "kx-error"))
             self._column.append(note(f"{_how_to_keep(task)} {undoing.hint(task)}".rstrip()))
-            self._footer.value = _footer(task, "")
+            self._footer.show(task, "")
             self._show_cards(())
             self._root.hold(self._root.children[:3])
 
@@ -124,12 +121,6 @@ class TaskView:
             if self._cards:
                 self._cards.close()
 
-    def _pause(self) -> float:
-        if not self._reply.length:
-            return 0.0
-        pause = _SHORTEST_PAUSE + (self._reply.length / _LENGTH_AT_ONE_SECOND) ** 2
-        return min(pause, _LONGEST_PAUSE)
-
     def _show_items(self, task: Task, running: Sequence[Json]) -> None:
         ended = task.ending is not None
         self._show_plan(task)
@@ -139,7 +130,7 @@ class TaskView:
             elif index not in self._later:
                 self._later[index] = None
                 if isinstance(item, Reply):
-                    self._reply.show([item.text], [item.reasoning])
+                    self._reply.finish(item.text, item.reasoning)
                     self._reply = ReplyView(self._column)
                 elif isinstance(item, Note):
                     self._column.append(note(item.text))
@@ -216,20 +207,38 @@ class TaskView:
             self._problem = ""
 
 
-def _board(task: Task) -> Board | None:
+class _Footer:
+    """The clock's updates also tell Jupyter's idle culler that the kernel is in use."""
+
+    def __init__(self) -> None:
+        self.widget = Html("kx-footer")
+        self._stage: tuple[object, ...] = ()
+        self._facts = ""
+
+    def show(self, task: Task, activity: str) -> None:
+        progress = len(task.items), len(task.attempts), bool(task.draft.text)
+        stage = *progress, task.request, task.board, task.tally, task.ending
+        if stage != self._stage:  # the cost is a sum over the whole task
+            self._stage, self._facts = stage, wording.footer(task)
+        seconds = (task.ended_at or time.time()) - task.began_at
+        facts = " · ".join(filter(None, (self._facts, wording.clock(seconds))))
+        doing = f'<span class="kx-activity">{html.text(activity)}</span>' if activity else ""
+        self.widget.value = doing + html.text(facts)
+
+
+def _board(task: Task, step: Step | None) -> Board | None:
     """Give a run's board from the start, and a turn's while it has children to wait for."""
     if task.started.plan:
         return task.board or Board(len(task.started.plan.assignments))
     board = task.board
-    return board if board and (board.active or board.queued) and task.open_step else None
+    return board if board and (board.active or board.queued) and step else None
 
 
 def _unheard(task: Task) -> str:
     return "".join(steer_html(steer, wording.unheard(task)) for steer in task.unheard)
 
 
-def _runs_in_kernel(task: Task) -> bool:
-    step = task.open_step
+def _runs_in_kernel(step: Step | None) -> bool:
     return bool(step and step.claim and step.claim.kernel)
 
 
@@ -241,7 +250,7 @@ def _how_to_keep(task: Task) -> str:
     return f"{cannot} %outcome {task.id} shows it in a form that is saved."
 
 
-def _activity(task: Task, cards: Sequence[Card]) -> str:
+def _activity(task: Task, cards: Sequence[Card], step: Step | None, *, is_running: bool) -> str:
     if task.ending:
         return ""
     if task.paused:
@@ -250,18 +259,10 @@ def _activity(task: Task, cards: Sequence[Card]) -> str:
         return task.draft.status
     if cards:
         return "Waiting for you"
-    if (step := task.open_step) and step.review and step.claimable:
+    if step and step.review and step.claimable:
         return "Waiting for the kernel, and for a page that has the notebook open"
     if step and step.claimable and task.started.origin.background:
         return "Waiting for the kernel"
-    if task.started.kind in ("run", "map") or any(step.result is None for step in task.steps):
+    if task.started.kind in ("run", "map") or is_running:
         return "Running"
     return "Writing" if task.draft.text else "Thinking"
-
-
-def _footer(task: Task, activity: str) -> str:
-    """The clock's updates also tell Jupyter's idle culler that the kernel is in use."""
-    seconds = (task.ended_at or time.time()) - task.began_at
-    facts = " · ".join(filter(None, (wording.footer(task), wording.clock(seconds))))
-    doing = f'<span class="kx-activity">{html.text(activity)}</span>' if activity else ""
-    return doing + html.text(facts)

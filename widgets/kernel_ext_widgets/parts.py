@@ -1,9 +1,10 @@
 """The stock widgets that views are made of, at one comm each."""
 
 import re
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from html import escape
 from importlib.resources import files
+from itertools import count
 from typing import Any
 
 import ipywidgets
@@ -131,20 +132,33 @@ class Column:
 
     def __init__(self, classes: str = "") -> None:
         self.widget = Box(f"kx-column {classes}")
-        self._last = self.widget
+        self._vacancies = _vacancies(self.widget)
         self._homes: dict[ipywidgets.Widget, Box] = {}
 
     def append(self, widget: ipywidgets.Widget) -> None:
-        if len(self._last.children) < _BOX_SIZE:
-            self._last.children += (widget,)
-        else:
-            self._last = Box("kx-more", [widget])
-            self.widget.children += (self._last,)
-        self._homes[widget] = self._last
+        home = self._homes[widget] = next(self._vacancies)
+        home.children += (widget,)
 
     def remove(self, widget: ipywidgets.Widget) -> None:
         home = self._homes.pop(widget)
         home.hold(child for child in home.children if child is not widget)
+
+
+def _vacancies(box: Box) -> Iterator[Box]:
+    """Give the box for each next widget. Each box that continues the column holds deeper trees."""
+    for depth in count():
+        yield from _tree(box, depth)
+        box = _box_in(box)
+
+
+def _tree(box: Box, depth: int) -> Iterator[Box]:
+    for _ in range(_BOX_SIZE):
+        yield from _tree(_box_in(box), depth - 1) if depth else [box]
+
+
+def _box_in(box: Box) -> Box:
+    box.children += (inner := Box("kx-more"),)
+    return inner
 
 
 def style_sheet() -> Html:

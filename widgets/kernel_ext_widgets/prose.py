@@ -4,11 +4,12 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from kernel_ext_widgets.markdown import html
-from kernel_ext_widgets.markdown.cuts import Piece, cut
-from kernel_ext_widgets.parts import Column, MathHtml
+from kernel_ext_widgets.markdown.cuts import cut
+from kernel_ext_widgets.markdown.pieces import Piece
+from kernel_ext_widgets.parts import Column, Html, MathHtml
 
-_LONGEST_END = 1200
-_COLOURED = 8000  # highlighting doubles the bytes, so a longer answer has it only once saved
+_CLASSES = "kx-prose jp-RenderedHTMLCommon rendered_html"
+_LARGEST, _LARGEST_RAW = 2400, 1000  # bytes of a widget that is still sent again
 
 
 class Prose:
@@ -20,6 +21,7 @@ class Prose:
         self._pieces: list[MathHtml] = []
         self._live: MathHtml | None = None
         self._end = Piece()
+        self._raw: list[Html] = []  # the part of the end that `_live` does not show yet
         self._source: Sequence[str] = ()
         self._taken = 0
 
@@ -37,30 +39,48 @@ class Prose:
         if news:
             self._add(news)
 
+    def finish(self) -> None:
+        """No more text will come."""
+        if self._raw:
+            self._draw(self._end)
+
     def _erase(self) -> None:
-        for piece in self._pieces:
+        for piece in (*self._pieces, *self._raw):
             self._column.remove(piece)
-        self._pieces, self._live, self._end, self.length = [], None, Piece(), 0
+        self._pieces, self._raw, self._live, self._end, self.length = [], [], None, Piece(), 0
 
     def _add(self, news: str) -> None:
         self.length += len(news)
-        self._end = replace(self._end, text=self._end.text + news.replace("\r", ""))
-        if len(self._end.text) > _LONGEST_END and (halves := cut(self._end)):
+        news, shown = news.replace("\r", ""), len(self._end.text)
+        self._end = replace(self._end, text=self._end.text + news)
+        drawn = _size(self._live.value) if self._live else 0
+        if halves := cut(self._end, shown, drawn + _size(news)):
             finished, self._end = halves
-            self._draw(finished, self._end.within)
+            self._draw(finished)
             self._live = None
-        if self._end.text:
-            self._draw(self._end, "")
+        elif drawn >= _LARGEST:
+            self._draw_raw(news)
+            return
+        self._draw(self._end)
 
-    def _draw(self, piece: Piece, within: str) -> None:
-        body = html.render(piece.tokens(), colour=self.length <= _COLOURED)
-        joints = [
-            f"kx-{side}-{kind}" for side, kind in (("from", piece.within), ("to", within)) if kind
-        ]
-        value = f'<div class="{" ".join(joints)}">{body}</div>'
+    def _draw(self, piece: Piece) -> None:
         if self._live:
-            self._live.value = value
+            self._live.value = piece.html()
         else:
-            self._live = MathHtml("kx-prose jp-RenderedHTMLCommon rendered_html", value=value)
+            self._live = MathHtml(_CLASSES, value=piece.html())
             self._pieces.append(self._live)
             self._column.append(self._live)
+        while self._raw:
+            self._column.remove(self._raw.pop())
+
+    def _draw_raw(self, news: str) -> None:
+        """What cannot be cut, such as a long formula, goes on as plain text until it is whole."""
+        if self._raw and _size(self._raw[-1].value) < _LARGEST_RAW:
+            self._raw[-1].value += html.text(news)
+        else:
+            self._raw.append(Html("kx-prose kx-raw", value=html.text(news)))
+            self._column.append(self._raw[-1])
+
+
+def _size(text: str) -> int:
+    return len(text.encode(errors="replace"))

@@ -191,7 +191,7 @@ class WidgetScreen(Screen):
                 cell.show_widget(self.model_id, task=self._task)
 
     def paint(self, task: Task, cards: Sequence[Card], running: Sequence[Json]) -> float:
-        if not self.quiet or task.steps or task.steers or task.draft.status:
+        if not self._view and (not self.quiet or task.steps or task.steers or task.draft.status):
             self.open()
         return self._view.show(task, cards, running) if self._view else 1.0
 

@@ -9,7 +9,6 @@ from itertools import groupby
 from markdown_it import MarkdownIt
 from markdown_it.renderer import RendererHTML
 from markdown_it.token import Token
-from markdown_it.utils import EnvType, OptionsDict
 from pygments import token as kinds
 from pygments.lexer import Lexer
 from pygments.lexers import get_lexer_by_name
@@ -37,12 +36,13 @@ _CLASSES = {
     kinds.Generic.Inserted: "plus",
     kinds.Generic.Deleted: "minus",
 }
+_MANY_LINES = (kinds.String, kinds.Comment.Multiline)
 _OPTIONS = MarkdownIt("js-default").options
 
 
-def render(tokens: Sequence[Token], *, colour: bool = True) -> str:
+def render(tokens: Sequence[Token]) -> str:
     """Give the HTML of parsed Markdown, for a widget that typesets math."""
-    page = _RENDERER.render(tokens, _OPTIONS, {"colour": colour})
+    page = _RENDERER.render(tokens, _OPTIONS, {})
     return _ALIGNMENT.sub(r"<\1 class=\2>", _OPTIONAL.sub("", page))
 
 
@@ -58,22 +58,40 @@ def exact(content: str) -> str:
 
 def code(source: str, language: str = "") -> str:
     """Give highlighted code, character for character."""
-    lexer = _lexer(language.lower()) if 0 < len(source) <= _LONGEST_HIGHLIGHTED else None
+    return _listing(source, language, "", "kx-code")
+
+
+def unclosed(source: str, language: str) -> str:
+    """Give the line that opened the string or the comment in which these lines of code end."""
+    lines, opening, ended = source.split("\n"), 0, 0
+    for kind, piece in _tokens(source, language):
+        ended += piece.count("\n")
+        if "\n" in piece and not any(kind[: len(outer)] == outer for outer in _MANY_LINES):
+            opening = ended
+    return f"{lines[opening]}\n" if opening < ended else ""
+
+
+def _listing(source: str, language: str, lead: str, classes: str) -> str:
+    """The lexer reads `lead` first, but it is not shown."""
     # Lexers expect a last newline, and a browser drops one that comes first.
     source = source.removesuffix("\n") + "\n"
-    pieces = [(_class(kind), piece) for _, kind, piece in _tokens(lexer, source)]
-    if "".join(piece for _, piece in pieces) != source:
-        pieces = [("", source)]
+    pieces, at = [], 0
+    for kind, piece in _tokens(lead + source, language):
+        if shown := piece[max(0, len(lead) - at) :]:
+            pieces.append((_class(kind), shown))
+        at += len(piece)
     runs = (
         (name, exact("".join(piece for _, piece in run)))
         for name, run in groupby(pieces, key=lambda pair: pair[0])
     )
     body = "".join(f"<i class={name}>{run}</i>" if name else run for name, run in runs)
-    return f'<pre class="kx-code">\n{body}</pre>'
+    return f'<pre class="{classes}">\n{body}</pre>'
 
 
-def _tokens(lexer: Lexer | None, source: str) -> list[tuple[int, kinds._TokenType, str]]:
-    return list(lexer.get_tokens_unprocessed(source)) if lexer else []
+def _tokens(source: str, language: str) -> list[tuple[kinds._TokenType, str]]:
+    lexer = _lexer(language.lower()) if len(source) <= _LONGEST_HIGHLIGHTED else None
+    tokens = [token[1:] for token in lexer.get_tokens_unprocessed(source)] if lexer else []
+    return tokens if "".join(piece for _, piece in tokens) == source else [(kinds.Text, source)]
 
 
 @functools.lru_cache(maxsize=32)
@@ -103,8 +121,10 @@ class _Renderer(RendererHTML):
         address = escape(str(tokens[idx].attrGet("href")))
         return f'<a href="{address}" target="_blank" rel="noopener noreferrer">'
 
-    def fence(self, tokens: Sequence[Token], idx: int, options: OptionsDict, env: EnvType) -> str:
-        return code(tokens[idx].content, tokens[idx].info if env["colour"] else "")
+    def fence(self, tokens: Sequence[Token], idx: int, *_: object, **__: object) -> str:
+        token = tokens[idx]
+        classes = f"kx-code {token.attrGet('class') or ''}".rstrip()
+        return _listing(token.content, token.info, token.meta.get("lead", ""), classes)
 
     code_block = fence
 
