@@ -50,13 +50,13 @@ def doctor() -> int:
 
 def _packages() -> Iterator[Finding]:
     kernel = version("ipykernel")
-    if (6, 29) <= tuple(int(part) for part in kernel.split(".")[:2]) < (8, 0):
+    if (6, 17) <= tuple(int(part) for part in kernel.split(".")[:2]) < (8, 0):
         yield (
             "ok",
             f"kernel-ext {RELEASE} on ipykernel {kernel}, ipywidgets {version('ipywidgets')}",
         )
     else:
-        yield "FAIL", f"ipykernel {kernel} is not supported. Install `ipykernel>=6.29,<8`."
+        yield "FAIL", f"ipykernel {kernel} is not supported. Install `ipykernel>=6.17.1,<8`."
     if not find_spec("jupyter_server"):
         needs = "It needs `jupyterlab_widgets`, and kernel-ext too for the page extension."
         yield "note", f"The Jupyter server is in another environment. {needs}"

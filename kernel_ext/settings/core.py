@@ -30,7 +30,7 @@ class Agent(Section):
 class Consent(Section):
     """When the agent asks before it acts."""
 
-    mode = Enum[Mode](
+    mode: "Enum[Mode]" = Enum(
         get_args(Mode),
         "ask",
         help="`ask` shows a card. `allow` and `deny` answer for you, "

@@ -14,7 +14,7 @@ ROOT = Path(kernel_ext.__file__).parent
 OF_PYTHON_AND_PANDAS = {"_current_frames", "_exit", "_asdict", "_fields", "_replace"}
 OF_PYTHON_AND_PANDAS |= {"_metadata", "_accessors", "_ndarray", "_pa_array"}
 OF_POLARS = {"_ldf"}
-ONLY_WHERE_MENDED = {"_shell_socket"}  # a kernel without it lacks nothing
+ONLY_WHERE_MENDED = {"_shell_socket", "_asyncio_runner"}  # a kernel without them lacks nothing
 OUR_OWN = {"_dispatch", "_ended", "_keep", "_resolve", "_row", "_task"}
 
 

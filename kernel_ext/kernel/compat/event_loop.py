@@ -7,9 +7,21 @@ from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from typing import Any
 
+from IPython.core import async_helpers
+
 
 def running_loop() -> asyncio.AbstractEventLoop | None:
     return asyncio._get_running_loop()
+
+
+def ipython_loop() -> asyncio.AbstractEventLoop:
+    """The loop on which a terminal's cells await. IPython 7 has no public name for it."""
+    helpers: Any = async_helpers
+    is_public = hasattr(helpers, "get_asyncio_loop")
+    loop: asyncio.AbstractEventLoop = (
+        helpers.get_asyncio_loop() if is_public else helpers._asyncio_runner.loop
+    )
+    return loop
 
 
 def can_reenter(loop: asyncio.AbstractEventLoop) -> bool:

@@ -42,6 +42,20 @@ class _Request:
     heard_at: float = field(default_factory=time.monotonic)
 
 
+@dataclass
+class _Comm:
+    """All that a kernel asks of a comm. ipykernel's own class differs between its versions."""
+
+    handle_msg: Callable[[Json], None]
+    comm_id: str = COMM
+    target_name: str = COMM
+
+    def close(self, *_: object, **__: object) -> None:
+        """Send nothing, since some front ends have never known of this comm."""
+
+    handle_close = close
+
+
 class Pages:
     """Owns the comm, and the list of the pages that have the extension and are open.
 
@@ -68,18 +82,14 @@ class Pages:
 
     @contextmanager
     def listening(self) -> Iterator[None]:
-        from comm import create_comm, get_comm_manager
-
-        comm: Any = create_comm(comm_id=COMM, target_name=COMM, primary=False)
-        comm.handle_msg = self._take_on_main_thread
-        get_comm_manager().register_comm(comm)
+        comm = _Comm(self._take_on_main_thread)
+        self._kernel.comm_manager.register_comm(comm)
         try:
             yield
         finally:
             self.leave()
-            comm.close = lambda *_, **__: None  # or it would tell front ends that never knew it
             with suppress(KeyError):
-                get_comm_manager().unregister_comm(comm)
+                self._kernel.comm_manager.unregister_comm(comm)
 
     def leave(self) -> None:
         """Tell the pages that the comm is gone, and send nothing more."""

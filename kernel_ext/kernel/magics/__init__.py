@@ -32,7 +32,8 @@ def register(extension: Extension) -> None:
     queued: QueuedMagics = {m.name: m.run_queued for m in magics if isinstance(m, Subcommands)}
     watcher = QueueWatcher(extension.client, extension.follower, extension.early, queued)
     undo.enter_context(watch_arrivals(getattr(shell, "kernel", None), watcher.notice))
-    matchers, matcher = cast(Any, shell).Completer.custom_matchers, _matcher(magics)
+    completer = cast(Any, shell).Completer
+    matchers, matcher = completer.custom_matchers, _matcher(magics, completer)
     matchers.append(matcher)
     undo.callback(matchers.remove, matcher)
     shell.input_transformers_cleanup.insert(0, keep_literal)
@@ -49,19 +50,24 @@ def _function(magic: Magic) -> Callable[..., object]:
     return unexpanded
 
 
-def _matcher(magics: Sequence[Magic]) -> Callable[[Any], Json]:
+def _matcher(magics: Sequence[Magic], completer: Any) -> Callable[[Any], Json | list[str]]:
     by_name = {magic.name: magic for magic in magics}
 
-    def match(context: Any) -> Json:
-        from IPython.core.completer import SimpleCompletion
-
-        first, *words = context.text_until_cursor.lstrip().split(" ")
+    def endings(token: str) -> list[str]:
+        first, *words = completer.text_until_cursor.lstrip().split(" ")
         magic = by_name.get(first.lstrip("%")) if first.startswith("%") and words else None
         if magic is None or first == "%agent":
-            return {"completions": []}
+            return []
         offered = magic.complete([word for word in words[:-1] if word])
-        kept = len(words[-1]) - len(context.token)  # IPython's token ends at a colon, too
-        found = [SimpleCompletion(word[kept:]) for word in offered if word.startswith(words[-1])]
+        kept = len(words[-1]) - len(token)  # IPython's token ends at a colon, too
+        return [word[kept:] for word in offered if word.startswith(words[-1])]
+
+    def match(context: Any) -> Json | list[str]:
+        if isinstance(context, str):  # IPython before 8.6 gives the token alone
+            return endings(context)
+        from IPython.core.completer import SimpleCompletion
+
+        found = [SimpleCompletion(ending) for ending in endings(context.token)]
         return {"completions": found, "suppress": bool(found)}
 
     match.matcher_api_version = 2  # type: ignore[attr-defined]

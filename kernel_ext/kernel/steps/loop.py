@@ -12,8 +12,6 @@ from functools import partial
 from types import FrameType
 from typing import Any, TypeVar
 
-from IPython.core.async_helpers import get_asyncio_loop
-
 from kernel_ext.kernel.compat import event_loop
 from kernel_ext.kernel.steps import authors
 
@@ -71,7 +69,7 @@ def _loop_to_run() -> Iterator[tuple[asyncio.AbstractEventLoop, Callable[[Any], 
         yield loop, partial(event_loop.reenter, loop)
         return
     with event_loop.loop_set_aside(), ExitStack() as stack:
-        spare = get_asyncio_loop()  # in a terminal, it is the loop of the cells
+        spare = event_loop.ipython_loop()
         if spare.is_running():
             spare = stack.enter_context(closing(asyncio.new_event_loop()))
         yield spare, spare.run_until_complete

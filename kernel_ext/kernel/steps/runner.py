@@ -171,8 +171,10 @@ class StepRunner:
         self._patches.callback(signal.signal, signal.SIGINT, previous)
         signal.signal(signal.SIGINT, notice)
 
-    def _show_current_error(self, exc_tuple: Any = None, *_: Any, **__: Any) -> None:
-        error = (exc_tuple if isinstance(exc_tuple, tuple) else sys.exc_info())[1]
+    def _show_current_error(self, exc_tuple: Any = None, *_args: Any, **_options: Any) -> None:
+        kind, error, _ = exc_tuple if isinstance(exc_tuple, tuple) else sys.exc_info()
+        if kind and not isinstance(error, kind):  # Colab passes its own page about an ImportError
+            error = sys.exc_info()[1] or error
         if (error := error or getattr(sys, "last_value", None)) is not None:  # as for `%tb`
             self._show_error(error)
 

@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import ast
+import io
 import sys
+import tokenize
 from typing import TYPE_CHECKING, Any
 
 from kernel_ext.kernel.compat.patches import Patches
@@ -74,8 +76,12 @@ class LastValue:
             hook.do_full_cache = keeps_outputs
 
     def _is_quiet(self) -> bool:
-        hook = self._shell.displayhook
-        return ";" in self.source and bool(hook.semicolon_at_end_of_expression(self.source))
+        """Whether the source ends in a semicolon. IPython 7 can tell that only of a cell."""
+        if ";" not in self.source:
+            return False
+        tokens = tokenize.generate_tokens(io.StringIO(self.source).readline)
+        code = [each.string for each in tokens if each.type != tokenize.COMMENT]
+        return "".join(code).rstrip().endswith(";")
 
     def _show(self, value: object) -> None:
         data, metadata = self._shell.display_formatter.format(value)
