@@ -15,6 +15,7 @@ from kernel_ext.ipc import protocol as p
 from kernel_ext.ipc.home import Home
 from kernel_ext.redaction import Mask
 from kernel_ext.settings.files import load_settings, settings_files
+from kernel_ext.system import installation
 from kernel_ext.values.errors import AgentError
 from kernel_ext.values.release import RELEASE
 from kernel_ext.values.storage import Storage
@@ -58,13 +59,17 @@ def _packages() -> Iterator[Finding]:
     else:
         yield "FAIL", f"ipykernel {kernel} is not supported. Install `ipykernel>=6.17.1,<8`."
     if not find_spec("jupyter_server"):
-        needs = "It needs `jupyterlab_widgets`, and kernel-ext too for the page extension."
-        yield "note", f"The Jupyter server is in another environment. {needs}"
+        needs = "Buttons and editing cells need kernel-ext there too, so run there:"
+        command = installation.command_for_copy()
+        yield "note", f"The Jupyter server is in another environment. {needs}\n{command}"
     elif not any(Path(folder, "kernel-ext").is_dir() for folder in jupyter_path("labextensions")):
         yield "note", "The page extension is missing, so cells cannot be edited. Install again."
     for module, (extra, loss) in _EXTRAS.items():
         if not find_spec(module):
-            yield "note", f"Without the `{extra}` extra, {loss}."
+            yield (
+                "note",
+                f"Without the `{extra}` extra, {loss}.\n{installation.command_for_extra(extra)}",
+            )
     enabled = any(path.exists() for path in autoload.places())
     yield "ok", f"Auto-loading is {'on' if enabled else 'off (see `jupyter agent enable`)'}"
 

@@ -9,6 +9,7 @@ from kernel_ext.ipc.connection import Connection
 from kernel_ext.settings.agents import ACP
 from kernel_ext.settings.files import load_settings
 from kernel_ext.settings.presets import PRESETS
+from kernel_ext.system import installation
 from kernel_ext.values.base import Json
 from kernel_ext.values.choice import ProviderReport
 from kernel_ext.values.errors import AgentError
@@ -73,5 +74,5 @@ def _guide(known: Sequence[ProviderReport], definitions: Mapping[str, Json]) -> 
         and (report.name in definitions or not PRESETS.get(report.name, {}).get("self_hosted"))
     ]:
         lines += ["Ready now:", *(f"    %provider use {name} --save" for name in ready)]
-    install = "" if find_spec("rattler") else ', after `pip install "kernel-ext[local]"`'
+    install = "" if find_spec("rattler") else f", after `{installation.command_for_extra('local')}`"
     return "\n".join([*lines, _WAYS.format(install=install)])

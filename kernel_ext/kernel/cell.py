@@ -23,7 +23,10 @@ class Cell:
         self.request: Json = request or (self.kernel.get_parent("shell") if self.kernel else {})
         header = self.request.get("header", {})
         metadata = self.request.get("metadata", {})
-        self.id: str = metadata.get("cellId") or ""
+        colab = metadata.get("colab")
+        self.is_in_colab = isinstance(colab, dict)
+        self.is_in_lab = "deletedCells" in metadata  # JupyterLab, or Notebook 7
+        self.id: str = (colab.get("cell_id") if self.is_in_colab else metadata.get("cellId")) or ""
         self.tag: Json = metadata.get("kernel_ext_page") or {}  # added by the page extension
         self.page: str = header.get("session", "")
         self.request_id: str = header.get("msg_id", "")
@@ -36,6 +39,7 @@ class Cell:
 
     @property
     def has_widgets(self) -> bool:
+        """Whether somebody sees this cell in a notebook. `display/obstacles.py` has exceptions."""
         return bool(self.kernel) and not self.is_batch
 
     def show(self, data: Json, metadata: Json | None = None, display_id: str = "") -> None:
@@ -44,11 +48,13 @@ class Cell:
         elif "text/plain" in data:
             print(printable(data["text/plain"]))
 
-    def say(self, text: str, stream: Literal["stdout", "stderr"] = "stdout") -> None:
+    def say(
+        self, text: str, stream: Literal["stdout", "stderr"] = "stdout", end: str = "\n"
+    ) -> None:
         if self.kernel:
-            self._publish("stream", {"name": stream, "text": f"{printable(text)}\n"})
+            self._publish("stream", {"name": stream, "text": printable(text) + end})
         else:
-            print(printable(text), file=getattr(sys, stream))
+            print(printable(text), end=end, file=getattr(sys, stream), flush=True)
 
     def put(self, output: Json) -> None:
         """Add a display or a stream, given as in an .ipynb file."""

@@ -20,7 +20,8 @@ from kernel_ext.providers.faults import Fault
 from kernel_ext.providers.provider import Compose, Listener, Room
 from kernel_ext.redaction import Mask
 from kernel_ext.settings import Settings
-from kernel_ext.settings.agents import AGENTS, EXTRA
+from kernel_ext.settings.agents import AGENTS
+from kernel_ext.system import installation
 from kernel_ext.values.base import dig
 from kernel_ext.values.environment import Environment
 from kernel_ext.values.errors import AgentError, Failure
@@ -52,7 +53,7 @@ def resolve_agent(spec: str, definition: Definition, environment: Environment) -
         how = f"Run `npm install -g {preset.package}`." if preset else "Check its `command`."
         obstacle = Failure("not_installed", f"`{program}` is not installed, or not on PATH. {how}")
     elif not (find_spec("acp") and find_spec("mcp")):
-        obstacle = Failure("not_installed", EXTRA)
+        obstacle = Failure("not_installed", installation.advice("agents"))
     command = (str(found or program), *arguments)
     return Endpoint(name, model or definition.model, definition, obstacle=obstacle, command=command)
 

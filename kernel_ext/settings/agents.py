@@ -4,7 +4,6 @@ from typing import NamedTuple
 
 CLAUDE, CODEX, GEMINI, OPENCODE = "claude-agent", "codex", "gemini-cli", "opencode"
 ACP = "acp"  # stands in the place of a dialect
-EXTRA = "Install the `agents` extra: in a clone of kernel-ext, run `pip install '.[agents]'`."
 
 
 class AgentPreset(NamedTuple):

@@ -139,7 +139,7 @@ async def test_a_kernel_without_the_extra_is_told_what_to_install(environment, t
         "import sys\nsys.modules['huggingface_hub'] = None\nprint('Welcome to the cluster')\n"
     )
     environment.variables["PYTHONPATH"] = str(tmp_path)
-    assert '%pip install "kernel-ext[local]"' in await refusal("tiny", environment)
+    assert '%pip install "gguf>=' in await refusal("tiny", environment)
 
 
 @pytest.mark.parametrize(

@@ -5,7 +5,7 @@ The pump leans on private parts of ipykernel, so every environment gets the same
 
 import json
 import os
-import shutil
+import shlex
 import subprocess
 import sys
 from pathlib import Path
@@ -16,6 +16,7 @@ from playwright.sync_api import expect
 
 from kernel_ext.testing import call, run_python
 from kernel_ext.values.release import RELEASE
+from tests.release.environments import ROOT, find_python, uv
 from tests.support.browser import Page, Server, chromium
 from tests.support.corpus import CORPUS
 from tests.support.kernels import until
@@ -23,7 +24,6 @@ from tests.support.steps import as_cells, as_steps, start_agent
 
 pytestmark = [pytest.mark.install, pytest.mark.timeout(900)]
 
-ROOT = Path(__file__).parents[2]
 # Makes a rare moment the rule on ipykernel 7: a reply leaves just after the next request has come.
 # `overlaps` lists the requests that came while an earlier one was unanswered.
 LINGERING_REPLIES = """
@@ -53,24 +53,11 @@ if getattr(get_ipython().kernel, "shell_channel_thread", None):
 """
 
 
-def uv(*words):
-    done = subprocess.run([sys.executable, "-m", "uv", *map(str, words)], capture_output=True)
-    assert done.returncode == 0, done.stderr.decode()
-
-
-def newest_python():
-    pyenv = Path(os.environ.get("PYENV_ROOT", "~/.pyenv")).expanduser()
-    for minor in range(20, sys.version_info.minor, -1):
-        name = f"python3.{minor}"
-        for found in filter(None, (shutil.which(name), *pyenv.glob(f"versions/*/bin/{name}"))):
-            if subprocess.run([found, "-V"], capture_output=True).returncode == 0:
-                return found
-    return sys.executable
-
-
 def wheel_at_the_lowest_versions(folder, install):
+    """But for Jupyter's own packages, whose lowest versions test_colab.py has."""
     uv("build", "--wheel", "--out-dir", folder, ROOT)
-    install("--resolution", "lowest-direct", "--requirements", ROOT / "pyproject.toml")
+    jupyter = "ipykernel>=6.29", "ipython>=8.18", "ipywidgets>=8.1", "jupyter-client>=8.6"
+    install("--resolution", "lowest-direct", "--requirements", ROOT / "pyproject.toml", *jupyter)
     install("--no-deps", *folder.glob("*.whl"))
 
 
@@ -82,7 +69,7 @@ def sdist_on_the_first_ipykernel_7(folder, install):
 def git_url_on_the_newest_python(folder, install):
     if not (ROOT / ".git").exists():
         pytest.skip("this is not a git checkout")
-    install(f"kernel-ext @ git+{ROOT.as_uri()}")
+    install(f"git+{ROOT.as_uri()}")
 
 
 WAYS = (wheel_at_the_lowest_versions, sdist_on_the_first_ipykernel_7, git_url_on_the_newest_python)
@@ -94,7 +81,8 @@ WAYS = (wheel_at_the_lowest_versions, sdist_on_the_first_ipykernel_7, git_url_on
 )
 def python(request, tmp_path_factory):
     folder = tmp_path_factory.mktemp("install")
-    base = newest_python() if request.param is git_url_on_the_newest_python else sys.executable
+    newer = range(20, sys.version_info.minor, -1)
+    base = find_python(newer if request.param is git_url_on_the_newest_python else ())
     uv("venv", "--python", base, folder / "venv")
     python = folder / "venv" / "bin" / "python"
     request.param(folder / "dist", lambda *words: uv("pip", "install", "--python", python, *words))
@@ -118,6 +106,17 @@ def test_the_install_is_whole_and_loads_itself_once_enabled(world, python):
     page = python.parents[1] / "share" / "jupyter" / "labextensions" / "kernel-ext"
     assert json.loads((page / "package.json").read_text())["version"] == RELEASE
     assert all((page / "static" / each.name).exists() for each in ROOT.glob("widgets/page/*/*"))
+
+
+def test_hints_name_what_works_from_this_copy(world, python):
+    code = "from kernel_ext.system.installation import *\n"
+    code += "print(command_for_copy(), command_for_extra('prices'), agent_command(), sep='\\n')"
+    variables = world.variables | {"PATH": os.defpath}  # as under a server in another environment
+    said = subprocess.check_output([python, "-c", code], env=variables, cwd=world.work, text=True)
+    copy, extra, agent = map(shlex.split, said.splitlines())
+    uv("pip", "install", "--dry-run", "--python", python, *copy[2:], *extra[2:])
+    assert "file://" in copy[2] and extra[2].startswith("genai-prices")
+    assert RELEASE in subprocess.check_output([*agent, "--version"], env=variables, text=True)
 
 
 def test_the_kernel_has_every_private_name_that_we_use(world, python):
@@ -246,7 +245,8 @@ def test_a_page_edits_runs_catches_up_and_stops(world, model, python, gate, tmp_
     change = {"action": "replace", "cell": "a", "source": "import sys\nprint(sys.executable)"}
     model.add(call("edit_cells", changes=[change]), call("run_cells", cells=["a"]), "Done.")
     model.add(run_python(gate.code))
-    with Server(world) as server, chromium() as browser:
+    extensions = f"--LabApp.labextensions_path={python.parents[1]}/share/jupyter/labextensions"
+    with Server(world, extensions) as server, chromium() as browser:
         cells = "%load_ext kernel_ext", new_code_cell("1", id="a"), "%%agent\nGo.", "'queued'"
         page = Page(browser.new_context(), server, server.write(*cells, "%agent Wait."))
         page.run_all()

@@ -7,6 +7,7 @@ from functools import partial
 import ipywidgets
 from msgspec.structs import replace
 
+from kernel_ext.system import installation
 from kernel_ext.values.cards import Answer, Card, Decision, arguments_from
 from kernel_ext.values.errors import AgentError
 from kernel_ext.values.text import count, visible
@@ -36,7 +37,7 @@ class CardView:
         asking = card.kind == "question"
         self._field = Line(placeholder="Your answer" if asking else "Reason, if you deny")
         body = self._question() if asking else self._request()
-        command = html.exact(f"jupyter agent {wording.card_verbs(card)[0]}")
+        command = html.exact(f"{installation.agent_command()} {wording.card_verbs(card)[0]}")
         self.widget = Box(
             f"kx-card kx-asks-{card.root} tex2jax_ignore",
             [

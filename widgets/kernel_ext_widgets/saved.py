@@ -21,7 +21,7 @@ _URGENCY = {"failed": 0, "cancelled": 2, "not started": 2}
 
 def outputs(task: Task, children: Sequence[Task] = (), *, with_error: bool = False) -> list[Json]:
     """Give notebook outputs. The first is a display, as is the last of the answer, which has
-    `_metadata`. The reports of any undos follow that.
+    `marks`. The reports of any undos follow that.
     """
     kept: list[Json] = []
     page = Document()
@@ -53,7 +53,7 @@ def outputs(task: Task, children: Sequence[Task] = (), *, with_error: bool = Fal
     page.aside(wording.footer(task))
     return [
         *kept,
-        _display(page.bundle(), {"kernel_ext": _metadata(task, steps)}),
+        _display(page.bundle(), {"kernel_ext": marks(task, steps)}),
         *undoing.outputs(task),
     ]
 
@@ -136,7 +136,7 @@ def _display(data: Json, metadata: Json | None = None) -> Json:
     return {"output_type": "display_data", "data": data, "metadata": metadata or {}}
 
 
-def _metadata(task: Task, steps: list[Json]) -> Json:
+def marks(task: Task, steps: list[Json]) -> Json:
     usage = task.usage
     return {
         "id": task.id,

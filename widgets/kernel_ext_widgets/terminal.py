@@ -24,13 +24,19 @@ def card(card: Card, actions: Actions | None = None) -> str:
     return "\n".join(lines)
 
 
-def step(step: Step) -> str:
+def card_for_another_cell(asked: Card, actions: Actions | None = None) -> str:
+    ways = " or ".join(f"`%consent {verb}`" for verb in wording.card_verbs(asked))
+    return f"{card(asked, actions)}\nIn another cell, run {ways}."
+
+
+def step(step: Step, *, with_outputs: bool = True) -> str:
     code = step.code
     lines = [_line(wording.step_summary(step)) if code is None else _barred(code)]
     if listing := wording.step_listing(step):
         lines.append(_barred(listing.text))
     lines.append(_line(wording.decision(step)))
-    lines += [printable(wording.output_text(output)) for output in wording.step_outputs(step)]
+    outputs = wording.step_outputs(step) if with_outputs else ()
+    lines += [printable(wording.output_text(output)) for output in outputs]
     lines += map(_line, wording.changes(step))
     return "\n".join(filter(None, lines))
 

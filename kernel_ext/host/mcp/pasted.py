@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 import msgspec
 
 from kernel_ext.host.mcp.fields import is_disabled, is_entry, is_remark, passed_over
+from kernel_ext.system import installation
 from kernel_ext.values.base import Json, Value
 from kernel_ext.values.errors import AgentError
 
@@ -75,7 +76,7 @@ def _parsed(text: str) -> Any:
     except ImportError:
         raise AgentError(
             f"Mcp.servers is not valid JSON: {strictly}. "
-            "For comments and trailing commas: pip install 'kernel-ext[mcp]'."
+            f"Comments and trailing commas need json5. {installation.advice('mcp')}"
         ) from None
     try:
         # JSON5 would drop the backslash from the likes of "\d".

@@ -7,6 +7,7 @@ from collections.abc import Iterable
 from pathlib import Path
 
 from kernel_ext.host.mcp.pasted import Input
+from kernel_ext.system import installation
 from kernel_ext.values.environment import Environment
 from kernel_ext.values.errors import AgentError
 
@@ -82,7 +83,9 @@ def read_env_file(path: Path) -> dict[str, str]:
         with path.open(encoding="utf-8-sig") as file:
             lines = list(parse_stream(file))
     except ImportError:
-        raise AgentError("For its `envFile`: pip install 'kernel-ext[mcp]'.") from None
+        raise AgentError(
+            f"Its `envFile` needs python-dotenv. {installation.advice('mcp')}"
+        ) from None
     except OSError as error:
         raise AgentError(f"Its `envFile` {path} cannot be read: {error.strerror}.") from None
     except UnicodeDecodeError:

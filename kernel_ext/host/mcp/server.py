@@ -14,6 +14,7 @@ from anyio.abc import TaskGroup
 from kernel_ext.agent.tools.base import ToolError
 from kernel_ext.host.mcp.config import ServerConfig
 from kernel_ext.settings.tools import Mcp
+from kernel_ext.system import installation
 from kernel_ext.values.base import Json
 from kernel_ext.values.errors import explain
 from kernel_ext.values.messages import Result, ToolSpec
@@ -159,7 +160,7 @@ class McpConnection:
         try:
             sdk = await anyio.to_thread.run_sync(importlib.import_module, f"{__package__}.sdk")
         except ImportError:
-            self.close("Install the SDK: pip install 'kernel-ext[mcp]'.")
+            self.close(installation.advice("mcp"))
             return
         self._scope.deadline = anyio.current_time() + settings.start_seconds
         with self._scope:

@@ -34,6 +34,7 @@ class KernelInfo:
         self._cells: set[str] = set()  # ids that are known to be this notebook's
         self._has_read_file = False
         self._document: vscode.Document | None = None
+        self._is_in_colab = False
         self._identity: Identity | None = None
         self.live = LiveSettings(shell.config)
         self._mistake = ""  # in a settings file, and not yet told
@@ -107,6 +108,8 @@ class KernelInfo:
 
     @property
     def _named(self) -> str:
+        if self._in_colab():
+            return "Colab"
         if named := self._shell.user_ns.get("__vsc_ipynb_file__"):
             return str(named)
         session, document = os.environ.get("JPY_SESSION_NAME", ""), self._in_vs_code()
@@ -116,8 +119,14 @@ class KernelInfo:
     @property
     def _is_unsaved(self) -> bool:
         """Then a file of its name is another notebook. An interactive window goes by its script."""
+        if self._in_colab():  # the file is in Google Drive, out of the kernel's reach
+            return True
         document = self._in_vs_code()
         return bool(document and document.is_unsaved and not self._named.endswith(".py"))
+
+    def _in_colab(self) -> bool:
+        self._is_in_colab |= Cell(self._shell).is_in_colab
+        return self._is_in_colab
 
     def _in_vs_code(self) -> vscode.Document | None:
         """It is remembered, since not every request comes from a cell."""

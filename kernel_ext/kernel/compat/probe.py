@@ -14,6 +14,7 @@ from kernel_ext.kernel.compat.inbox import Pump
 
 _SECONDS = 60
 _NO_HISTORY = ["--HistoryManager.enabled=False"]
+_TRACEBACKS = "tracebacks through the agent's code"
 # The names that each ability needs, as attribute paths from `roots` in `missing`.
 NEEDS = {
     "noticing a reloaded page, or a queued cell": "kernel.shell_handlers inbox._recv_callback",
@@ -22,13 +23,14 @@ NEEDS = {
     "handle._context asyncio._get_running_loop asyncio._set_running_loop "
     "asyncio.tasks._enter_task asyncio.tasks._leave_task",
     "refusing `getpass` in the agent's code": "kernel._allow_stdin",
-    "tracebacks through the agent's code": "shell.compile._filename_map",
+    _TRACEBACKS: "shell.compile._filename_map",
     "showing what the workers of earlier cells print": "stdout._fid stdout.watch_fd_thread",
 }
 
 
 def missing(shell: Any) -> dict[str, str]:
     """Give each ability that this kernel lacks, with the reason. Call it from a cell."""
+    from IPython import version_info
     from ipywidgets import Widget
 
     kernel, loop = shell.kernel, asyncio.get_running_loop()
@@ -36,6 +38,8 @@ def missing(shell: Any) -> dict[str, str]:
     roots.loop, roots.handle, roots.stdout = loop, asyncio.Handle(print, (), loop), sys.stdout
     roots.widget = Widget
     checks = {ability: attrgetter(*names.split()) for ability, names in NEEDS.items()}
+    if version_info[0] < 8:  # its tracebacks number no cells, so there is nothing to correct
+        del checks[_TRACEBACKS]
     clicks = {"buttons while a cell waits": lambda roots: Pump(roots.kernel)}
     lacking = {}
     for ability, check in (clicks | checks).items():

@@ -43,8 +43,8 @@ class Screen:
         """Draw the task. Give the seconds to wait before drawing more streamed output."""
         return 1.0
 
-    def prompt_for(self, cards: Sequence[Card]) -> None:
-        """Ask for the answer to a card, and wait for it."""
+    def prompt_for(self, card: Card, still_waits: Callable[[], bool]) -> None:
+        """Ask for the answer to a card, and wait for it. `still_waits` takes a moment to tell."""
 
     def is_stopped_by(self, message: Json) -> bool:
         """Whether the content of this comm message is a click on this screen's Stop button."""
@@ -102,39 +102,25 @@ class Screen:
 
 
 class PlainScreen(Screen):
-    """Stands in where widgets cannot work, and says why. With `actions`, a card is a prompt."""
+    """Stands in for a screen that has failed, and says why. It shows cards, and the ending."""
 
-    def __init__(
-        self, cell: Cell, why: str, actions: Actions | None = None, *, blocking: bool, quiet: bool
-    ) -> None:
+    def __init__(self, cell: Cell, why: str, *, blocking: bool, quiet: bool) -> None:
         super().__init__(cell, blocking=blocking, quiet=quiet)
-        self.prompts = actions is not None
         self._why = why
-        self._actions = actions
         self._shown: set[str] = set()
 
-    def release(self) -> None:
-        self.blocking = self.prompts = False
-
     def paint(self, task: Task, cards: Sequence[Card], running: Sequence[Json]) -> float:
-        from kernel_ext_widgets import terminal, wording
+        from kernel_ext_widgets import terminal
 
         cell = self.reruns[-1] if self.reruns else self.cell
         if self._why and (cards or not self.quiet):
             cell.say(self._why, "stderr")
             self._why = ""
-        for card in () if self.prompts else cards:
+        for card in cards:
             if card.id not in self._shown:
                 self._shown.add(card.id)
-                ways = " or ".join(f"`%consent {verb}`" for verb in wording.card_verbs(card))
-                cell.say(f"{terminal.card(card)}\nIn another cell, run {ways}.")
+                cell.say(terminal.card_for_another_cell(card))
         return 1.0
-
-    def prompt_for(self, cards: Sequence[Card]) -> None:
-        from kernel_ext.kernel.display.prompting import prompt
-
-        assert self._actions
-        prompt(cards[0], self._actions)
 
     def notice_rerun(self, cell: Cell) -> None:
         super().notice_rerun(cell)
@@ -152,6 +138,10 @@ class Audience(NamedTuple):
     closed: ClosedViews
 
 
+class _Refused(Exception):
+    """A page has closed the view's comm, as one does that knows nothing of widgets."""
+
+
 class WidgetScreen(Screen):
     """Owns a task's live `TaskView`, and replaces it with plain outputs when the task ends."""
 
@@ -161,7 +151,8 @@ class WidgetScreen(Screen):
         task: int,
         actions: Actions,
         audience: Audience,
-        shares_cell: bool,
+        owns_cell: bool,
+        as_text: Callable[[bool], Screen],
         *,
         blocking: bool,
         quiet: bool,
@@ -171,8 +162,8 @@ class WidgetScreen(Screen):
         self._task, self._audience = task, audience
         self._view: TaskView | None = None
         self._display_id = secrets.token_hex(8)
-        is_ours = cell.source.lstrip().startswith(("%%agent", "%%delegate"))
-        self._owns_cell = is_ours and not shares_cell
+        self._owns_cell = owns_cell
+        self._as_text = as_text  # for a page with no widgets; it takes whether the cell blocks
         self._other_pages: set[str] = set()
         self._shown_on = {cell.page}
         self._refused: list[str] = []  # what was said about messages that the host did not take
@@ -193,6 +184,8 @@ class WidgetScreen(Screen):
     def paint(self, task: Task, cards: Sequence[Card], running: Sequence[Json]) -> float:
         if not self._view and (not self.quiet or task.steps or task.steers or task.draft.status):
             self.open()
+        if self._view and self.model_id not in self.cell.kernel.comm_manager.comms:
+            raise _Refused
         return self._view.show(task, cards, running) if self._view else 1.0
 
     def is_stopped_by(self, message: Json) -> bool:
@@ -259,7 +252,11 @@ class WidgetScreen(Screen):
     def simpler(self, fault: Exception) -> Screen:
         with suppress(Exception):  # the view has just failed, and may fail again
             self._take_down("")
-        return super().simpler(fault)
+        if not isinstance(fault, _Refused):
+            return super().simpler(fault)
+        text = self._as_text(self.blocking)
+        text.reruns = self.reruns
+        return text
 
     def _take_down(self, said: str) -> None:
         if self._view:

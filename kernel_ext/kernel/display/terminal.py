@@ -1,15 +1,15 @@
 """A task as it is drawn in terminal IPython, where a card is a prompt."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
+from kernel_ext.kernel import interrupts
 from kernel_ext.kernel.cell import Cell
-from kernel_ext.kernel.display.prompting import prompt
+from kernel_ext.kernel.display.prompting import Prompt
 from kernel_ext.kernel.display.screens import Screen
 from kernel_ext.values.base import Json
 from kernel_ext.values.cards import Card
 from kernel_ext.values.messages import Reply
 from kernel_ext.values.task import Note, Steer, Step, Task
-from kernel_ext.values.text import printable
 from kernel_ext_widgets import rows, terminal, undoing, wording
 from kernel_ext_widgets.actions import Actions
 
@@ -40,7 +40,7 @@ class TerminalScreen(Screen):
             if isinstance(item, Reply):
                 self._stream(item.text, last=True)
             elif task.is_shown_step(item):
-                print(terminal.step(item))
+                self._step(item)
             elif isinstance(item, Note):
                 self._line(item.text)
             elif isinstance(item, Steer):
@@ -54,8 +54,11 @@ class TerminalScreen(Screen):
             self._stream("".join(task.draft.text))
         return 1.0 if self._status else 0.05
 
-    def prompt_for(self, cards: Sequence[Card]) -> None:
-        prompt(cards[0], self._actions)
+    def prompt_for(self, card: Card, still_waits: Callable[[], bool]) -> None:
+        def read(question: str) -> str:
+            return interrupts.allowing(lambda: input(question))
+
+        Prompt(card, self._actions, read, self._line).run()
 
     def finish(self, task: Task, children: Sequence[Task]) -> bool:
         if children or task.started.map:
@@ -65,10 +68,16 @@ class TerminalScreen(Screen):
         for steer in task.unheard:
             self._line(f"{wording.steer(steer)}\n{wording.unheard(task)}")
         if not self.quiet:
-            self._line(wording.footer(task))
+            self._footer(task)
         if hint := undoing.hint(task):
             self._line(hint)
         return True
+
+    def _step(self, step: Step) -> None:
+        self._line(terminal.step(step))
+
+    def _footer(self, task: Task) -> None:
+        self._line(wording.footer(task))
 
     def _progress(self, task: Task) -> None:
         """Print a line for each tenth of a map's rows."""
@@ -88,9 +97,10 @@ class TerminalScreen(Screen):
             return
         if not text.startswith(self._streamed):  # the attempt that was streaming has failed
             self._line("(that answer was cut off)")
-        print(printable(text[len(self._streamed) :]), end="\n" if last and text else "", flush=True)
+        if new := text[len(self._streamed) :] + ("\n" if last and text else ""):
+            self.cell.say(new, end="")
         self._streamed = "" if last else text
 
     def _line(self, text: str) -> None:
-        print("\n" if self._streamed else "", printable(text), sep="")
+        self.cell.say(f"\n{text}" if self._streamed else text)
         self._streamed = ""

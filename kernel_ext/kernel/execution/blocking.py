@@ -4,6 +4,7 @@ import select
 import socket
 from collections.abc import Callable
 from contextlib import ExitStack, suppress
+from functools import partial
 from typing import Self
 
 from kernel_ext.kernel import interrupts
@@ -12,9 +13,11 @@ from kernel_ext.kernel.client.host import HostClient
 from kernel_ext.kernel.compat.inbox import Pump
 from kernel_ext.kernel.display.painter import Painter, TaskDisplay
 from kernel_ext.kernel.execution.executor import Executor
+from kernel_ext.values.cards import Card
 
 # The wake-up socket ends a wait at once. This limit is for a signal that went to another thread.
 _WAIT_SECONDS = 0.5
+_TYPING_SECONDS = 0.05  # how often a prompt looks for its answer
 
 
 class BlockingCell:
@@ -77,7 +80,7 @@ class BlockingCell:
                         return
                     if display.screen.prompts:
                         self._painter.paint_now(display)
-                        display.screen.prompt_for(cards)
+                        display.screen.prompt_for(cards[0], partial(self._still_waits, cards[0]))
             self._idle(_WAIT_SECONDS)
 
     def run_offers(self, cancels: Callable[[int], bool]) -> None:
@@ -86,6 +89,10 @@ class BlockingCell:
     def wake(self) -> None:
         with suppress(OSError):  # the wake-up socket is full, or closed
             self._wake_writer.send(b"!")
+
+    def _still_waits(self, card: Card) -> bool:
+        self._idle(_TYPING_SECONDS)
+        return any(each.id == card.id for each in self._client.cards_of(card.root))
 
     def _serve_arrivals(self) -> None:
         """Handle the clicks and queued commands that came while code was running."""

@@ -18,6 +18,7 @@ from kernel_ext.kernel.document.reverting import CellEdit
 from kernel_ext.kernel.execution.cell_runs import CellRun, Deliver
 from kernel_ext.outputs.transcript import Transcript
 from kernel_ext.redaction import Mask
+from kernel_ext.system import installation
 from kernel_ext.values import cells as c
 from kernel_ext.values.base import encode
 from kernel_ext.values.errors import AgentError
@@ -146,6 +147,9 @@ class CellCall:
         written = [step for step in plan.steps if step["action"] in ("replace", "insert")]
         page = Document()
         page.line("The notebook was not changed: that needs the page extension.")
+        if Cell(self._shell).is_in_lab:
+            page.line("Run this where the Jupyter server is installed, and reload the page:")
+            page.code(installation.command_for_copy(), "sh")
         for step in written:
             page.code(step["source"], "python" if step["kind"] == "code" else "markdown")
         code = [step["source"] for step in written if step["kind"] == "code"]

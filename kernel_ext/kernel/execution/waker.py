@@ -2,14 +2,21 @@
 
 import threading
 from collections.abc import Callable
-from contextlib import AbstractContextManager, suppress
-from queue import Empty
+from contextlib import AbstractContextManager
 
 _CODE = (
     "__import__('kernel_ext.kernel.extension', fromlist=['_'])"
     ".current().follower.serve_background()"
 )
-_PATIENCE_SECONDS = 0.5
+_REQUEST = {
+    "code": _CODE,
+    "silent": True,
+    "store_history": False,
+    "user_expressions": {},
+    "allow_stdin": False,
+    "stop_on_error": False,
+}
+_PATIENCE_MILLISECONDS = 500
 
 
 class Waker:
@@ -38,22 +45,21 @@ class Waker:
     def _run(self) -> None:
         import zmq
         from ipykernel.kernelapp import IPKernelApp
-        from jupyter_client.blocking.client import BlockingKernelClient
+        from jupyter_client.connect import ConnectionFileMixin
 
-        with zmq.Context() as context:
-            client = BlockingKernelClient(context=context)
-            # Not from the connection file, which may have been cleaned away since the start.
-            client.load_connection_info(IPKernelApp.instance().get_connection_info())
-            try:
-                # A request behind a cell that fails is aborted, and then simply sent again.
-                while self._still_needed():
-                    client.execute(_CODE, True, False, allow_stdin=False, stop_on_error=False)
-                    while not self._closed:
-                        with suppress(Empty):
-                            client.get_shell_msg(timeout=_PATIENCE_SECONDS)
-                            break
-            finally:
-                client.shell_channel.close()
+        # Not a whole client: that of jupyter_client 7 needs an event loop, and patches asyncio.
+        kernel = ConnectionFileMixin()
+        # Not from the connection file, which may have been cleaned away since the start.
+        kernel.load_connection_info(IPKernelApp.instance().get_connection_info())
+        with zmq.Context() as kernel.context, kernel.connect_shell() as socket:
+            socket.linger = 0
+            # A request behind a cell that fails is aborted, and then simply sent again.
+            while self._still_needed():
+                kernel.session.send(socket, "execute_request", _REQUEST)
+                while not self._closed:
+                    if socket.poll(_PATIENCE_MILLISECONDS):
+                        socket.recv_multipart()
+                        break
 
     def _still_needed(self) -> bool:
         with self._lock:

@@ -13,6 +13,8 @@ from kernel_ext.kernel import interrupts
 from kernel_ext.kernel.cell import Cell
 from kernel_ext.kernel.client.host import HostClient
 from kernel_ext.kernel.compat.inbox import receives_while_busy
+from kernel_ext.kernel.compat.stdin import keyboard_of
+from kernel_ext.kernel.display.obstacles import NO_WIDGETS, Obstacle, obstacle_for
 from kernel_ext.kernel.display.painter import Painter, TaskDisplay
 from kernel_ext.kernel.display.screens import Audience, PlainScreen, Screen, WidgetScreen
 from kernel_ext.kernel.execution.blocking import BlockingCell
@@ -266,21 +268,28 @@ class Follower:
 
     def _screen(self, cell: Cell, task: int, options: FollowOptions, why_no_clicks: str) -> Screen:
         blocking, quiet = not options.background, options.quiet or options.passing
-        if cell.has_widgets and why_no_clicks:
-            why = (
-                "Buttons cannot work while a cell waits in this version of ipykernel "
-                f"({why_no_clicks}), so cards are text prompts. Interrupt the kernel to stop."
-            )
-            return PlainScreen(cell, why, self.actions(cell), blocking=True, quiet=quiet)
         if cell.has_widgets:
             # A cell that was edited while it blocked also shows the task that it began before.
             shared = self._joins.get(cell.request_id) == () or self._executor.is_called_by_step
+            owns_cell = cell.source.lstrip().startswith(("%%agent", "%%delegate")) and not shared
+            actions, keyboard = self.actions(cell), keyboard_of(cell.kernel, cell.request)
+
+            def as_text(blocks: bool, obstacle: Obstacle = NO_WIDGETS) -> Screen:
+                from kernel_ext.kernel.display.text import TextScreen
+
+                return TextScreen(
+                    cell, actions, obstacle, keyboard, owns_cell, blocking=blocks, quiet=quiet
+                )
+
+            if obstacle := obstacle_for(cell, why_no_clicks):
+                return as_text(blocking, obstacle)
             return (_PassingScreen if options.passing else WidgetScreen)(
                 cell,
                 task,
-                self.actions(cell),
+                actions,
                 self._audience,
-                shared,
+                owns_cell,
+                as_text,
                 blocking=blocking,
                 quiet=options.quiet,
             )

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 
 from kernel_ext.ipc import protocol as p
 from kernel_ext.kernel.cell import Cell
+from kernel_ext.kernel.display.obstacles import obstacle_for
 from kernel_ext.kernel.magics.base import Subcommands
 from kernel_ext.values.cards import Answer, Card
 from kernel_ext.values.errors import AgentError, suggestion
@@ -42,7 +43,7 @@ class ConsentMagic(Subcommands):
         cards, cell = self.client.request(p.ListCards()), self.cell
         if not cards:
             self.say(_NO_CARD)
-        elif cell.has_widgets:
+        elif cell.has_widgets and not obstacle_for(cell):
             actions = self.extension.follower.actions(cell)
             self.extension.painter.add_card_list(_OpenCards(cell, actions, cards))
         else:

@@ -14,7 +14,7 @@ from kernel_ext.kernel.asking import start
 from kernel_ext.kernel.cell import Cell
 from kernel_ext.kernel.client.guard import require_user
 from kernel_ext.kernel.magics.base import Subcommands
-from kernel_ext.settings.agents import EXTRA
+from kernel_ext.system import installation
 from kernel_ext.values.base import encode
 from kernel_ext.values.conversations import Summary
 from kernel_ext.values.errors import AgentError
@@ -118,7 +118,7 @@ class SessionMagic(Subcommands):
             "Its calls appear below."
         )
         if not find_spec("mcp"):
-            self.say(EXTRA)
+            self.say(installation.advice("agents"))
 
     def do_unshare(self, rest: str) -> None:
         self.no_arguments("unshare", rest)

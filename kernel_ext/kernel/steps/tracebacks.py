@@ -49,7 +49,8 @@ def _places(error: BaseException, namespace: object, files: bool) -> Iterator[tu
         else:
             continue
         code = frame.f_code
-        inside = "" if code.co_name == "<module>" else f" in {code.co_name}"
+        is_top = code.co_name.startswith(("<module>", "<cell line"))  # the second in IPython 7
+        inside = "" if is_top else f" in {code.co_name}"
         linecache.checkcache(code.co_filename)  # the agent may have edited the file
         yield where + inside, linecache.getline(code.co_filename, number or 0).strip()
 

@@ -9,6 +9,7 @@ from filelock import FileLock, Timeout
 
 from kernel_ext.providers.local.progress import report
 from kernel_ext.providers.local.store import HubModel, Store
+from kernel_ext.system import installation
 from kernel_ext.values.errors import AgentError, Failure
 from kernel_ext.values.text import headline
 
@@ -54,7 +55,7 @@ def _failure(error: Exception, subject: str) -> Failure:
         return Failure(
             "setup",
             f"Fetching {subject} needs the package `{error.name}`. "
-            'Run `%pip install "kernel-ext[local]"` and ask again.',
+            f"Run `%{installation.command_for_extra('local')}` and ask again.",
         )
     cause = headline(str(error) or type(error).__name__, 300).rstrip(".")
     return Failure("setup", f"{subject} could not be fetched: {cause}.")
