@@ -20,10 +20,10 @@ def test_cards_are_prompts_and_the_user_is_told_what_to_install(world, context, 
         name = server.write("%load_ext kernel_ext", new_code_cell("1", id="a"), "%%agent\nGo.")
         with closing(Page(context, server, name)) as page:
             page.run_all()
-            answer, box = page.output(2), page.tab.locator(".jp-Stdin-input")
+            answer = page.output(2)
+            box = answer.locator(".jp-OutputArea-stdin-item:not(.jp-OutputArea-stdin-hiding) input")
             expect(answer).to_contain_text("This page cannot draw widgets")
             box.fill("y")
-            page.tab.screenshot(path="/tmp/plat/a.png")
             box.press("Enter")
             expect(answer).to_contain_text("│ +2")
             box.fill("y")
@@ -32,4 +32,3 @@ def test_cards_are_prompts_and_the_user_is_told_what_to_install(world, context, 
             expect(answer).to_contain_text("42")
             expect(answer).to_contain_text("pip install jupyterlab_widgets")
             expect(answer).to_contain_text(installation.command_for_copy())
-            page.tab.screenshot(path="/tmp/plat/b.png")

@@ -164,7 +164,8 @@ def test_background_turns_maps_and_children(world, colab, model):
     colab.type("y")
     assert (run.wait().status, colab.value("child.value")) == ("ok", 2)
     model.add(lambda seen: "good" if "fine" in seen.prompt else "bad")
-    assert colab.value("kernel_ext.ask_many('Mood?', ['fine', 'poor']).value") == ["good", "bad"]
+    colab.run("moods = kernel_ext.ask_many('Mood?', ['fine', 'poor']).value")
+    assert colab.value("moods") == ["good", "bad"]
     assert "Colab" in colab.run("%session list").text
     assert colab.widgets == {}
 

@@ -114,7 +114,7 @@ class TextScreen(TerminalScreen):
 
     def _explain(self) -> None:
         self._has_explained = True
-        self._line(" ".join(filter(None, self._obstacle)))
+        self._line("\n".join(filter(None, self._obstacle)))
 
     def _move_cards(self, cell: Cell) -> None:
         """The page that was prompted has gone, or has wiped the prompt."""

@@ -147,11 +147,11 @@ class CellCall:
         written = [step for step in plan.steps if step["action"] in ("replace", "insert")]
         page = Document()
         page.line("The notebook was not changed: that needs the page extension.")
-        if Cell(self._shell).is_in_lab:
-            page.line("Run this where the Jupyter server is installed, and reload the page:")
-            page.code(installation.command_for_copy(), "sh")
         for step in written:
             page.code(step["source"], "python" if step["kind"] == "code" else "markdown")
+        if Cell(self._shell).is_in_lab:
+            page.line("To get it, run this where the Jupyter server is installed, and reload:")
+            page.code(installation.command_for_copy(), "sh")
         code = [step["source"] for step in written if step["kind"] == "code"]
         offers = bool(code) and Cell(self._shell).has_widgets  # a background turn has no cell
         if offers:
