@@ -19,6 +19,7 @@ pytestmark = [pytest.mark.install, pytest.mark.timeout(900), pytest.mark.xdist_g
 
 PINS = """
     anyio==4.15.1 cloudpickle==3.1.2 docstring-parser==0.18.0 filelock==4.2.4 httpx==0.28.1
+    httpcore==1.0.9 idna==3.20
     ipykernel==6.17.1 ipython==7.34.0 ipywidgets==7.7.1 jsonschema==4.26.0 jupyter-client==7.4.9
     jupyter-core==5.9.1 markdown-it-py==4.2.0 matplotlib==3.10.0 notebook==6.5.7 numpy==2.1.3
     pandas==2.2.3 pillow==11.3.0 psutil==5.9.5 pygments==2.21.0 pyzmq==27.0.2 setuptools==80.10.2

@@ -10,7 +10,7 @@ from kernel_ext.values.task import Steer, Step
 from kernel_ext.values.text import cut_middle
 from kernel_ext_widgets import wording
 from kernel_ext_widgets.markdown import html
-from kernel_ext_widgets.parts import Box, Column, Html, Output, Toggle
+from kernel_ext_widgets.parts import Box, Column, Html, Toggle, rich_output
 from kernel_ext_widgets.prose import Prose
 
 _LONGEST_RUNNING_OUTPUT = 4000
@@ -134,7 +134,7 @@ def _shown(output: Json, *, running: bool = False) -> Json:
 
 
 def _widget(shown: Json) -> ipywidgets.Widget:
-    return Output("kx-output", outputs=(shown,)) if "data" in shown else Html(value=_stream(shown))
+    return rich_output(shown) if "data" in shown else Html(value=_stream(shown))
 
 
 def _stream(shown: Json) -> str:

@@ -161,5 +161,15 @@ def _box_in(box: Box) -> Box:
     return inner
 
 
+def rich_output(shown: Json) -> Output | Html:
+    """Draw a display. The last front end of ipywidgets 7 fails on every `Output` widget."""
+    if not ipywidgets.__version__.startswith("7."):
+        return Output("kx-output", outputs=(shown,))
+    if picture := shown["data"].get("image/png"):
+        return Html("kx-output", value=f'<img src="data:image/png;base64,{escape(str(picture))}">')
+    text = escape(str(shown["data"].get("text/plain", "")))
+    return Html("tex2jax_ignore", value=f'<pre class="kx-stream">\n{text}</pre>')
+
+
 def style_sheet() -> Html:
     return Html("kx-hidden", value=f'<style onload="{escape(_KEEP_KEYS)}">{_CSS}</style>')
