@@ -41,12 +41,16 @@ class BlockingCell:
         self._executor = executor
         self._catch_up = catch_up  # acts early on messages that are in the kernel's queue
         self._pump: Pump | None = None
-        self._wake_reader, self._wake_writer = socket.socketpair()
-        self._wake_reader.setblocking(False)
-        self._wake_writer.setblocking(False)
+        self._wake_writer: socket.socket | None = None
         self._undo = ExitStack()
 
     def __enter__(self) -> Self:
+        # Opened here, where interrupts are held, so that none can leave them open.
+        self._wake_reader, writer = socket.socketpair()
+        self._wake_reader.setblocking(False)
+        writer.setblocking(False)
+        self._wake_writer = writer
+        self.wake()  # for an interrupt that came before there was a socket
         with self._client.lock:
             self._client.listeners.append(self.wake)
         if self.cell.kernel and self.is_on_main_thread:
@@ -63,7 +67,8 @@ class BlockingCell:
         with self._client.lock:
             self._client.listeners.remove(self.wake)
         self._wake_reader.close()
-        self._wake_writer.close()
+        if self._wake_writer:
+            self._wake_writer.close()
 
     def wait(self, *, cancels: bool) -> None:
         """Return once all the tasks have ended, or in a batch run once one waits on a card."""
@@ -88,7 +93,8 @@ class BlockingCell:
 
     def wake(self) -> None:
         with suppress(OSError):  # the wake-up socket is full, or closed
-            self._wake_writer.send(b"!")
+            if self._wake_writer:
+                self._wake_writer.send(b"!")
 
     def _still_waits(self, card: Card) -> bool:
         self._idle(_TYPING_SECONDS)
