@@ -1,5 +1,3 @@
-import json
-
 import pytest
 
 from tests.support.browser import Page, Server, chromium
@@ -57,11 +55,9 @@ def notebook(lab, setup):
 @pytest.fixture
 def no_extension(lab, server):
     """Pages that are opened from now on lack the page extension."""
-    config = server.world.config / "labconfig" / "page_config.json"
-    config.parent.mkdir(exist_ok=True)
-    config.write_text(json.dumps({"disabledExtensions": {"kernel-ext": True}}))
+    server.disable("kernel-ext")
     yield
-    config.unlink()
+    server.disable()
 
 
 @pytest.fixture

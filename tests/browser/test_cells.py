@@ -14,7 +14,7 @@ from kernel_ext.testing import call
 from tests.support.browser import Notebook7Page, Page
 from tests.support.kernels import until
 
-pytestmark = [pytest.mark.browser, pytest.mark.xdist_group("browser")]
+pytestmark = [pytest.mark.browser, pytest.mark.xdist_group("cells")]
 
 BOTH = pytest.mark.parametrize("kind", [Page, Notebook7Page])
 

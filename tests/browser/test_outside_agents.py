@@ -10,7 +10,7 @@ from tests.browser.test_cells import BOTH, ids
 from tests.browser.test_undo import button
 from tests.support.outside import McpClient, SmallAgent, said
 
-pytestmark = [pytest.mark.browser, pytest.mark.xdist_group("browser")]
+pytestmark = [pytest.mark.browser, pytest.mark.xdist_group("cells")]
 
 MARKUP = "<b id='bold'>bold</b>"
 

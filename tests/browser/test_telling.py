@@ -2,10 +2,13 @@
 
 import threading
 
+import pytest
 from playwright.sync_api import expect
 
 from kernel_ext.testing import Say, run_python
 from kernel_ext.values.dialogue import WHILE_WORKING
+
+pytestmark = [pytest.mark.browser, pytest.mark.xdist_group("browser")]
 
 MARKUP = "<img src=x onerror=alert(1)> costs $5 or $6, **not** more"
 

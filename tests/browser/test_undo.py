@@ -8,7 +8,7 @@ from kernel_ext.testing import Fail, call, run_python
 from tests.browser.test_cells import BOTH, edit, ids, replace
 from tests.undo.test_turns import FLIGHTS, LINE
 
-pytestmark = [pytest.mark.browser, pytest.mark.xdist_group("browser")]
+pytestmark = [pytest.mark.browser, pytest.mark.xdist_group("cells")]
 
 CLEAN = "flights.dropna(inplace=True)\nX = flights.pop('arr_delay')"
 

@@ -21,6 +21,8 @@ _FLAGS = [
     "--disable-background-networking",
     "--disable-component-update",
     "--disable-sync",
+    "--process-per-site",  # so that a new tab finds the front end's scripts compiled
+    "--js-flags=--no-opt --no-maglev",  # no page lives long enough to repay optimizing
     "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1",
 ]
 _PANEL = "window.jupyterapp?.shell.currentWidget"
@@ -51,6 +53,7 @@ class Server:
         with socket.create_server(("127.0.0.1", 0)) as probe:
             self.port = probe.getsockname()[1]
         self._options = options
+        self.disable()
         self.api = httpx.Client(
             base_url=f"http://127.0.0.1:{self.port}/api/",
             headers={"Authorization": f"token {self.token}"},
@@ -100,6 +103,18 @@ class Server:
         folder = self.world.config / "lab" / "user-settings" / package
         folder.mkdir(parents=True, exist_ok=True)
         (folder / f"{name}.jupyterlab-settings").write_text(json.dumps(settings))
+
+    def disable(self, *extensions):
+        """Pages that are opened from now on lack these extensions.
+
+        They always go without the check for a build and the menu of exporters, each of which
+        costs the server half a second for every page.
+        """
+        disabled = dict.fromkeys([*extensions, "@jupyterlab/notebook-extension:export"], True)
+        page = {"disabledExtensions": disabled, "buildCheck": False}
+        folder = self.world.config / "labconfig"
+        folder.mkdir(exist_ok=True)
+        (folder / "page_config.json").write_text(json.dumps(page))
 
     def write(self, *cells, name=None):
         """Make a notebook of these cells, of which a string is code, and give its name."""
