@@ -1,5 +1,10 @@
+import os
+import tempfile
+from pathlib import Path
+
 import pytest
 
+from tests.support import templates
 from tests.support.kernels import Gate
 from tests.support.world import World
 
@@ -11,6 +16,40 @@ def pytest_addoption(parser):
     parser.addoption("--faults", type=int, default=8, help="how many the browser's test deals")
     parser.addoption("--agents", help="where scripts/test-agents has installed the real agents")
     parser.addoption("--live", action="append", help="a real provider to try, with your own key")
+
+
+def pytest_collection_modifyitems(items):
+    """Begin with the tests that need more time than most, so that none is left to run alone."""
+    items.sort(key=lambda item: not item.get_closest_marker("timeout"))
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_runtest_setup(item):
+    """Before any fixture, of whatever scope, starts a process."""
+    cold = any(map(item.get_closest_marker, ("cold", "browser", "install")))
+    os.environ["TEST_COLD"] = "yes" if cold else ""
+
+
+@pytest.fixture(scope="session", autouse=True)
+def warnings_log():
+    """Puts `startup/sitecustomize.py` into each Python that tests start, and gives its log."""
+    startup = str(Path(__file__).parent / "support" / "startup")
+    with tempfile.TemporaryDirectory(prefix="kx-") as folder, pytest.MonkeyPatch.context() as patch:
+        patch.setenv("PYTHONPATH", startup, prepend=os.pathsep)
+        patch.setenv("TEST_WARNINGS", str(log := Path(folder, "warnings")))
+        patch.delenv("PYTHONDONTWRITEBYTECODE", raising=False)
+        patch.setenv(templates.VARIABLE, folder)
+        with templates.running(folder):
+            yield log
+
+
+@pytest.fixture(autouse=True)
+def _no_warnings_elsewhere(warnings_log):
+    yield
+    if warnings_log.exists():
+        said = warnings_log.read_text()
+        warnings_log.unlink()
+        pytest.fail(f"Our code caused a warning in another process:\n{said}", pytrace=False)
 
 
 @pytest.fixture

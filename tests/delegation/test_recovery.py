@@ -142,6 +142,7 @@ def test_a_question_and_a_slow_child_are_never_recovered(world, faulty, model):
     assert kernel.value(f"{STATUSES}, run.recoveries") == ([("completed", None)] * 2, [])
 
 
+@pytest.mark.cold
 def test_a_child_whose_kernel_is_stopped_ends_as_stalled(world, faulty, model):
     kernel = faulty(stall_seconds=1)
     model.add(each_runs("open('ran', 'w')\nwhile True: pass"))
@@ -155,6 +156,7 @@ def test_a_child_whose_kernel_is_stopped_ends_as_stalled(world, faulty, model):
     assert is_gone(child)
 
 
+@pytest.mark.cold
 def test_a_child_whose_kernel_dies_while_its_model_thinks_is_ended(world, faulty, model):
     kernel = faulty()
     model.add(run_python("print('so far')"), Say("Half of", gate=threading.Event(), gate_at=4))

@@ -5,6 +5,7 @@ import sys
 import threading
 
 import psutil
+import pytest
 
 from kernel_ext.testing import Say, call, run_python
 from tests.support.children import STATUSES, child_kernels, each_runs
@@ -86,6 +87,7 @@ def test_the_host_wide_limit_queues_a_second_run_and_the_chat_goes_on(world, ker
     assert kernel.value("second.status, second.recoveries") == ("completed", [])
 
 
+@pytest.mark.cold
 def test_an_interrupt_cancels_the_children_and_leaves_no_process(world, kernel, model):
     code = "import subprocess\np = subprocess.Popen(['sleep', '600'], start_new_session=True)"
     model.add(each_runs(f"{code}\nopen('pid', 'w').write(f'{{p.pid}}\\n')\np.wait()"))
@@ -116,6 +118,7 @@ def test_a_run_outlives_its_kernel_and_keeps_what_it_was_granted(world, kernel, 
     assert (kernel.value("run.value"), len(model.requests)) == ([2, 3], 4)
 
 
+@pytest.mark.cold
 def test_after_a_host_crash_the_queued_resume_and_the_started_are_interrupted(world, kernel, model):
     code = "import time\nopen(f'ran-{item}', 'a').write('.')\nif item == 'b': time.sleep(600)"
     model.add(each_runs(code))
@@ -132,6 +135,7 @@ def test_after_a_host_crash_the_queued_resume_and_the_started_are_interrupted(wo
     assert is_gone(orphan)
 
 
+@pytest.mark.cold
 def test_stopping_the_host_leaves_no_child_kernel(world, kernel, model):
     model.add(each_runs("open('ran', 'w')\nimport time\ntime.sleep(600)"))
     kernel.run("%consent mode allow")

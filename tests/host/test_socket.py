@@ -103,6 +103,7 @@ def test_clients_that_race_to_start_a_host_get_one(world):
     until(lambda: len(world.hosts()) == 1)
 
 
+@pytest.mark.cold
 def test_the_host_is_no_descendant_of_the_kernel_that_started_it(world, kernel, model):
     model.add("Hello.")
     kernel.run("%agent Hi.")

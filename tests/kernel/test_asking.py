@@ -11,6 +11,7 @@ from tests.support.kernels import until
 AWKWARD = r"{v:k for k,v in d.items()} \frac{x}{2} \d{3} $HOME {"
 
 
+@pytest.mark.cold
 def test_loading_is_silent_starts_nothing_and_imports_nothing_heavy(world):
     kernel = world.kernel(load=False)
     assert kernel.run("%load_ext kernel_ext").outputs == []

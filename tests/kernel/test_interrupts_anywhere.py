@@ -11,8 +11,7 @@ from tests.support.kernels import until
 # The places are in our code and in the locks that it uses. ipykernel's own are left out: an
 # interrupt in its `Thread.is_alive()` garbles the kernel's output, with or without us.
 SABOTEUR = """
-import signal, sys
-from pathlib import Path
+import concurrent.futures._base, signal, sys, threading
 from kernel_ext.ipc import connection
 from kernel_ext.kernel import interrupts
 from kernel_ext.kernel.client import host
@@ -27,12 +26,13 @@ tried, hit = set(), None
 modules = [follower, blocking, painter, host, executor, connection, interrupts]
 modules += [tools, runner, patches, redirect, streams, relay, authors]
 ours = {module.__file__ for module in modules}
+locks = {threading.__file__, concurrent.futures._base.__file__}
 
 def watch(frame, event, function):
     global hit
     if event in ("call", "c_return"):
         caller = frame
-        while Path(file := caller.f_code.co_filename).stem in ("threading", "_base"):
+        while (file := caller.f_code.co_filename) in locks:
             caller = caller.f_back
         place = file, caller.f_lineno, frame.f_code.co_name, frame.f_lineno, event
         if file in ours and place not in tried:

@@ -126,6 +126,7 @@ def test_after_a_kernel_restart_the_card_is_there_and_the_agent_is_told(world, a
     assert agent.openings.count("new") == 1
 
 
+@pytest.mark.cold
 def test_no_process_is_left_when_nobody_starts_another_host(world, agent):
     kernel = agent.kernel("--stubborn")
     agent.model.add("Hello.")

@@ -57,6 +57,8 @@ class Agent:
 
     async def hold(self, server, connected):
         variables = {each["name"]: each["value"] for each in server["env"]}
+        # What `startup/sitecustomize.py` needs. Like a real agent, we pass on little else.
+        variables |= {k: v for k, v in os.environ.items() if k.startswith(("PYTHON", "TEST_"))}
         start = StdioServerParameters(command=server["command"], args=server["args"], env=variables)
         async with Client(start) as self.kernel:
             self.tools = {tool.name: tool for tool in (await self.kernel.list_tools()).tools}

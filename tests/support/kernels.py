@@ -2,8 +2,10 @@
 
 import ast
 import json
+import os
 import re
 import shutil
+import signal
 import sys
 import tempfile
 import threading
@@ -19,6 +21,8 @@ import nbformat
 from jupyter_client import KernelManager
 from jupyter_client.kernelspec import KernelSpec
 from nbformat.v4 import new_code_cell, new_notebook
+
+from tests.support import templates
 
 PATIENCE = 45
 WIDGET_VIEW = "application/vnd.jupyter.widget-view+json"
@@ -85,6 +89,7 @@ class Kernel:
 
     def __init__(self, folder, variables, path=None, batch=False, python=sys.executable):
         self.batch = batch
+        self._variables = variables
         self.widgets = {}  # model id -> state, for those that are open
         self.path = path
         self.cells = {}  # id -> source and latest run, of the cells that were given an id
@@ -219,7 +224,7 @@ class Kernel:
     def restart(self, kill=False):
         self._disconnect()
         if kill:
-            self.manager.provisioner.process.kill()
+            self._kill()
         self.manager.restart_kernel(now=kill)
         self.widgets.clear()
         self._connect()
@@ -228,9 +233,16 @@ class Kernel:
         if self.manager.has_kernel:
             self._disconnect()
             if kill:  # at once: the manager would send an interrupt first
-                self.manager.provisioner.process.kill()
+                self._kill()
             self.manager.shutdown_kernel(now=kill)
             shutil.rmtree(self._sockets)
+
+    def _kill(self):
+        """With its process group, as the manager does. But that polls for the end, and slowly."""
+        if (process := self.manager.provisioner.process).poll() is None:
+            with suppress(ProcessLookupError):
+                os.killpg(self.pid, signal.SIGKILL)
+        process.wait()
 
     def _connect(self):
         self.client = self.manager.client()
@@ -243,6 +255,9 @@ class Kernel:
         while not any(probe.idles for probe in probes):
             probes.append(self.send("kernel_info_request", {}))
             until(lambda: probes[-1].reply, "the kernel did not start")
+        # Signals go to the kernel itself, and not by way of a stand-in.
+        provisioner = self.manager.provisioner
+        provisioner.pid = provisioner.pgid = templates.real_pid(provisioner.pid, self._variables)
 
     def _disconnect(self):
         self._listening = False

@@ -128,9 +128,9 @@ class World:
 
     def hosts(self):
         """Every host process of this home, also one that is only starting."""
-        ours = ["kernel_ext.host", str(self.home.path)]
+        ours = {"kernel_ext.host", str(self.home.path)}
         found = psutil.process_iter(["cmdline"])
-        return [process for process in found if (process.info["cmdline"] or [])[-2:] == ours]
+        return [process for process in found if ours <= set(process.info["cmdline"] or ())]
 
     def agent_processes(self):
         """Every process of an outside agent that this home's host has started."""
