@@ -3,7 +3,17 @@
 import argparse
 from importlib import import_module
 
-NAMES = ("peers", "streaming", "host", "storage", "context", "outline", "delegation", "undo", "rows")
+NAMES = (
+    "peers",
+    "streaming",
+    "host",
+    "storage",
+    "context",
+    "outline",
+    "delegation",
+    "undo",
+    "rows",
+)
 
 
 def main() -> None:

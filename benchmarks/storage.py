@@ -1,4 +1,4 @@
-"""The journal's size under many figures, what exporting them takes, and what deleting gives back."""
+"""The journal under many figures: its size, an export, and what deleting gives back."""
 
 import sys
 import time

@@ -85,6 +85,18 @@ class Span:
 GOOD, BACKWARDS = '{"start": 1, "end": 2}', '{"start": 2, "end": 1}'
 
 
+@pytest.mark.parametrize(
+    ("named", "kind"),
+    [("1", "Span"), ("bytes(2**21)", "dict"), ("os.environ['A_API_KEY']", "dict")],
+)
+def test_a_type_outlives_its_kernel_unless_it_brings_much_or_a_key(world, model, named, kind):
+    model.add(GOOD)
+    kernel = world.kernel(variables={"A_API_KEY": "sk-0123456789abcdefghij"})
+    kernel.run(f"import os\nnamed = {named}\n{SPAN} and named")
+    kernel.run("kernel_ext.ask_many('Span?', ['a'], returns=Span)")
+    assert world.kernel().value("type(kernel_ext.outcome(1).value[0]).__name__") == kind
+
+
 def test_the_types_own_checks_count_too(kernel, model):
     answers = {"a": [GOOD], "b": [BACKWARDS, GOOD], "c": [BACKWARDS] * 3 + [GOOD]}
     model.add(lambda seen: answers[item_of(seen)].pop(0))

@@ -29,6 +29,7 @@ T = TypeVar("T")
 
 # No portable call waits for a process that is not our child, so a disconnected kernel is polled.
 _LOOK_SECONDS = 0.2
+_CACHED_EXCHANGES = 128  # with their images; a few more than a request holds by default
 _STOPPED = Failure("cancelled", "It was stopped.")
 
 
@@ -69,7 +70,7 @@ class Conversation:
         self.guests: dict[int, dict[int, Task]] = {}
         self.lender: Subscriber | None = None  # the peer whose kernel is shared
         self.idle_since: float | None = None
-        self.messages_of = lru_cache(maxsize=256)(
+        self.messages_of = lru_cache(maxsize=_CACHED_EXCHANGES)(
             lambda task: dialogue.messages(journal.task(task))
         )
         self._overview_of = lru_cache(maxsize=4)(lambda task: journal.task(task).started.overview)

@@ -1,6 +1,8 @@
 """What only a kernel knows of a map: the type of its values, and the index of its rows."""
 
+import io
 import pickle
+import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from typing import Any, NamedTuple
@@ -9,11 +11,13 @@ import msgspec
 
 from kernel_ext.ipc import protocol as p
 from kernel_ext.ipc.reading import Requester
-from kernel_ext.kernel.serialize.pickling import drop_msgspec_caches
+from kernel_ext.kernel.serialize.pickling import Bounded, drop_msgspec_caches
+from kernel_ext.redaction import Mask
 from kernel_ext.values.errors import AgentError, Failure, explain
 from kernel_ext.values.task import Task
 from kernel_ext.values.typed import not_of_type
 
+_LARGEST_SHAPE = 2**20
 # By ticket, the types that this kernel has asked for. A pickle might give a mere copy of one.
 # So none is dropped: the map's outcome may be read at any time, and an entry is only a reference.
 shapes: dict[str, Any] = {}
@@ -29,13 +33,23 @@ class Layout(NamedTuple):
 def packed(shape: Any, index: Any) -> bytes:
     import cloudpickle
 
-    pickled_shape = b""
-    with suppress(Exception):  # then another kernel gets the values as plain JSON
-        pickled_shape = cloudpickle.dumps(shape)
     try:
-        return msgspec.msgpack.encode(Layout(pickled_shape, cloudpickle.dumps(index)))
+        return msgspec.msgpack.encode(Layout(_pickled_shape(shape), cloudpickle.dumps(index)))
     except Exception as error:
         raise AgentError(f"The rows' index cannot be pickled. {explain(error, 200)}") from None
+
+
+def _pickled_shape(shape: Any) -> bytes:
+    """Empty if it cannot be stored. Another kernel then gets the values as plain JSON."""
+    import cloudpickle
+
+    buffer = io.BytesIO()
+    with suppress(Exception):  # a class's methods bring along whatever globals they name
+        drop_msgspec_caches(shape)
+        cloudpickle.dump(shape, Bounded(buffer.write, _LARGEST_SHAPE))
+        Mask.of_kernel(vars(sys.modules["__main__"])).refuse(buffer.getvalue(), "The type")
+        return buffer.getvalue()
+    return b""
 
 
 def index_of(task: Task, host: Requester) -> Any:
