@@ -8,9 +8,11 @@ import subprocess
 from contextlib import closing
 
 import pytest
+from playwright.sync_api import expect
 
 from kernel_ext.testing import Say, call, run_python
 from tests.release.environments import ROOT, find_python, uv
+from tests.support.browser import ClassicPage, Server, chromium
 from tests.support.corpus import CORPUS
 from tests.support.kernels import PATIENCE, Kernel, until
 from tests.support.steps import as_cells, as_steps, start_agent
@@ -169,6 +171,51 @@ def test_background_turns_maps_and_children(world, colab, model):
     assert colab.value("moods") == ["good", "bad"]
     assert "Colab" in colab.run("%session list").text
     assert colab.widgets == {}
+
+
+def test_jupyterlab_gets_prompts_since_it_cannot_draw_these_widgets(colab, model):
+    model.add("Hello.")
+    request = {"code": "%agent Go.", "silent": False, "allow_stdin": True}
+    run = Kernel.send(colab, "execute_request", request, {"deletedCells": []}).wait()
+    assert '%pip install "ipywidgets>=8.1"' in run.text
+    assert ("Hello." in run.text, colab.widgets) == (True, {})
+
+
+class Notebook6(Server):
+    def __init__(self, world, python):
+        super().__init__(world)
+        self._python = python
+
+    def start(self):
+        command = [self._python, "-m", "notebook", "--no-browser", "--allow-root", "--ip=127.0.0.1"]
+        command += [f"--port={self.port}", f"--NotebookApp.token={self.token}", self.root]
+        with self._log.open("a") as log:
+            self._process = subprocess.Popen(
+                command, env=self.world.variables, stdout=log, stderr=log
+            )
+        until(self._answers, "Notebook 6 did not start")
+
+
+class Notebook6Page(ClassicPage):
+    route = "notebooks/{name}"
+
+
+@pytest.mark.browser
+def test_buttons_work_in_notebook_6_also_after_a_reload(world, model, python):
+    model.add(run_python("1"), run_python("2"), "Done.")
+    with Notebook6(world, python) as server, chromium() as browser:
+        name = server.write("%load_ext kernel_ext", "%%agent\nGo.")
+        page = Notebook6Page(browser.new_context(), server, name)
+        page.run_all()
+        page.card.locator("textarea").fill("6 * 7")
+        page.button("Allow").click()
+        expect(page.output(1).locator(".kx-stream")).to_have_text("42")
+        page.tab.evaluate("Jupyter.notebook.save_notebook()")
+        page.reload()
+        page.card.locator("input").fill("Enough.")
+        page.button("Deny").click()
+        expect(page.output(1)).to_contain_text("Done.")
+    assert model.requests[-1].results[-1] == "The user denied this call. Enough."
 
 
 def test_steps_behave_as_cells_do(world, model, python):
