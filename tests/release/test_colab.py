@@ -178,7 +178,7 @@ def test_jupyterlab_gets_prompts_since_it_cannot_draw_these_widgets(colab, model
     request = {"code": "%agent Go.", "silent": False, "allow_stdin": True}
     run = Kernel.send(colab, "execute_request", request, {"deletedCells": []}).wait()
     assert '%pip install "ipywidgets>=8.1"' in run.text
-    assert ("Hello." in run.text, colab.widgets) == (True, {})
+    assert ("Hello." in shown(run, "text/markdown")[0], colab.widgets) == (True, {})
 
 
 class Notebook6(Server):

@@ -184,7 +184,8 @@ class WidgetScreen(Screen):
     def paint(self, task: Task, cards: Sequence[Card], running: Sequence[Json]) -> float:
         if not self._view and (not self.quiet or task.steps or task.steers or task.draft.status):
             self.open()
-        if self._view and self.model_id not in self.cell.kernel.comm_manager.comms:
+        is_open_here = self._view is not None and self._view.stop.comm is not None
+        if is_open_here and self.model_id not in self.cell.kernel.comm_manager.comms:
             raise _Refused
         return self._view.show(task, cards, running) if self._view else 1.0
 

@@ -59,6 +59,8 @@ class TextScreen(TerminalScreen):
         pause = super().paint(task, cards, running)
         if cards and not self._has_explained:
             self._explain()
+            if self.prompts:
+                self._line("If a reload takes a prompt away, `%consent` in another cell answers.")
         for card in () if self.prompts else cards:
             if card.id not in self._told:
                 self._told.add(card.id)
@@ -78,6 +80,7 @@ class TextScreen(TerminalScreen):
             if not still_waits():
                 return
         try:
+            self._line("")
             Prompt(card, self._actions, read, self._line).run()
         except _Settled:
             # The page still shows the box, and what is typed there must not answer a later card.

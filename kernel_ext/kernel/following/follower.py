@@ -1,5 +1,6 @@
 """Following a task under a cell, from the request that begins it to its outcome."""
 
+import re
 from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
@@ -33,6 +34,7 @@ OnBegun = Callable[[p.Begun], None]
 
 _CANCEL_SECONDS = 2  # how long an interrupted cell waits for the host to confirm
 _RECENT_SCREENS = 4
+_ONE_PROMPT = re.compile(r"\s*%agent .*\s*")
 
 
 @dataclass(frozen=True)
@@ -268,36 +270,39 @@ class Follower:
 
     def _screen(self, cell: Cell, task: int, options: FollowOptions, why_no_clicks: str) -> Screen:
         blocking, quiet = not options.background, options.quiet or options.passing
-        if cell.has_widgets:
-            # A cell that was edited while it blocked also shows the task that it began before.
-            shared = self._joins.get(cell.request_id) == () or self._executor.is_called_by_step
-            owns_cell = cell.source.lstrip().startswith(("%%agent", "%%delegate")) and not shared
-            actions, keyboard = self.actions(cell), keyboard_of(cell.kernel, cell.request)
-
-            def as_text(blocks: bool, obstacle: Obstacle = NO_WIDGETS) -> Screen:
-                from kernel_ext.kernel.display.text import TextScreen
-
-                return TextScreen(
-                    cell, actions, obstacle, keyboard, owns_cell, blocking=blocks, quiet=quiet
-                )
-
-            if obstacle := obstacle_for(cell, why_no_clicks):
-                return as_text(blocking, obstacle)
-            return (_PassingScreen if options.passing else WidgetScreen)(
-                cell,
-                task,
-                actions,
-                self._audience,
-                owns_cell,
-                as_text,
-                blocking=blocking,
-                quiet=options.quiet,
-            )
         if blocking and not cell.kernel:
             from kernel_ext.kernel.display.terminal import TerminalScreen
 
             return TerminalScreen(cell, self.actions(cell), quiet=quiet)
-        return Screen(cell, blocking=blocking, quiet=quiet)
+        if not cell.has_widgets:
+            return Screen(cell, blocking=blocking, quiet=quiet)
+        # A cell that was edited while it blocked also shows the task that it began before.
+        shared = self._joins.get(cell.request_id) == () or self._executor.is_called_by_step
+        owns_cell = cell.source.lstrip().startswith(("%%agent", "%%delegate")) and not shared
+        actions, keyboard = self.actions(cell), keyboard_of(cell.kernel, cell.request)
+
+        def as_text(blocks: bool, obstacle: Obstacle = NO_WIDGETS) -> Screen:
+            from kernel_ext.kernel.display.text import TextScreen
+
+            # Only clearing the cell takes streamed text away, so a lone `%agent` line does so too.
+            clears = owns_cell or (bool(_ONE_PROMPT.fullmatch(cell.source)) and not shared)
+            return TextScreen(
+                cell, actions, obstacle, keyboard, clears, blocking=blocks, quiet=quiet
+            )
+
+        if obstacle := obstacle_for(cell, why_no_clicks):
+            return as_text(blocking, obstacle)
+        kind, audience = _PassingScreen if options.passing else WidgetScreen, self._audience
+        return kind(
+            cell,
+            task,
+            actions,
+            audience,
+            owns_cell,
+            as_text,
+            blocking=blocking,
+            quiet=options.quiet,
+        )
 
     @contextmanager
     def _blocking(self, cell: Cell) -> Iterator[BlockingCell]:
