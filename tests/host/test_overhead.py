@@ -18,9 +18,7 @@ os.register_at_fork(after_in_child=lambda: [note("import", [name]) for name in l
 """
 SPARED_THE_HOST = {
     "difflib",
-    "email",
     "html",
-    "httpx",
     "importlib.metadata",
     "IPython",
     "jsonschema",
@@ -40,7 +38,7 @@ SPARED_THE_HOST = {
 SPARED_THE_KERNEL = {
     "anyio",
     "cloudpickle",
-    "httpcore",
+    "httpx",
     "jsonschema",
     "kernel_ext.kernel.handoff",
     "kernel_ext.kernel.steps.runner",

@@ -16,7 +16,7 @@ def test_loading_is_silent_starts_nothing_and_imports_nothing_heavy(world):
     kernel = world.kernel(load=False)
     assert kernel.run("%load_ext kernel_ext").outputs == []
     kernel.run("import sys, psutil")
-    heavy = {"httpcore", "anyio", "ipywidgets", "kernel_ext.host", "kernel_ext.providers"}
+    heavy = {"httpx", "anyio", "ipywidgets", "kernel_ext.host", "kernel_ext.providers"}
     assert not heavy & set(kernel.value("list(sys.modules)"))
     assert kernel.value("len(psutil.Process().children())") == 0
     assert not world.home.path.exists()

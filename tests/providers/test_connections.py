@@ -275,5 +275,5 @@ async def test_an_endless_response_hits_a_limit(rig, raw, piece, status, said):
 def test_nothing_heavy_is_imported_before_it_is_needed():
     code = "import sys, kernel_ext.providers.selection; print(*sys.modules)"
     loaded = subprocess.check_output([sys.executable, "-c", code], text=True).split()
-    assert "httpcore" in loaded
-    assert not {"httpx", "genai_prices"} & set(loaded)
+    assert "httpx" in loaded
+    assert not {"click", "rich", "genai_prices"} & set(loaded)

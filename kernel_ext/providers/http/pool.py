@@ -1,43 +1,33 @@
-"""Sending HTTP requests, and turning their failures into faults. Only this module uses httpcore."""
+"""Sending HTTP requests, and turning their failures into faults. Only this module uses httpx."""
 
 import errno
 import math
 import os
 import socket
 import ssl
+import sys
 import time
-import zlib
 from collections import defaultdict, deque
-from collections.abc import AsyncGenerator, AsyncIterator, Iterator, Mapping
-from contextlib import aclosing, asynccontextmanager, contextmanager, suppress
+from collections.abc import AsyncGenerator, AsyncIterator, Hashable, Iterator, Mapping
+from contextlib import aclosing, asynccontextmanager, contextmanager
 from dataclasses import dataclass
+from functools import lru_cache
 from pathlib import Path
-from typing import NamedTuple
-from urllib.parse import unquote_to_bytes, urlsplit
+from typing import Any, NamedTuple, cast
 
 import anyio
-import certifi
-import httpcore
 from anyio.abc import TaskGroup
-from httpcore import AsyncConnectionInterface as Connection
 
 from kernel_ext.providers.endpoint import Route
 from kernel_ext.providers.faults import Fault
-from kernel_ext.providers.http import wire
-from kernel_ext.providers.http.wire import Url
+
+# Where they are installed, httpx loads click and rich for a command line that we never use.
+sys.modules.setdefault("httpx._main", cast(Any, None))
+import httpx  # noqa: E402
 
 _IDLE_SECONDS = 30
+_LIMITS = httpx.Limits(keepalive_expiry=_IDLE_SECONDS)
 _NO_NETWORK = (errno.ENETUNREACH, errno.ENETDOWN)
-_PROXY_SCHEMES = ("http", "https", "socks5", "socks5h")
-_HANG_UPS = (httpcore.RemoteProtocolError, httpcore.ReadError, httpcore.WriteError)
-_FAILURES = (
-    httpcore.NetworkError,
-    httpcore.ProtocolError,
-    httpcore.ProxyError,
-    httpcore.TimeoutException,
-    OSError,
-    zlib.error,
-)
 
 
 @dataclass(frozen=True, repr=False)
@@ -57,17 +47,8 @@ class Response:
     body: AsyncIterator[bytes]
 
 
-class _Key(NamedTuple):
-    """What two requests must have in common to use one connection."""
-
-    scheme: str
-    place: str
-    route: Route
-    file_times: tuple[float, ...] | None  # None if there is no TLS
-
-
 class _Idle(NamedTuple):
-    connection: Connection
+    transport: httpx.AsyncHTTPTransport
     since: float
 
 
@@ -77,14 +58,14 @@ class _Context(NamedTuple):
 
 
 class HttpPool:
-    """A service that owns the connections. They know nothing of redirects or cookies.
+    """A service that owns the connections. Its bare transports ignore redirects and cookies.
 
-    The idle ones wait on a stack. The pool of httpcore would look at all its connections for
-    every request, which with 64 of them costs more than the request itself.
+    Each transport serves one request at a time. A shared one would look at all its connections
+    for every request, which with 64 of them costs more than the request itself.
     """
 
     def __init__(self) -> None:
-        self._idle: defaultdict[_Key, deque[_Idle]] = defaultdict(deque)  # the oldest first
+        self._idle: defaultdict[Hashable, deque[_Idle]] = defaultdict(deque)  # the oldest first
         self._contexts: dict[Route, _Context] = {}
         self._reached: set[str] = set()
         self._opening = anyio.Lock(fast_acquire=True)
@@ -98,57 +79,54 @@ class HttpPool:
     @asynccontextmanager
     async def open(self, outgoing: Outgoing) -> AsyncIterator[Response]:
         """Send a request, or raise `Fault`. The connection is reused if the whole body is read."""
-        url, route = _url(outgoing), outgoing.route
-        secure = url.scheme == "https" or route.proxy.startswith("https:")
-        file_times = _file_times(route) if secure else None
-        key = _Key(url.scheme, url.place, route, file_times)
-        await self._close_idle(before=time.monotonic() - _IDLE_SECONDS)
-        with self._as_fault(url, route):
-            connection, response = await self._send(_request(url, outgoing), key)
-        self._reached.add(url.host)
-        try:
-            headers = wire.by_name(response.headers)
-            async with aclosing(self._body(response, headers, url, outgoing)) as body:
-                yield Response(response.status, headers, body)
-        finally:
-            with anyio.CancelScope(shield=True):
-                await response.aclose()
-            if connection.is_idle():
-                self._idle[key].append(_Idle(connection, time.monotonic()))
-
-    async def _send(
-        self, request: httpcore.Request, key: _Key
-    ) -> tuple[Connection, httpcore.Response]:
-        """Try an idle connection, and a new one if it turns out that the server had closed that."""
-        if idle := self._idle.get(key):
-            connection = idle.pop().connection
-            if connection.has_expired():
-                await _close(connection)
-            else:
-                with suppress(*_HANG_UPS):
-                    return connection, await _response(connection, request)
-        context = None if key.file_times is None else await self._context(key.route, key.file_times)
-        connection = _new_connection(request.url.origin, key.route, context)
-        return connection, await _response(connection, request)
+        request = _request(outgoing)
+        async with self._transport(request.url, outgoing.route) as transport:
+            with self._as_fault(request.url, outgoing.route):
+                response = await _send(transport, request)
+            self._reached.add(request.url.host)
+            try:
+                async with aclosing(self._body(response, request.url, outgoing)) as body:
+                    yield Response(response.status_code, response.headers, body)
+            finally:
+                with anyio.CancelScope(shield=True):
+                    await response.aclose()
 
     async def _body(
-        self, response: httpcore.Response, headers: Mapping[str, str], url: Url, outgoing: Outgoing
+        self, response: httpx.Response, url: httpx.URL, outgoing: Outgoing
     ) -> AsyncGenerator[bytes, None]:
-        size, limit, unpack = 0, outgoing.max_response_bytes, wire.unpacker(headers)
+        size, limit = 0, outgoing.max_response_bytes
         with self._as_fault(url, outgoing.route):
-            async for packed in response.aiter_stream():
-                size += len(piece := unpack(packed))
+            async for piece in response.aiter_bytes():
+                size += len(piece)
                 if size > limit:
                     problem = f"It sent over {limit:,} bytes (`Providers.max_response_bytes`)."
                     raise Fault("too_large", problem)
                 yield piece
 
     @contextmanager
-    def _as_fault(self, url: Url, route: Route) -> Iterator[None]:
+    def _as_fault(self, url: httpx.URL, route: Route) -> Iterator[None]:
         try:
             yield
-        except _FAILURES as error:
+        except (httpx.RequestError, OSError) as error:
             raise _fault(error, url, route, url.host in self._reached) from None
+
+    @asynccontextmanager
+    async def _transport(
+        self, url: httpx.URL, route: Route
+    ) -> AsyncIterator[httpx.AsyncHTTPTransport]:
+        secure = url.scheme == "https" or route.proxy.startswith("https:")
+        file_times = _file_times(route) if secure else ()
+        key = route, file_times, url.scheme, url.netloc
+        await self._close_idle(before=time.monotonic() - _IDLE_SECONDS)
+        if idle := self._idle.get(key):
+            transport = idle.pop().transport
+        else:
+            context = await self._context(route, file_times) if secure else None
+            transport = _new_transport(route, context)
+        try:
+            yield transport
+        finally:
+            self._idle[key].append(_Idle(transport, time.monotonic()))
 
     async def _context(self, route: Route, file_times: tuple[float, ...]) -> ssl.SSLContext:
         """A route keeps only its latest, since certificates may be renewed every hour."""
@@ -162,72 +140,59 @@ class HttpPool:
     async def _close_idle(self, before: float) -> None:
         for key, idle in list(self._idle.items()):
             while idle and idle[0].since < before:
-                await _close(idle.popleft().connection)
+                await idle.popleft().transport.aclose()
             if not self._idle[key]:
                 del self._idle[key]
 
 
-def _url(outgoing: Outgoing) -> Url:
+_parsed = lru_cache(maxsize=64)(httpx.URL)
+
+
+def _request(outgoing: Outgoing) -> httpx.Request:
     try:
-        return wire.parse(outgoing.url)
-    except ValueError as error:
+        return httpx.Request(
+            "GET" if outgoing.content is None else "POST",
+            _parsed(outgoing.url),
+            headers=outgoing.headers,
+            content=outgoing.content,
+            extensions={"timeout": {"connect": outgoing.connect_seconds}},
+        )
+    except (httpx.InvalidURL, UnicodeError) as error:
         raise Fault("endpoint", f"Its base URL is not valid: {error}") from None
 
 
-def _for_httpcore(url: Url) -> httpcore.URL:
-    return httpcore.URL(scheme=url.scheme, host=url.host, port=url.port, target=url.target)
+async def _send(transport: httpx.AsyncHTTPTransport, request: httpx.Request) -> httpx.Response:
+    """Send a request, and resend it if the server had closed the idle connection that it took."""
+    steps: list[str] = []
+
+    async def trace(step: str, details: object) -> None:
+        steps.append(step)
+
+    request.extensions["trace"] = trace
+    while True:
+        try:
+            return await transport.handle_async_request(request)
+        except (httpx.RemoteProtocolError, httpx.ReadError, httpx.WriteError):
+            if not steps or any(".connect_" in step for step in steps):
+                raise
+            steps.clear()
 
 
-def _request(url: Url, outgoing: Outgoing) -> httpcore.Request:
-    content = outgoing.content
-    length = {} if content is None else {"content-length": str(len(content))}
-    headers = {"host": url.place, **outgoing.headers, **length}
-    return httpcore.Request(
-        "GET" if content is None else "POST",
-        _for_httpcore(url),
-        headers=[(name.encode(), value.encode()) for name, value in headers.items()],
-        content=content,
-        extensions={"timeout": {"connect": outgoing.connect_seconds}},
-    )
-
-
-async def _response(connection: Connection, request: httpcore.Request) -> httpcore.Response:
+def _new_transport(route: Route, context: ssl.SSLContext | None) -> httpx.AsyncHTTPTransport:
     try:
-        return await connection.handle_async_request(request)
-    except BaseException:
-        await _close(connection)
-        raise
-
-
-async def _close(connection: Connection) -> None:
-    with anyio.CancelScope(shield=True):
-        await connection.aclose()
-
-
-def _new_connection(
-    origin: httpcore.Origin, route: Route, context: ssl.SSLContext | None
-) -> Connection:
-    try:
-        proxy = _proxy(route.proxy, context) if route.proxy else None
-        maker = httpcore.AsyncConnectionPool(context, proxy=proxy, uds=route.socket)
-        return maker.create_connection(origin)
-    except ValueError:
+        tls_to_proxy = context if route.proxy.startswith("https:") else None
+        return httpx.AsyncHTTPTransport(
+            # Loading certificates is slow, so plain HTTP gets a context that trusts nobody.
+            verify=context or ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT),
+            limits=_LIMITS,
+            proxy=httpx.Proxy(route.proxy, ssl_context=tls_to_proxy) if route.proxy else None,
+            uds=route.socket,
+        )
+    except (ValueError, httpx.InvalidURL):
         problem = "HTTPS_PROXY, HTTP_PROXY or ALL_PROXY is not a URL like http://proxy:3128."
     except ImportError:
         problem = "A SOCKS proxy needs `pip install socksio`, then `jupyter agent stop`."
     raise Fault("endpoint", problem)
-
-
-def _proxy(written: str, context: ssl.SSLContext | None) -> httpcore.Proxy:
-    url, parts = wire.parse(written), urlsplit(written)
-    if url.scheme not in _PROXY_SCHEMES:
-        raise ValueError(url.scheme)
-    login = unquote_to_bytes(parts.username or ""), unquote_to_bytes(parts.password or "")
-    return httpcore.Proxy(
-        _for_httpcore(url),
-        auth=login if any(login) else None,
-        ssl_context=context if url.scheme == "https" else None,
-    )
 
 
 def _file_times(route: Route) -> tuple[float, ...]:
@@ -243,7 +208,7 @@ def _file_times(route: Route) -> tuple[float, ...]:
 def _tls_context(route: Route) -> ssl.SSLContext:
     try:
         if not route.ca_bundle:
-            context = ssl.create_default_context(cafile=certifi.where())
+            context = httpx.create_ssl_context(trust_env=False)
         elif Path(route.ca_bundle).is_dir():
             context = ssl.create_default_context(capath=route.ca_bundle)
         else:
@@ -261,16 +226,16 @@ def _tls_context(route: Route) -> ssl.SSLContext:
     return context
 
 
-def _fault(error: Exception, url: Url, route: Route, reached_before: bool) -> Fault:
-    place = url.place
+def _fault(error: Exception, url: httpx.URL, route: Route, reached_before: bool) -> Fault:
+    place = url.netloc.decode()
     if route.proxy:
-        place += f" through the proxy {wire.parse(route.proxy).place}"
-    if isinstance(error, httpcore.ConnectTimeout):
+        place += f" through the proxy {httpx.URL(route.proxy).netloc.decode()}"
+    if isinstance(error, httpx.ConnectTimeout):
         return Fault("server", f"Connecting to {place} timed out.")
-    if isinstance(error, httpcore.ProxyError):
+    if isinstance(error, httpx.ProxyError):
         return Fault("server", f"Cannot reach {place}: {error}.")
     fault = tls_fault(error, place)
-    if isinstance(error, httpcore.ConnectError):
+    if isinstance(error, httpx.ConnectError):
         fault = fault or connect_fault(error, place, reached_before)
     return fault or Fault("server", f"The connection to {place} broke off.")
 
