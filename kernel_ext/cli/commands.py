@@ -76,8 +76,7 @@ def show(id: str | None) -> None:
     with host() as connection:
         cards = [card for card in connection.request(p.ListCards()) if id in (None, card.id)]
         for card in cards:
-            verb = f"answer {card.id} TEXT" if card.kind == "question" else f"allow {card.id}"
-            print(f"{terminal.card(card)}\njupyter agent {verb}\n")
+            print(f"{terminal.card(card)}\njupyter agent {wording.card_verbs(card)[0]}\n")
         if id is None:
             if not cards:
                 print("No card is open.")

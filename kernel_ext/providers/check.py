@@ -107,8 +107,8 @@ async def _show_image(
         return reply, f"It takes no images ({headline(fault.message, 120).rstrip('.')})"
     said = " ".join(str(call.arguments) for call in reply.calls).lower()
     if re.findall(rf"\b({'|'.join(_COLOURS)})\b", said) != colours:
-        sent = "them" if client.knowledge.allowance.vision else "none"
-        return reply, f"It took an image, but did not show that it saw it. It is still sent {sent}"
+        sent = "sent to it" if client.knowledge.allowance.vision else "left out"
+        return reply, f"It took an image, but did not show that it saw it. Images are still {sent}"
     client.knowledge.found_vision(True)
     if not client.knowledge.sees_by_check_alone:
         return reply, "It sees images"

@@ -60,7 +60,7 @@ async def test_callers_share_one_server_behind_a_key_until_the_stop(
 
         [server] = servers()
         assert not said
-        assert served.context == 8192
+        assert "--ctx-size 8192" in " ".join(server.cmdline())
         assert [complete(served, key) for key in ("", "wrong", served.key)] == [401, 401, 200]
         assert served.key not in f"{served} {server.cmdline()}"
         assert server.environ()[OWNER_VARIABLE] == "this test"

@@ -19,7 +19,7 @@ from kernel_ext.values.base import encode
 from kernel_ext.values.conversations import Summary
 from kernel_ext.values.errors import AgentError
 from kernel_ext.values.messages import Reply, Request, Result, Usage
-from kernel_ext.values.text import count, size_of, well_formed
+from kernel_ext.values.text import count, dollars, size_of, well_formed
 
 _NAME_CHARACTERS = 200
 
@@ -43,7 +43,7 @@ class SessionMagic(Subcommands):
             --plain               Write this notebook, with each prompt's code and answer in its
                                   place. That runs with no kernel-ext.
             --check               With --plain: also run it in a fresh kernel, and compare.
-        %session delete NAME      Erase a conversation for good.
+        %session delete NAME      Erase a conversation for good, and free its disk space.
         %session context [PROMPT] Exactly what the next request would send.
         %session services         What the host holds open, and any plug-in that failed.
 
@@ -58,7 +58,7 @@ class SessionMagic(Subcommands):
         self.refuse(line)
         summary, entries = self.client.request(p.Describe()), self.client.request(p.ListTasks())
         usage = sum((entry.usage for entry in entries), Usage())
-        cost = f"{'at least ' * (usage.cost is None)}${usage.least_cost:.4f}"
+        cost = f"{'at least ' * (usage.cost is None)}{dollars(usage.least_cost)}"
         cost = "unknown" if usage.cost is None and not usage.least_cost else cost
         kept = "persistent" if summary.persistent else "temporary (`%session use NAME` keeps one)"
         self.say(f"Conversation `{summary.name}`: {summary.state}, {kept}.")

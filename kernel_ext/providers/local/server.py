@@ -1,13 +1,12 @@
 """The command for a llama-server, the running server, and starting and ending processes."""
 
-import json
 import re
 import secrets
 import socket
 import subprocess
 from collections.abc import Sequence
 from contextlib import suppress
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -15,7 +14,6 @@ import anyio
 from anyio.abc import Process
 
 from kernel_ext.settings import Settings
-from kernel_ext.values.base import Json
 from kernel_ext.values.environment import Environment
 from kernel_ext.values.errors import AgentError
 from kernel_ext.values.text import headline
@@ -32,7 +30,6 @@ class Served:
     base_url: str  # without /v1
     socket: str | None  # the Unix socket to connect to, whatever host the URL names
     key: str = field(repr=False)
-    context: int
 
 
 @dataclass(frozen=True)
@@ -76,9 +73,9 @@ class LlamaServer:
         self._process = process
         self._address = address
         self.served = (
-            Served("http://localhost", str(address), key, 0)
+            Served("http://localhost", str(address), key)
             if isinstance(address, Path)
-            else Served(f"http://{_LOOPBACK}:{address}", None, key, 0)
+            else Served(f"http://{_LOOPBACK}:{address}", None, key)
         )
 
     @classmethod
@@ -106,13 +103,10 @@ class LlamaServer:
 
     async def load(self) -> bool:
         """Wait until the model is ready. False means that the process ended first."""
-        while (properties := await self._get("/props")) is None:
+        while not await self._is_ready():
             if self._process.returncode is not None:
                 return False
             await anyio.sleep(_POLL_SECONDS)
-        # The context window is smaller than we asked for, if the model was trained on less.
-        context = properties["default_generation_settings"]["n_ctx"]
-        self.served = replace(self.served, context=context)
         return True
 
     def why_ended(self, log: bytes) -> str:
@@ -127,17 +121,15 @@ class LlamaServer:
     async def stop(self) -> None:
         await kill_process(self._process)
 
-    async def _get(self, path: str) -> Json | None:
-        """Give a page's JSON, or None if the server is loading or gone."""
-        request = f"GET {path} HTTP/1.0\r\nAuthorization: Bearer {self.served.key}\r\n\r\n"
+    async def _is_ready(self) -> bool:
+        request = f"GET /props HTTP/1.0\r\nAuthorization: Bearer {self.served.key}\r\n\r\n"
         try:
             async with await self._connect() as stream:
                 await stream.send(request.encode())
                 response = b"".join([chunk async for chunk in stream])
         except (OSError, anyio.BrokenResourceError):
-            return None
-        head, _, body = response.partition(b"\r\n\r\n")
-        return dict(json.loads(body)) if head.split()[1:2] == [b"200"] else None
+            return False
+        return response.split()[1:2] == [b"200"]
 
     async def _connect(self) -> anyio.abc.SocketStream:
         if isinstance(self._address, Path):
