@@ -37,6 +37,7 @@ South,,Broke the box,bad
 """
 TURNS = [
     call("read_cells", cells=["plot", "load", "clean"]),
+    run_python("import pandas as pd\ndf = pd.read_csv('reviews.csv')\ndf.price.str.len().max()"),
     "It plots prices before it loads them, and `$3.50` is no number.",
     edit(replace("clean", CLEAN), {"action": "move", "cell": "plot", "after": "clean"}),
     call("run_cells", cells=["load", "clean", "plot"]),
@@ -86,7 +87,9 @@ def test_a_messy_notebook_is_repaired_labelled_and_handed_off(server, open_page,
     model.add(*TURNS, label)
     (server.root / "reviews.csv").write_text(CSV)
     page = open_page(server.write(*messy_cells(setup)))
-    expect(run(page, "setup", "explain")).to_contain_text("before it loads them")
+    explained = run(page, "setup", "explain")
+    page.button("Allow").click()
+    expect(explained).to_contain_text("before it loads them")
 
     # The tab is lost while the repair waits on its card.
     expect(run(page, "repair")).to_contain_text("Move cell 2 below cell 4")

@@ -2,7 +2,7 @@ import pytest
 from playwright.sync_api import expect
 
 from kernel_ext.testing import run_python
-from tests.support.rows import QUOTA, Holding
+from tests.support.rows import QUOTA, Holding, item_of
 
 pytestmark = [pytest.mark.browser, pytest.mark.xdist_group("browser")]
 
@@ -46,6 +46,18 @@ def test_the_agent_is_not_offered_as_the_fix_for_a_spent_quota(notebook, model):
     page.run(2)
     expect(page.cell(2).locator(".kx-fix")).to_be_visible()
     expect(page.cell(1).locator(".kx-fix")).to_have_count(0)
+
+
+def test_a_restart_during_the_agents_own_map_is_explained_once(server, open_page, setup, model):
+    held, step = Holding(1), "import kernel_ext\nkernel_ext.ask_many('Go.', ['w0', 'x'])"
+    model.add(run_python(step), lambda seen: held(seen) if item_of(seen) else run_python("1"))
+    page = open_page(server.write(f"{setup}\n%consent mode allow", "%%agent\nLabel."))
+    page.run_all()
+    expect(page.output(1)).to_contain_text("1 answered")
+    page.restart_kernel()
+    expect(page.output(1)).not_to_contain_text("1 answered")
+    assert page.output(1).inner_text().count("no longer live") == 1
+    held.release()
 
 
 def test_a_threads_card_can_be_denied_with_a_reason_while_the_cell_waits(notebook, model):

@@ -164,3 +164,17 @@ def test_a_turn_that_was_undone_after_a_restart_is_left_out(world, kernel, ask):
     kernel.run("%load_ext kernel_ext\nrows = [1]\n%outcome undo")
     kernel.run("print(rows)", "print")
     assert "are the same" in exported(world, kernel)[0].text
+
+
+def test_steps_that_a_later_run_of_the_cells_above_has_overtaken_are_only_shown(world, kernel, ask):
+    kernel.cells["load"] = "prices = ['$3', '$4']", kernel.run("")
+    kernel.cells["clean"] = "prices = [int(each[1:]) for each in prices]", kernel.run("")
+    looks = ["prices = ['$3', '$4']", "signs = [each[0] for each in prices]", "print(signs)"]
+    ask("%%agent\nExplain.", "explain", *looks, "rate = len(prices)", "print('unrelated')")
+    kernel.save()
+    ask("%%agent\nRun them.", "repair", call("run_cells", cells=["load", "clean"]), "len(prices)")
+    assert kernel.run("print(prices, rate)", "print").text == "[3, 4] 2\n"
+    run, cells = exported(world, kernel)
+    assert ("are the same" in run.text, run.text.count("only shown")) == (True, 1)
+    steps = [cell.source for cell in cells if cell.metadata.get("tags") == ["from-agent"]]
+    assert steps == ["rate = len(prices)", "print('unrelated')", "len(prices)"]

@@ -12,6 +12,7 @@ from kernel_ext.kernel.cell import Cell
 from kernel_ext.kernel.extension import Extension
 from kernel_ext.kernel.handoff.effective import Piece, pieces
 from kernel_ext.kernel.handoff.maps import Maps, Tables
+from kernel_ext.kernel.handoff.overtaken import overtaken
 from kernel_ext.kernel.handoff.stripping import Stripper, has_our_magics
 from kernel_ext.kernel.outcome import Outcome
 from kernel_ext.redaction import Mask
@@ -52,9 +53,13 @@ class PlainNotebook:
         self._kernel = extension.info.identity.process
         self._maps = Maps(self._client, entries, self._originals, self._shell.transform_cell)
         self._tables = 0  # how many `SavedAnswers` the copy has
-        by_cell = self._entries_by_cell(entries)
+        tasks = {
+            cell: [read(self._client, entry.id) for entry in found]
+            for cell, found in self._entries_by_cell(entries).items()
+        }
+        self._overtaken = overtaken(self._shell, self._originals, tasks)
         for number, cell in enumerate(self._originals, 1):
-            self._convert(number, cell, by_cell[cell.id])
+            self._convert(number, cell, tasks.get(cell.id, ()))
         calls = [each for each in entries if each.kind == "call" and each.has_effect]
         if ids := [str(each.id) for each in calls if not each.is_undone]:
             self.notes.append(
@@ -96,17 +101,16 @@ class PlainNotebook:
                 found[place] = [*(e for e in found[place] if not _redoes(entry, e)), entry]
             elif origin.source and entry.kernel == entries[-1].kernel:
                 self.notes.append(f"Left out, since its cell is gone: {headline(entry.prompt, 60)}")
-        by_cell: dict[str, list[Entry]] = defaultdict(list)
-        for id, tasks in found.items():  # an earlier kernel took its effects with it
-            by_cell[id] = [each for each in tasks if each.kernel == tasks[-1].kernel]
-        return by_cell
+        return {  # an earlier kernel took its effects with it
+            id: [each for each in tasks if each.kernel == tasks[-1].kernel]
+            for id, tasks in found.items()
+        }
 
-    def _convert(self, number: int, cell: NotebookCell, entries: Sequence[Entry]) -> None:
+    def _convert(self, number: int, cell: NotebookCell, tasks: Sequence[Task]) -> None:
         if cell.kind != "code":
             attached = {"attachments": cell.attachments} if cell.attachments else {}
             self._add(cell.kind, cell.source, metadata=cell.metadata, **attached)
             return
-        tasks = [read(self._client, entry.id) for entry in entries]
         if is_prompt(cell.source):
             if not tasks:
                 self._add_unanswered(number, cell.source.partition("%%")[2].partition("\n")[2])
@@ -195,6 +199,9 @@ class PlainNotebook:
         if self._is_kept(piece.code):
             self.notes.append(f"A step of cell {number} is left to the cell that has its code.")
             return
+        if piece.call in self._overtaken:
+            self._add_as_text(number, piece.code)
+            return
         code = self._fill_in(number, piece.code, lambda: self._maps.of_step(step, piece.code))
         # The stripper drops the whole line of an import, so nothing else may stand on it.
         code, lost = self._stripper.strip(_SHARED_IMPORT.sub("import kernel_ext\n", code))
@@ -203,6 +210,14 @@ class PlainNotebook:
         if code:
             outputs = [each for each in piece.outputs if not (lost or _is_ours(each))]
             self._add_code(code, outputs, {"tags": [AGENT_TAG]})
+
+    def _add_as_text(self, number: int, code: str) -> None:
+        page = Document()
+        page.aside("The agent ran this before it ran the cells above, so it is not run again:")
+        page.code(code, "python")
+        self._add("markdown", page.bundle()["text/markdown"])
+        note = f"Cell {number} has code that is only shown, since the cells above ran after it."
+        self.notes += [note] * (note not in self.notes)
 
     def _fill_in(self, number: int, code: str, maps: Callable[[], Sequence[Task]]) -> str:
         """Add cells that hold what the code got from kernel-ext, and have it read those."""

@@ -30,7 +30,8 @@ function adviceFor(cell) {
 function deadView(cell) {
   const [source, advice] = [sourceOf(cell), adviceFor(cell)];
   const text = /^\s*%session +share\b/m.test(source) ? NOT_SHARED : DEAD + advice;
-  const data = { "text/markdown": `*${text}*`, "text/plain": text };
+  const isSaid = marksOf(cell).some((mark) => mark.dead); // a step's map has a view of its own
+  const data = isSaid ? { "text/plain": "" } : { "text/markdown": `*${text}*`, "text/plain": text };
   return { output_type: "display_data", data, metadata: { kernel_ext: { dead: true } } };
 }
 
