@@ -17,7 +17,7 @@ _LONGEST_HEADER = 2000
 _LONG_LINE = 200
 
 # The size in bytes from which a piece is cut at each kind of place. Each paint sends the whole
-# piece, but a cut costs two more messages, so neither larger nor smaller pieces would send less.
+# piece, and each cut costs two more messages, so these sizes weigh one against the other.
 _BETWEEN_LINES = 1100
 _BETWEEN_WORDS = 1500
 _BREAKING_A_LINE = 1800  # only outside lists, quotes and code can two pieces share a line
