@@ -103,7 +103,7 @@ class LlamaServer:
 
     async def load(self) -> bool:
         """Wait until the model is ready. False means that the process ended first."""
-        while not await self._is_ready():
+        while not await self._serves("/props"):  # unlike /health, it takes our key
             if self._process.returncode is not None:
                 return False
             await anyio.sleep(_POLL_SECONDS)
@@ -116,13 +116,13 @@ class LlamaServer:
         return f"it ended with status {self._process.returncode}, and logged no error"
 
     async def is_ready(self) -> bool:
-        return self._process.returncode is None and await self._get("/health") is not None
+        return self._process.returncode is None and await self._serves("/health")
 
     async def stop(self) -> None:
         await kill_process(self._process)
 
-    async def _is_ready(self) -> bool:
-        request = f"GET /props HTTP/1.0\r\nAuthorization: Bearer {self.served.key}\r\n\r\n"
+    async def _serves(self, path: str) -> bool:
+        request = f"GET {path} HTTP/1.0\r\nAuthorization: Bearer {self.served.key}\r\n\r\n"
         try:
             async with await self._connect() as stream:
                 await stream.send(request.encode())
