@@ -15,6 +15,7 @@ def pytest_addoption(parser):
     parser.addoption("--undos", type=int, default=30, help="a quarter of the namespaces to undo in")
     parser.addoption("--faults", type=int, default=8, help="how many the browser's test deals")
     parser.addoption("--agents", help="where scripts/test-agents has installed the real agents")
+    parser.addoption("--cold", action="store_true", help="fork no process from a template")
     parser.addoption("--live", action="append", help="a real provider to try, with your own key")
 
 
@@ -27,7 +28,7 @@ def pytest_collection_modifyitems(items):
 def pytest_runtest_setup(item):
     """Before any fixture, of whatever scope, starts a process."""
     cold = any(map(item.get_closest_marker, ("cold", "browser", "install")))
-    os.environ["TEST_COLD"] = "yes" if cold else ""
+    os.environ["TEST_COLD"] = "yes" if cold or item.config.getoption("cold") else ""
 
 
 @pytest.fixture(scope="session", autouse=True)
