@@ -267,9 +267,13 @@ class Kernel:
         self.client.context.destroy(linger=0)
 
     def _read(self):
+        pause = 0
         while self._listening:
+            # A reply comes close to its "idle" on iopub, so a silent kernel needs few looks.
+            pause = min(pause + 0.002, 0.04)
             with suppress(Empty):
-                self._take(self.client.iopub_channel.get_msg(timeout=0.005))
+                self._take(self.client.iopub_channel.get_msg(timeout=pause))
+                pause = 0
             with self._shell:
                 while self.client.shell_channel.msg_ready():
                     reply = self.client.shell_channel.get_msg()

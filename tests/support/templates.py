@@ -40,7 +40,8 @@ _IMPORTS = {
     "kernel_ext.cli": "kernel_ext.cli.mcp.*",
     "kernel_ext.host": """
         kernel_ext.host.app kernel_ext.agent.* kernel_ext.delegation.* kernel_ext.rows.*
-        anyio._backends._asyncio httpcore h11 jsonschema genai_prices.data psutil
+        kernel_ext.acp.* kernel_ext.providers.dialects.*
+        anyio._backends._asyncio jsonschema genai_prices.data psutil
     """,
 }
 _ROOM = " " * 2000  # in a template's arguments and variables, for those of a fork
