@@ -93,11 +93,11 @@ class Definitions:
 
     def __init__(self, choice: Choice, environment: Environment) -> None:
         self._own_first = [*choice.definitions]
-        self._layers = Settings.of(environment).providers.definitions, choice.definitions
+        self.layers = Settings.of(environment).providers.definitions, choice.definitions
 
     @cached_property
     def _written(self) -> dict[str, Json]:
-        return stacked(*self._layers)
+        return stacked(*self.layers)
 
     @property
     def names(self) -> list[str]:
@@ -106,7 +106,7 @@ class Definitions:
     @property
     def secret_variables(self) -> set[str]:
         """The variables that hold providers' keys. A wrong definition's keys are secret too."""
-        return secret_variables(*self._layers)
+        return secret_variables(*self.layers)
 
     def written(self, name: str) -> Json:
         """The options that the user gave."""

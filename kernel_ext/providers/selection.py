@@ -43,6 +43,8 @@ class Selector:
         self._backends = backends
         self._clock = clock
         self._clients: dict[str, Client] = {}
+        self._resolved: dict[str, Endpoint] = {}
+        self._resolved_from: object = None
         self._chain = Chain(())
         self.keys = CommandKeys()
 
@@ -177,17 +179,27 @@ class Selector:
 
     def _client(self, spec: str, definitions: Definitions, environment: Environment) -> Client:
         """Give the same client for the same name and model, until its endpoint changes."""
-        name = spec.partition(":")[0]
-        definition = definitions.get(name)
-        check_definition(name, definition, self._backends.dialects)
+        endpoint = self._endpoint(spec, definitions, environment)
         client: Client
-        if definition.command:
-            endpoint = resolve_agent(spec, definition, environment)
+        if endpoint.definition.command:
             client = self._agent_client(endpoint, definitions, environment)
         else:
-            client = self._model_client(resolve(spec, definitions, environment), environment)
+            client = self._model_client(endpoint, environment)
         self._clients[client.endpoint.label] = client
         return client
+
+    def _endpoint(self, spec: str, definitions: Definitions, environment: Environment) -> Endpoint:
+        """A model's is worked out once, until the definitions or the environment change."""
+        if self._resolved_from != (sources := (definitions.layers, environment)):
+            self._resolved_from, self._resolved = sources, {}
+        if spec not in self._resolved:
+            name = spec.partition(":")[0]
+            definition = definitions.get(name)
+            check_definition(name, definition, self._backends.dialects)
+            if definition.command:  # not kept, since its program may be installed at any time
+                return resolve_agent(spec, definition, environment)
+            self._resolved[spec] = resolve(spec, definitions, environment)
+        return self._resolved[spec]
 
     def _agent_client(
         self, endpoint: Endpoint, definitions: Definitions, environment: Environment

@@ -6,6 +6,7 @@ away what the earlier layers gave.
 
 import re
 from collections.abc import Iterator, Mapping
+from functools import cache
 from urllib.parse import urlsplit
 
 from kernel_ext.redaction import Mask, is_secret, without_keys
@@ -72,9 +73,17 @@ def revised(name: str, beneath: Json, layer: Json, changes: Json) -> Json:
 
 def secret_variables(*layers: Mapping[str, Json]) -> set[str]:
     """The variables that these layers or a preset name as holding a key."""
+    return _of_presets().union(*map(_named_as_keys, layers))
+
+
+@cache
+def _of_presets() -> set[str]:
+    return _named_as_keys(PRESETS)
+
+
+def _named_as_keys(layer: Mapping[str, Json]) -> set[str]:
     return {
         variable
-        for layer in (PRESETS, *layers)
         for options in layer.values()
         for option in ("key_env", "token_env", "header_env", "header_lines_env")
         for _, variable in _texts("", options.get(option))

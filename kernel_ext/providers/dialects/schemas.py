@@ -1,7 +1,9 @@
 """JSON Schemas in the forms that every vendor takes: for a tool's arguments, and for an answer."""
 
+from functools import lru_cache
 from typing import Any
 
+import msgspec
 from msgspec.structs import replace
 
 from kernel_ext.values.base import Json, dig, encode
@@ -19,7 +21,14 @@ def portable(tool: ToolSpec) -> ToolSpec:
     """Give the same tool, with a plain object for its arguments and today's draft of JSON Schema.
 
     A rule that cannot stand at the top of the schema moves into the description.
+    The result is shared between requests: do not change it.
     """
+    return _portable(encode(tool))
+
+
+@lru_cache(maxsize=256)
+def _portable(encoded: bytes) -> ToolSpec:
+    tool = msgspec.json.decode(encoded, type=ToolSpec)
     schema = _modern(tool.parameters)
     rules = {key: schema[key] for key in _NOT_AT_THE_TOP if key in schema}
     flat = {key: value for key, value in schema.items() if key not in rules}
