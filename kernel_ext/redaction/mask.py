@@ -3,13 +3,17 @@
 import os
 import re
 from collections.abc import Iterable, Mapping
-from typing import Self, TypeVar
+from functools import lru_cache
+from typing import TypeVar
+
+from msgspec import json
 
 from kernel_ext.redaction.free_text import map_free_text
 from kernel_ext.redaction.rules import is_secret, is_word, looks_like_key, may_name_secret
 from kernel_ext.values.errors import AgentError
 
 T = TypeVar("T")
+_Pairs = tuple[tuple[str, str], ...]
 
 # Masking a shorter value, such as "1" or "true", would garble ordinary text.
 _SHORTEST = 8
@@ -56,10 +60,10 @@ class Mask:
             if len(secret) >= _SHORTEST and not is_word(secret)
         }
 
-    @classmethod
-    def of_kernel(cls, namespace: Mapping[str, object] = {}) -> Self:
+    @staticmethod
+    def of_kernel(namespace: Mapping[str, object] = {}) -> "Mask":
         """Mask the secrets of this process's environment, and of these Python variables."""
-        return cls(os.environ, python=kernel_secrets(namespace))
+        return _mask_of(tuple(os.environ.items()), tuple(kernel_secrets(namespace).items()))
 
     def text(self, text: str) -> str:
         for secret, name in self._names.items():
@@ -85,7 +89,17 @@ class Mask:
 
     def value(self, value: T) -> T:
         """Mask the free text of a value, and leave its kinds, names and ids as they are."""
-        return map_free_text(value, self.text) if self._names else value
+        return map_free_text(value, self.text) if self._may_be_in(value) else value
+
+    def _may_be_in(self, value: object) -> bool:
+        """A quick first look. JSON spells a secret the same way in every text that holds it."""
+        if not self._names:
+            return False
+        try:
+            whole = json.encode(value)
+            return any(json.encode(secret)[1:-1] in whole for secret in self._names)
+        except (TypeError, ValueError):  # it has no JSON form
+            return True
 
     def refuse(self, pickled: bytes, what: str) -> None:
         """A pickle cannot be masked, so one that holds a key is not stored at all."""
@@ -108,6 +122,11 @@ class Mask:
             if start != -1:
                 held = min(held, start)
         return text[:held], text[held:]
+
+
+@lru_cache(maxsize=1)
+def _mask_of(variables: _Pairs, python: _Pairs) -> Mask:
+    return Mask(dict(variables), python=dict(python))
 
 
 def kernel_secrets(namespace: Mapping[str, object]) -> dict[str, str]:
