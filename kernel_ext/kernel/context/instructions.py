@@ -52,20 +52,24 @@ def _files(folder: Path) -> dict[str, Path]:
 def _project_folders(folder: Path) -> list[Path]:
     """Give the folders up to the project's root. With no sign of one, that is the next one up."""
     home = Path(os.path.realpath(os.path.expanduser("~")))  # noqa: PTH111, as that one may raise
-    folders = [folder]
-    for parent in folder.parents:
-        if _has(folders[-1], _REPOSITORY) or folders[-1] == home or not _is_trusted(parent, home):
+    folders = []
+    for each in (folder, *folder.parents):
+        if each != folder and not _is_trusted(each, home):
             break
-        folders.append(parent)
-    for signs in (_REPOSITORY, _PROJECT):
-        for depth, each in enumerate(folders, 1):
-            if _has(each, signs):
-                return folders[:depth]
+        folders.append(each)
+        if _has(each, _REPOSITORY):
+            return folders
+        if each == home:
+            break
+    for depth, each in enumerate(folders, 1):
+        if _has(each, _PROJECT):
+            return folders[:depth]
     return folders[:2]
 
 
 def _has(folder: Path, names: tuple[str, ...]) -> bool:
-    return any(os.path.lexists(folder / name) for name in names)
+    # Every turn asks this many times, and a `Path` takes longer to make than to look up.
+    return any(os.path.lexists(os.path.join(folder, name)) for name in names)  # noqa: PTH118
 
 
 def _is_trusted(folder: Path, home: Path) -> bool:

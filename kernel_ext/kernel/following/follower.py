@@ -99,7 +99,6 @@ class Follower:
     ) -> Outcome:
         """Send the request, and follow its task. An interrupt cancels the task."""
         cell = Cell(self.shell)
-        cell.flush()
         if options.background:
             try:
                 task = self._start(request, cell, options, on_begun).task
@@ -223,6 +222,7 @@ class Follower:
         with interrupts.held(), self._painter.finishing_paused():
             begun = self._client.request(request)
             on_begun(begun)
+            cell.flush()  # only now, so that the host is at work meanwhile
             if begun.task in request.joins:
                 cell.clear()  # the cell's first run has already drawn this task here
             return self._show(begun, cell, options, blocked)
