@@ -24,8 +24,6 @@ from kernel_ext.values.release import RELEASE
 
 R = TypeVar("R")
 
-_DECODER: msgspec.json.Decoder[p.FromHost] = msgspec.json.Decoder(p.FromHost)
-
 # Gets the response, or None after a cut. Not a `Future`, which an interrupt could leave locked.
 Mailbox = SimpleQueue[p.Response | None]
 
@@ -43,6 +41,7 @@ class Connection:
     def __init__(self, address: Address, identity: Identity | None, seconds: float) -> None:
         self._socket = dial(address.endpoint, seconds)
         self._stream: io.BufferedReader = self._socket.makefile("rb")
+        self._decoder: msgspec.json.Decoder[p.FromHost] = msgspec.json.Decoder(p.FromHost)
         self._ids = itertools.count(1)
         self._pending: dict[int, Mailbox] = {}
         self._outbox: SimpleQueue[bytes | None] = SimpleQueue()
@@ -125,7 +124,7 @@ class Connection:
         header = self._exactly(frames.HEADER_BYTES)
         body = self._exactly(frames.body_length(header, frames.HOST_FRAME_BYTES))
         try:
-            return _DECODER.decode(body)
+            return self._decoder.decode(body)
         except msgspec.DecodeError as error:
             raise Cut(f"the host sent a frame that this release cannot read: {error}") from None
 
