@@ -3,7 +3,6 @@
 import inspect
 import re
 from collections.abc import Callable
-from dataclasses import dataclass
 from functools import partial
 from pathlib import PurePath
 from types import SimpleNamespace
@@ -25,8 +24,7 @@ _NAME = re.compile(r"[A-Za-z_][A-Za-z0-9_]{0,63}")
 _PARAMETERS = re.compile(r"^(?:(?:Args|Arguments|Parameters)(?::|\n-+) *$|(?=:param ))", re.M)
 
 
-@dataclass(frozen=True)
-class _Declared:
+class _Declared(msgspec.Struct, frozen=True):
     tool: UserTool
     function: Callable[..., object]
     shape: type[msgspec.Struct]

@@ -43,6 +43,7 @@ SPARED_THE_KERNEL = {
     "kernel_ext.kernel.handoff",
     "kernel_ext.kernel.steps.runner",
     "kernel_ext.kernel.undo",
+    "kernel_ext.outputs.collector",
 }
 
 

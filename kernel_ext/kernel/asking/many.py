@@ -1,7 +1,9 @@
 """Beginning a map, for `ask_many` and `%%agent --map` alike."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any
+
+from msgspec.structs import replace
 
 from kernel_ext.ipc import protocol as p
 from kernel_ext.kernel.asking import start

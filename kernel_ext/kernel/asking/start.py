@@ -5,10 +5,10 @@ import math
 import secrets
 import sys
 from collections.abc import Callable, Iterable, Mapping
-from dataclasses import dataclass
 from functools import lru_cache
 from numbers import Real
 
+from msgspec import Struct
 from msgspec.structs import replace
 
 from kernel_ext.ipc import protocol as p
@@ -29,8 +29,7 @@ from kernel_ext.values.text import printable
 PROMPT_CHARACTERS = 4_000_000
 
 
-@dataclass(frozen=True)
-class NewTurn:
+class NewTurn(Struct, frozen=True):
     prompt: str
     provider: str | None = None
     source: str = ""  # a digest of the cell, if it is one that can be run again
@@ -41,8 +40,7 @@ class NewTurn:
     judge: Callable[[Task], p.Judge] | None = None  # checks the answer of each try
 
 
-@dataclass(frozen=True)
-class NewRun:
+class NewRun(Struct, frozen=True):
     text: str
     items: object = None
     mapped: bool = False

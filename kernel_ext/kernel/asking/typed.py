@@ -2,10 +2,10 @@
 
 import threading
 from contextlib import suppress
-from dataclasses import replace
 from typing import Any
 
 import msgspec
+from msgspec.structs import replace
 
 from kernel_ext.ipc import protocol as p
 from kernel_ext.kernel.asking import start

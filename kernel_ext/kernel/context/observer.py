@@ -4,11 +4,11 @@ import re
 import sys
 from collections import deque
 from collections.abc import Container, Iterable, Mapping
-from dataclasses import dataclass, field
 from itertools import islice
 from types import ModuleType
 
 from IPython.core.interactiveshell import ExecutionResult, InteractiveShell
+from msgspec import Struct
 
 from kernel_ext.kernel.context.categories import categories
 from kernel_ext.kernel.context.describe import summary
@@ -34,8 +34,7 @@ _OUR_LINE = re.compile(
 _MISSING = object()
 
 
-@dataclass(frozen=True)
-class _Cell:
+class _Cell(Struct, frozen=True):
     place: int  # among the cells that the model hears of
     number: int  # as the notebook shows it
     source: str
@@ -43,23 +42,21 @@ class _Cell:
     kind: str = ""  # the name of that error
 
 
-@dataclass(frozen=True)
-class _Told:
+class _Told(Struct, frozen=True):
     """What the model has heard. Objects are remembered by `id`, so that none is kept alive."""
 
     cells: int = 0
-    identities: Mapping[str, int] = field(default_factory=dict)
-    lines: Mapping[str, str] = field(default_factory=dict)
+    identities: Mapping[str, int] = {}
+    lines: Mapping[str, str] = {}
     imports: frozenset[str] = frozenset()
-    facts: Mapping[str, str] = field(default_factory=dict)  # by subject
-    values: Mapping[str, str] = field(default_factory=dict)  # of categories, by variable
+    facts: Mapping[str, str] = {}  # by subject
+    values: Mapping[str, str] = {}  # of categories, by variable
 
 
-@dataclass(frozen=True)
-class Briefing:
+class Briefing(Struct, frozen=True):
     changes: str = ""  # since the last briefing that was committed
     whole: str = ""  # for a model that has heard nothing yet
-    told: _Told | None = field(default=None, repr=False, compare=False)
+    told: _Told | None = None
     facts: str = ""  # these two are the same, for what only the full tier is told
     fact_changes: str = ""
     overview: str = ""  # the variables and imports alone

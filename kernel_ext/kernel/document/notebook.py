@@ -1,7 +1,6 @@
 """The notebook's cells as they are now: from an open page, or else from the saved file."""
 
 from collections.abc import Collection
-from dataclasses import dataclass
 from functools import cached_property
 from pathlib import PurePath
 
@@ -24,8 +23,7 @@ class _Outline(Value, frozen=True):
     cells: tuple[NotebookCell | int, ...]
 
 
-@dataclass(frozen=True)
-class Contents:
+class Contents(msgspec.Struct, frozen=True, dict=True):
     """The cells of a notebook, without their outputs."""
 
     name: str

@@ -2,9 +2,9 @@
 
 import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
 
 from IPython.core.interactiveshell import InteractiveShell
+from msgspec import Struct
 
 from kernel_ext.kernel.document.notebook import Contents
 from kernel_ext.redaction import Mask
@@ -94,15 +94,14 @@ def _states(cells: Iterable[NotebookCell], history: Sequence[str]) -> Iterator[t
             assigned |= dict.fromkeys(_NAME.findall(match[1] or match[2]), ran or 0)
 
 
-@dataclass(frozen=True)
-class Told:
+class Told(Struct, frozen=True):
     """What a prompt says of the notebook, and what the model knows once it has had that."""
 
     whole: str = ""
     changes: str = ""
-    numbers: Mapping[str, int] = field(default_factory=dict)
-    states: Mapping[str, tuple[str, str]] = field(default_factory=dict)
-    sources: Mapping[str, str] = field(default_factory=dict)
+    numbers: Mapping[str, int] = {}
+    states: Mapping[str, tuple[str, str]] = {}
+    sources: Mapping[str, str] = {}
 
 
 def for_prompt(outline: Outline, asking: str, room: int, before: Told) -> Told:

@@ -6,11 +6,12 @@ import threading
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 from IPython.core.interactiveshell import InteractiveShell
+from msgspec import Struct, field
 
 from kernel_ext.kernel import interrupts
 from kernel_ext.kernel.cell import Cell
@@ -27,17 +28,15 @@ _REPLY_SECONDS = 20
 _LOOK_SECONDS = 0.05
 
 
-@dataclass
-class _Page:
+class _Page(Struct):
     path: str
     called_at: float | None = None  # since when it owes an answer to a roll call
 
 
-@dataclass
-class _Request:
+class _Request(Struct):
     verb: str
     fields: Json
-    parts: dict[int, str] = field(default_factory=dict)  # of the reply, by their place in it
+    parts: dict[int, str] = {}  # of the reply, by their place in it
     total: int | None = None
     heard_at: float = field(default_factory=time.monotonic)
 

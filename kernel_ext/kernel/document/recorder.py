@@ -8,9 +8,9 @@ import threading
 import time
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass, field
 from typing import Any
 
+from msgspec import Struct
 from msgspec.structs import replace
 
 from kernel_ext.kernel.compat.patches import Patches
@@ -23,15 +23,14 @@ _HEEDED = (*_OUTPUTS, "update_display_data", "clear_output", "execute_input", "s
 _TOO_LARGE = "[Earlier output of this cell was too large to keep while no page showed it.]\n"
 
 
-@dataclass(eq=False)
-class Recording:
+class Recording(Struct, eq=False):
     head: Execution  # without its outputs
-    facts: Json = field(default_factory=dict)  # what else a page needs to find its cell
+    facts: Json = {}  # what else a page needs to find its cell
     ended_at: float | None = None
     is_held: bool = False  # by some page
     is_kept: bool = False  # by the host
     size: int = 0
-    outputs: list[Json] = field(default_factory=list)  # a stream's text is a list of pieces
+    outputs: list[Json] = []  # a stream's text is a list of pieces
     clears_next: bool = False
 
     def add(self, kind: str, content: Json, size: int) -> None:

@@ -1,5 +1,7 @@
 """Running the calls that the host offers to this kernel, each at most once."""
 
+from __future__ import annotations
+
 import secrets
 import threading
 import time
@@ -16,7 +18,6 @@ from kernel_ext.kernel.client.host import HostClient
 from kernel_ext.kernel.client.info import KernelInfo
 from kernel_ext.kernel.document.notebook import Notebook
 from kernel_ext.kernel.execution.tools import KernelCall, is_cell_tool, run_tool
-from kernel_ext.outputs.transcript import Transcript
 from kernel_ext.redaction import Mask
 from kernel_ext.system import processes
 from kernel_ext.values.base import Json
@@ -30,6 +31,7 @@ from kernel_ext.values.undo import Effect, Forecast
 if TYPE_CHECKING:
     from kernel_ext.kernel.execution.cells import CellCall
     from kernel_ext.kernel.undo.history import History
+    from kernel_ext.outputs.transcript import Transcript
 
 # Both outlive `%reload_ext`. If a call is claimed with this ticket but is not in `_BEGUN`, the
 # host's answer to the claim was lost on the way, and the call has not run.
@@ -75,7 +77,7 @@ class Executor:
         client.listeners += self._interrupt_if_cancelled, self._cancel_with_outer_task
 
     @property
-    def history(self) -> "History":
+    def history(self) -> History:
         """Made on first need, to keep `%load_ext` quick."""
         if self._history is None:
             from kernel_ext.kernel.undo.history import History
@@ -247,7 +249,7 @@ class Executor:
             del self._running[task]
             self._client.touch()
 
-    def _cell_call(self, task: Task, step: Step) -> "CellCall":
+    def _cell_call(self, task: Task, step: Step) -> CellCall:
         from kernel_ext.kernel.execution.cells import CellCall
 
         return CellCall(self._shell, self._info, self._notebook, self._client, task, step)
@@ -278,6 +280,8 @@ class Executor:
             transcript.add("error", {"ename": "Error", "evalue": str(error), "traceback": []})
 
     def transcript(self) -> Transcript:
+        from kernel_ext.outputs.transcript import Transcript  # a plain turn needs none
+
         limits = self._info.settings.context
         mask = Mask.of_kernel(self._shell.user_ns)
         return Transcript(limits.output_characters, mask, limits.image_pixels)

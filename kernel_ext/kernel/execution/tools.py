@@ -1,5 +1,7 @@
 """What each tool does in the notebook's kernel, with its output going to a transcript."""
 
+from __future__ import annotations
+
 import ast
 from collections.abc import Callable
 from typing import TYPE_CHECKING, NamedTuple
@@ -9,12 +11,12 @@ from IPython.core.interactiveshell import InteractiveShell
 from kernel_ext.kernel import interrupts, user_tools
 from kernel_ext.kernel.context import inspect_name
 from kernel_ext.kernel.context.describe import glance
-from kernel_ext.outputs.transcript import Transcript
 from kernel_ext.values.base import Json
 from kernel_ext.values.tools import CELL_TOOLS, INSPECT, RUN_PYTHON
 
 if TYPE_CHECKING:
     from kernel_ext.kernel.steps.runner import StepRunner
+    from kernel_ext.outputs.transcript import Transcript
 
 
 class KernelCall(NamedTuple):
@@ -91,7 +93,7 @@ def top_level_statements(shell: InteractiveShell, code: str) -> list[ast.stmt]:
 
 def _run(
     shell: InteractiveShell,
-    action: "Callable[[StepRunner], None]",
+    action: Callable[[StepRunner], None],
     transcript: Transcript,
     on_output: Callable[[], None],
 ) -> None:

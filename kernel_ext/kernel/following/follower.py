@@ -4,10 +4,10 @@ import re
 from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass
 from functools import partial
 
 from IPython.core.interactiveshell import InteractiveShell
+from msgspec import Struct
 
 from kernel_ext.ipc import protocol as p
 from kernel_ext.kernel import interrupts
@@ -37,8 +37,7 @@ _RECENT_SCREENS = 4
 _ONE_PROMPT = re.compile(r"\s*%agent .*\s*")
 
 
-@dataclass(frozen=True)
-class FollowOptions:
+class FollowOptions(Struct, frozen=True):
     """How a cell follows the task that it begins."""
 
     background: bool = False
