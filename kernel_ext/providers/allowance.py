@@ -54,7 +54,10 @@ class Allowance(Value, frozen=True):
     def _allowed(self, messages: Sequence[Message]) -> tuple[Message, ...]:
         """Leave out what is unwanted, and then the oldest images past the most that it takes."""
         allowed: list[Message] = []
-        room = self.max_images or len(images_in(messages))
+        shown = images_in(messages)
+        if not (shown or self.unwanted):
+            return tuple(messages)
+        room = self.max_images or len(shown)
         for message in reversed(messages):
             if isinstance(message, Reply):
                 is_kept = self.takes(message.native)

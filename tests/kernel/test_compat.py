@@ -14,7 +14,8 @@ ROOT = Path(kernel_ext.__file__).parent
 OF_PYTHON_AND_PANDAS = {"_current_frames", "_exit", "_asdict", "_fields", "_replace"}
 OF_PYTHON_AND_PANDAS |= {"_metadata", "_accessors", "_ndarray", "_pa_array"}
 OF_POLARS = {"_ldf"}
-ONLY_WHERE_MENDED = {"_shell_socket", "_asyncio_runner"}  # a kernel without them lacks nothing
+# A kernel without these lacks nothing.
+OPTIONAL = {"_asyncio_runner", "_flush_pending", "_shell_socket"}
 OUR_OWN = {"_dispatch", "_ended", "_keep", "_resolve", "_row", "_task"}
 
 
@@ -43,7 +44,7 @@ def test_the_probe_looks_for_each_of_them():
     by_pump = set(private_names(inspect.getsource(Pump.__init__).strip()))
     used = names_in((ROOT / "kernel" / "compat").glob("*.py"))
     assert len(used) > 10
-    assert used - listed - by_pump == ONLY_WHERE_MENDED
+    assert used - listed - by_pump == OPTIONAL
 
 
 @pytest.mark.parametrize(

@@ -36,6 +36,7 @@ class KernelInfo:
         self._document: vscode.Document | None = None
         self._is_in_colab = False
         self._identity: Identity | None = None
+        self._just_read: Added | None = None
         self.live = LiveSettings(shell.config)
         self._mistake = ""  # in a settings file, and not yet told
         self._configurables = cast(list[object], shell.configurables)  # what `%config` reaches
@@ -150,17 +151,20 @@ class KernelInfo:
         return Path(self._shell.starting_dir)
 
     def instructions(self) -> Added:
-        return instructions(self.notebook_folder, self.settings.context)
+        """Read them now. The request that follows carries this same reading."""
+        self._just_read = instructions(self.notebook_folder, self.settings.context)
+        return self._just_read
 
     def environment(self) -> Environment:
-        settings = self.settings
+        settings, told = self.settings, self._just_read or self.instructions()
+        self._just_read = None
         return Environment(
             str(self.folder),
             sys.executable,
             dict(os.environ),
             deepcopy(settings.changed()),
             user_tools.declared(),
-            self.instructions().text,
+            told.text,
             str(self.notebook_folder),
             tuple(map(str, sys.path)),
             kernel_secrets(self._shell.user_ns),

@@ -1,4 +1,4 @@
-"""The private parts of IPython and ipykernel that running a step needs."""
+"""The private parts of IPython and ipykernel that a turn and its steps need."""
 
 from __future__ import annotations
 
@@ -16,6 +16,11 @@ def kernel_relays() -> dict[threading.Thread, int]:
     """ipykernel's threads that pass descriptors 1 and 2 on, each with the pipe that it reads."""
     streams: list[Any] = [sys.stdout, sys.stderr]
     return {each.watch_fd_thread: each._fid for each in streams if getattr(each, "_fid", None)}
+
+
+def may_hold_output() -> bool:
+    """False if ipykernel's streams say that they have sent all that was printed."""
+    return any(getattr(each, "_flush_pending", True) for each in (sys.stdout, sys.stderr))
 
 
 def refuse_kernel_input(shell: Any, patches: Patches) -> None:

@@ -14,6 +14,7 @@ from kernel_ext.kernel import interrupts
 from kernel_ext.kernel.cell import Cell
 from kernel_ext.kernel.client.host import HostClient
 from kernel_ext.kernel.compat.inbox import receives_while_busy
+from kernel_ext.kernel.compat.shell import may_hold_output
 from kernel_ext.kernel.compat.stdin import keyboard_of
 from kernel_ext.kernel.display.obstacles import NO_WIDGETS, Obstacle, obstacle_for
 from kernel_ext.kernel.display.painter import Painter, TaskDisplay
@@ -98,6 +99,8 @@ class Follower:
     ) -> Outcome:
         """Send the request, and follow its task. An interrupt cancels the task."""
         cell = Cell(self.shell)
+        if may_hold_output():  # each flush waits for another thread
+            cell.flush()
         if options.background:
             try:
                 task = self._start(request, cell, options, on_begun).task
@@ -221,7 +224,6 @@ class Follower:
         with interrupts.held(), self._painter.finishing_paused():
             begun = self._client.request(request)
             on_begun(begun)
-            cell.flush()  # only now, so that the host is at work meanwhile
             if begun.task in request.joins:
                 cell.clear()  # the cell's first run has already drawn this task here
             return self._show(begun, cell, options, blocked)

@@ -59,7 +59,7 @@ def turns(messages: Iterable[Message], endpoint: Endpoint) -> list[Turn]:
             _append(history, UserTurn((), message.text, message.images))
         elif isinstance(message, Reply):
             reply = _replayable(message, endpoint, results)
-            calls = tuple(_sendable(reply.calls, used_ids))
+            calls = reply.calls and tuple(_sendable(reply.calls, used_ids))
             if reply.text or calls:
                 _append(history, replace(reply, calls=calls))
             if calls:
@@ -80,7 +80,7 @@ def _replayable(reply: Reply, endpoint: Endpoint, results: dict[str, Result]) ->
     origin = (reply.provider, reply.model, reply.dialect)
     if origin == (endpoint.name, endpoint.model, endpoint.definition.dialect):
         # A server that leaves calls in the text may also show the model no others.
-        return replace(reply, text=_joined(reply.text, reply.written))
+        return replace(reply, text=_joined(reply.text, reply.written)) if reply.written else reply
     return Reply(reply.text, tuple(replace(call, vendor_id="") for call in reply.calls))
 
 
