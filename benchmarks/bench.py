@@ -1,7 +1,6 @@
 """What the benchmarks share: a lean kernel client, and a scripted model in a process of its own."""
 
 import ast
-import itertools
 import json
 import multiprocessing
 import sys
@@ -21,15 +20,6 @@ from kernel_ext.testing import Fail, Say, ScriptedProvider, Seen
 from tests.support.world import World
 
 MB = 2**20
-TOKENS = 20_000
-_WORDS = "the mean body mass of each species rises with flipper length in all three years"
-
-
-def long_answer() -> str:
-    """Paragraphs of prose, four characters a token."""
-    words = itertools.cycle(_WORDS.split())
-    paragraphs = (" ".join(itertools.islice(words, 70)).capitalize() + "." for _ in range(TOKENS))
-    return "\n\n".join(itertools.islice(paragraphs, TOKENS // 50))[: TOKENS * 4]
 
 
 @contextmanager
@@ -62,8 +52,6 @@ def _serve(pipe: Connection) -> None:
         if last == "first":
             time.sleep(0.2)
             say = Say(f"T{time.time():.6f}T and then some more.", chunk=20, delay=0.5)
-        elif last.startswith("long-"):
-            say = Say(long_answer(), chunk=4, delay=1 / int(last.removeprefix("long-")))
         else:
             say = Say("It is 42.")
         if seen.body.get("stream"):

@@ -14,11 +14,18 @@ from statistics import median
 
 import psutil
 
-from benchmarks.bench import MB, Kernel, long_answer, scripted_server
+from benchmarks.bench import MB, Kernel, scripted_server
 from kernel_ext.ipc.home import Home
 
 ROOT = Path(__file__).parents[1]
 _COLD_RUNS, _WARM_RUNS, _IDLE_SECONDS = 5, 40, 60
+# How many times our figure that of `%%ai` must be, at least.
+_GOALS = {
+    "load, s": 50,
+    "load and first turn, s": 8,
+    "memory in all, MB": 5,
+    "warm turn, ms": 1,
+}
 
 
 @dataclass(frozen=True)
@@ -105,7 +112,7 @@ def warm(contenders: list[Contender], url: str) -> list[float]:
     return [median(times) * 1000 for times in zip(*rounds[3:], strict=True)]
 
 
-def streaming(contender: Contender, url: str, rates: tuple[int, ...]) -> dict[str, float]:
+def first_text(contender: Contender, url: str) -> dict[str, float]:
     with session(contender, url) as (kernel, _):
         kernel.run(contender.load)
         delays = []
@@ -113,12 +120,7 @@ def streaming(contender: Contender, url: str, rates: tuple[int, ...]) -> dict[st
             kernel.run(contender.cell("first"))
             stamps = ((at, re.search(rb"T(\d+\.\d+)T", parts[-1])) for at, parts in kernel.messages)
             delays.append(next(at - float(sent[1]) for at, sent in stamps if sent))
-        found = {"first text after its arrival, ms": median(delays) * 1000}
-        for rate in rates:
-            kernel.run(contender.cell(f"long-{rate}"))
-            sent = sum(len(frame) for _, frames in kernel.messages for frame in frames)
-            found[f"iopub bytes / answer, up to {rate} tokens/s"] = sent / len(long_answer())
-    return found
+    return {"first text after its arrival, ms": median(delays) * 1000}
 
 
 def endurance(contender: Contender, url: str) -> dict[str, float]:
@@ -137,11 +139,10 @@ def endurance(contender: Contender, url: str) -> dict[str, float]:
 
 
 def contenders(url: str) -> list[Contender]:
-    python = install("ours", ROOT)
     post = f"client.post('{url}/chat/completions', json=BODY).json()['choices'][0]['message']"
     body = "{'model': 'm', 'messages': [{'role': 'user', 'content': 'PROMPT'}]}"
     return [
-        Contender("kernel-ext", python, "%load_ext kernel_ext", "%%agent\nPROMPT"),
+        Contender("kernel-ext", install("ours", ROOT), "%load_ext kernel_ext", "%%agent\nPROMPT"),
         Contender(
             "%%ai",
             install("peer", "jupyter-ai-magic-commands"),
@@ -149,7 +150,10 @@ def contenders(url: str) -> list[Contender]:
             "%%ai openai/gpt-4o-mini\nPROMPT",  # OPENAI_BASE_URL leads it to our server
         ),
         Contender(
-            "httpx", python, "import httpx; client = httpx.Client()", post.replace("BODY", body)
+            "httpx",
+            install("httpx", "httpx"),
+            "import httpx; client = httpx.Client()",
+            post.replace("BODY", body),
         ),
     ]
 
@@ -163,11 +167,14 @@ def measure() -> dict[str, float]:
     with scripted_server() as url:
         ours, peer, _ = everyone = contenders(url)
         base = footprint(install("base"))
-        for each, rates in ((ours, (2000, 200)), (peer, (2000,))):
+        for each in (ours, peer):
             packages, size = footprint(each.python)
             add(each, {"packages added": packages - base[0], "installed, MB": size - base[1]})
-            add(each, cold(each, url) | streaming(each, url, rates))
+            add(each, cold(each, url) | first_text(each, url))
         for each, milliseconds in zip(everyone, warm(everyone, url), strict=True):
             add(each, {"warm turn, ms": milliseconds})
         add(ours, endurance(ours, url))
+    for name, goal in _GOALS.items():
+        ratio = found[f"{name}: {peer.name}"] / found[f"{name}: {ours.name}"]
+        found[f"{name}: theirs / ours (goal: {goal} or more)"] = ratio
     return dict(sorted(found.items()))
