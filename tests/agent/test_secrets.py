@@ -27,6 +27,21 @@ def test_which_variables_look_secret():
     assert Mask({"USE_TOKEN": "true"}).text("true") == "true"
 
 
+@pytest.mark.parametrize("odd", ['"', "\\", "/", "\n", "\x01", "é", "\udc80"])
+@pytest.mark.parametrize("beside", ["plain", object(), "\ud800"])
+def test_a_secret_is_masked_in_a_value_however_json_would_spell_either(odd, beside):
+    secret = f"abab{odd}secret-abab"
+    masked = Mask({"A_KEY": secret}).value({"said": [f"<{secret}>", beside]})
+    assert masked == {"said": ["<[masked: A_KEY]>", beside]}
+
+
+def test_the_kernels_mask_follows_its_variables(monkeypatch):
+    assert Mask.of_kernel().text(KEY) == KEY
+    assert Mask.of_kernel({"api_key": KEY}).text(KEY) == "[masked: api_key]"
+    monkeypatch.setenv("NEW_API_KEY", KEY)
+    assert Mask.of_kernel().text(KEY) == "[masked: NEW_API_KEY]"
+
+
 @settings(derandomize=True)
 @given(st.lists(st.sampled_from([SECRET, "ab", "a", "abab-", " "])), st.integers(1, 20))
 def test_a_secret_is_masked_however_the_stream_is_cut(parts, size):

@@ -80,3 +80,18 @@ def test_a_warm_turn_is_one_request_and_six_events(world, kernel):
     until(lambda: len(world.events()) >= 2 * len(each))
     assert [event["type"] for event in world.events()] == 2 * each
     assert len(world.model.requests) == 2
+
+
+def test_what_was_printed_still_stands_above_a_quick_answer(world, kernel):
+    world.model.add("Two.")
+    hold_back = "import sys; sys.stdout.flush_interval = 600"
+    text = kernel.run(f"{hold_back}\nprint('Before.')\n%agent Go on.").text
+    assert text.index("Before.") < text.index("Two.")
+
+
+def test_each_prompt_gets_the_instructions_as_they_are_now(world, kernel):
+    for unit in ("metres", "furlongs"):
+        (world.work / "AGENTS.md").write_text(f"Use {unit}.")
+        world.model.add("Yes.")
+        kernel.run("%agent Go on.")
+        assert f"Use {unit}." in world.model.requests[-1].body["messages"][0]["content"]
