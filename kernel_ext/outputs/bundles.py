@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import base64
-import html
 import math
 import re
 from typing import TYPE_CHECKING, Any
@@ -52,6 +51,8 @@ def _chart(data: Json) -> str:
 
 
 def without_markup(page: str) -> str:
+    import html  # its table of entities takes half a megabyte
+
     return " ".join(html.unescape(_MARKUP.sub(" ", page)).split())
 
 
