@@ -89,6 +89,12 @@ def python(request, tmp_path_factory):
     return python
 
 
+@pytest.fixture(autouse=True)
+def _no_notice_from_jupyter_core(world):
+    """Its lowest version warns whoever imports its paths, unless this is set."""
+    world.variables["JUPYTER_PLATFORM_DIRS"] = "1"
+
+
 def test_the_install_is_whole_and_loads_itself_once_enabled(world, python):
     command = [python.with_name("jupyter"), "agent", "enable"]
     variables = world.variables | {"PATH": f"{python.parent}{os.pathsep}{os.environ['PATH']}"}
