@@ -49,6 +49,21 @@ def test_a_card_is_noticed_from_another_of_jupyterlabs_tabs(server, open_page, s
     expect(page.tab.locator(".kx-waiting")).to_have_count(0)
 
 
+def test_the_banner_goes_at_a_click_that_a_busy_kernel_has_not_heard(notebook, model, gate):
+    model.add(run_python("1"), "Done.")
+    page = notebook("%%agent --bg\nGo.", gate.code)
+    page.run_all()
+    gate.wait()
+    expect(page.card).to_be_visible()
+    page.output(1).evaluate("output => output.style.display = 'none'")
+    expect(page.banner).to_be_visible()
+    page.card.locator("button", has_text="Deny").dispatch_event("click")
+    expect(page.banner).to_have_count(0)
+    expect(page.card).to_have_count(1)
+    gate.open()
+    expect(page.output(1)).to_contain_text("Done.")
+
+
 def test_a_prompt_is_not_coloured_as_python(notebook):
     page = notebook("%%agent\nIt's 3 for all", "%agent Why is it not 3?", "for x in 3: pass")
     tokens = [page.cell(index).locator(".cm-line span") for index in (1, 2, 3)]
