@@ -73,6 +73,14 @@ def test_a_plain_turn_imports_only_what_it_needs(world, kernel, notes):
     assert not SPARED_THE_KERNEL & in_kernel
 
 
+def test_a_warm_turn_has_the_host_look_for_no_module(world, kernel, notes):
+    """One that is missing would be sought on the disk again each time."""
+    before = imported(notes, world.host().pid)
+    world.model.add("Two.")
+    kernel.run("%%agent\nGo on.")
+    assert imported(notes, world.host().pid) == before
+
+
 def test_a_warm_turn_is_one_request_and_six_events(world, kernel):
     world.model.add("Two.")
     kernel.run("%%agent\nGo on.")

@@ -182,8 +182,8 @@ def _new_transport(route: Route, context: ssl.SSLContext | None) -> httpx.AsyncH
     try:
         tls_to_proxy = context if route.proxy.startswith("https:") else None
         return httpx.AsyncHTTPTransport(
-            # Loading certificates is slow, so plain HTTP gets a context that trusts nobody.
-            verify=context or ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT),
+            # Even an empty context takes a megabyte. With None, none is made until TLS needs one.
+            verify=cast(ssl.SSLContext, context),
             limits=_LIMITS,
             proxy=httpx.Proxy(route.proxy, ssl_context=tls_to_proxy) if route.proxy else None,
             uds=route.socket,
