@@ -5,9 +5,12 @@ import signal
 import subprocess
 import sys
 import threading
+from pathlib import Path
 from typing import Any
 
 from kernel_ext.values.environment import Process
+
+_START_FIELD = 19  # of /proc/PID/stat, counted from the one after the program's name
 
 if sys.platform == "win32":
     STOP_SIGNALS: tuple[signal.Signals, ...] = ()
@@ -42,6 +45,16 @@ def process_of(pid: int) -> Process:
     import psutil
 
     return Process(pid, psutil.Process(pid).create_time())
+
+
+def this_process() -> Process:
+    """On Linux it needs no psutil, which would cost a kernel a megabyte for this one number."""
+    try:
+        ticks = Path("/proc/self/stat").read_bytes().rpartition(b")")[2].split()[_START_FIELD]
+        booted_at = Path("/proc/stat").read_bytes().partition(b"\nbtime ")[2].split()[0]
+        return Process(os.getpid(), int(ticks) / os.sysconf("SC_CLK_TCK") + int(booted_at))
+    except (OSError, LookupError, ValueError):
+        return process_of(os.getpid())
 
 
 def is_alive(process: Process) -> bool:

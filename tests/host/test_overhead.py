@@ -1,7 +1,11 @@
 """What a plain turn costs, in imports and in events. The benchmarks have its time and memory."""
 
+import os
+import sys
+
 import pytest
 
+from kernel_ext.system import processes
 from tests.support.kernels import until
 
 # Python runs this as it starts, in the kernel and in the host.
@@ -71,6 +75,11 @@ def test_a_plain_turn_imports_only_what_it_needs(world, kernel, notes):
     assert "msgspec" in in_host & in_kernel
     assert not SPARED_THE_HOST & in_host
     assert not SPARED_THE_KERNEL & in_kernel
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="other systems need psutil for it")
+def test_a_process_knows_itself_as_psutil_would():
+    assert processes.this_process() == processes.process_of(os.getpid())
 
 
 def test_a_warm_turn_has_the_host_look_for_no_module(world, kernel, notes):

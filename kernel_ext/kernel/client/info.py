@@ -136,7 +136,7 @@ class KernelInfo:
 
     @cached_property
     def _process(self) -> Process:
-        return processes.process_of(os.getpid())
+        return processes.this_process()
 
     @property
     def folder(self) -> Path:
