@@ -1,6 +1,7 @@
 """What a plain turn costs, in imports and in events. The benchmarks have its time and memory."""
 
 import os
+import subprocess
 import sys
 
 import pytest
@@ -112,3 +113,11 @@ def test_each_prompt_gets_the_instructions_as_they_are_now(world, kernel):
         world.model.add("Yes.")
         kernel.run("%agent Go on.")
         assert f"Use {unit}." in world.model.requests[-1].body["messages"][0]["content"]
+
+
+def test_the_live_view_needs_no_lexer_for_prose():
+    code = (
+        "import sys; from kernel_ext_widgets import live\n"
+        "live.preload(); print('pygments.lexers' in sys.modules)"
+    )
+    assert subprocess.check_output([sys.executable, "-c", code], text=True) == "False\n"

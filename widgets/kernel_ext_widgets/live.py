@@ -26,8 +26,8 @@ _PAUSE = 0.16
 
 
 def preload() -> None:
-    """Load the parser and the lexer now, so that the first streamed text is not delayed."""
-    html.render(html.parse("*Ready*\n```python\npass\n```"))
+    """Load the parser now, so that the first streamed text is not delayed."""
+    html.render(html.parse("*Ready*"))
 
 
 class TaskView:

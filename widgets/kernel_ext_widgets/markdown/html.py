@@ -5,17 +5,18 @@ import re
 from collections.abc import Sequence
 from html import escape
 from itertools import groupby
+from typing import TYPE_CHECKING
 
 from markdown_it import MarkdownIt
 from markdown_it.renderer import RendererHTML
 from markdown_it.token import Token
 from pygments import token as kinds
-from pygments.lexer import Lexer
-from pygments.lexers import get_lexer_by_name
-from pygments.util import ClassNotFound
 
 from kernel_ext.values.text import printable, visible
 from kernel_ext_widgets.markdown.parser import parse as parse
+
+if TYPE_CHECKING:
+    from pygments.lexer import Lexer
 
 _LONGEST_HIGHLIGHTED = 20_000  # some lexers take quadratic time
 _SPELLED = re.compile(r"⟨U\+[0-9A-F]{4,6}⟩")
@@ -95,7 +96,10 @@ def _tokens(source: str, language: str) -> list[tuple[kinds._TokenType, str]]:
 
 
 @functools.lru_cache(maxsize=32)
-def _lexer(language: str) -> Lexer | None:
+def _lexer(language: str) -> "Lexer | None":
+    from pygments.lexers import get_lexer_by_name  # a megabyte, which prose does not need
+    from pygments.util import ClassNotFound
+
     try:
         return get_lexer_by_name(language) if language else None
     except ClassNotFound:

@@ -6,7 +6,6 @@ from collections import Counter
 from collections.abc import Iterable, Iterator
 
 from markdown_it.token import Token
-from pygments.lexers import get_all_lexers
 
 _FIRST_WORD = re.compile(r"[\w+#-]*")
 # Models often name these languages, for which Pygments has no lexer.
@@ -33,6 +32,8 @@ def _language(info: str) -> str:
 
 @functools.cache
 def _languages() -> set[str]:
+    from pygments.lexers import get_all_lexers
+
     return _OTHER_LANGUAGES.union(*(names for _, names, _, _ in get_all_lexers(plugins=False)))
 
 
