@@ -20,6 +20,7 @@ from kernel_ext.providers.provider import Provider
 from kernel_ext.settings import Settings
 from kernel_ext.settings.agents import ACP
 from kernel_ext.settings.presets import PRESETS
+from kernel_ext.values.base import encode
 from kernel_ext.values.choice import Choice, ProviderReport
 from kernel_ext.values.environment import Environment
 from kernel_ext.values.errors import AgentError, suggestion
@@ -190,7 +191,7 @@ class Selector:
 
     def _endpoint(self, spec: str, definitions: Definitions, environment: Environment) -> Endpoint:
         """A model's is worked out once, until the definitions or the environment change."""
-        if self._resolved_from != (sources := (definitions.layers, environment)):
+        if self._resolved_from != (sources := (encode(definitions.layers), environment)):
             self._resolved_from, self._resolved = sources, {}
         if spec not in self._resolved:
             name = spec.partition(":")[0]
