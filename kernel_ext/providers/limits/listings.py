@@ -41,7 +41,7 @@ class _Kept:
     checked: Json = field(default_factory=dict)
     until: float = 0.0
     refused_key: int | None = None  # its hash
-    lock: anyio.Lock = field(default_factory=anyio.Lock)
+    lock: anyio.Lock = field(default_factory=lambda: anyio.Lock(fast_acquire=True))
 
 
 class Listings:
