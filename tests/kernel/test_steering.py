@@ -223,8 +223,9 @@ def test_where_clicks_cannot_be_served_a_card_is_a_prompt_that_says_why(kernel, 
     )
     run = kernel.start("%%agent\nGo.")
     assert "Allow?" in stdin.get_msg(timeout=45)["content"]["prompt"]
+    until(lambda: "Buttons cannot work" in run.text and "│ 6 * 7" in run.text)
     kernel.client.input("y")
-    assert all(words in run.wait().text for words in ("Buttons cannot work", "│ 6 * 7", "42"))
+    assert "42" in run.wait().text
     assert not kernel.widgets
 
 
