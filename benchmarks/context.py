@@ -33,7 +33,7 @@ def _time_briefing(cell: str) -> float:
     from IPython.core.interactiveshell import InteractiveShell
     from traitlets.config import Config
 
-    from kernel_ext.kernel.context import Observer
+    from kernel_ext.kernel.context.observer import Observer
     from kernel_ext.settings.context import Context
 
     shell = InteractiveShell.instance(config=Config({"HistoryManager": {"enabled": False}}))

@@ -11,7 +11,7 @@ from kernel_ext.kernel.cell import Cell
 from kernel_ext.kernel.client.host import HostClient, current_client
 from kernel_ext.kernel.client.info import KernelInfo
 from kernel_ext.kernel.compat.inbox import keep_listening, watch_arrivals, watch_pages
-from kernel_ext.kernel.context import Observer
+from kernel_ext.kernel.context.observer import Observer
 from kernel_ext.kernel.display.painter import CardList, Painter
 from kernel_ext.kernel.display.revival import ClosedViews
 from kernel_ext.kernel.display.screens import Audience

@@ -9,6 +9,8 @@ import pytest
 from kernel_ext.system import processes
 from tests.support.kernels import until
 
+pytestmark = pytest.mark.cold
+
 # Python runs this as it starts, in the kernel and in the host.
 NOTE_IMPORTS = """
 import os, sys

@@ -17,6 +17,7 @@ def test_loading_is_silent_starts_nothing_and_imports_nothing_heavy(world):
     assert kernel.run("%load_ext kernel_ext").outputs == []
     kernel.run("import sys, psutil")
     heavy = {"httpx", "anyio", "ipywidgets", "kernel_ext.host", "kernel_ext.providers"}
+    heavy |= {"difflib", "kernel_ext.kernel.context.describe", "kernel_ext.kernel.document.outline"}
     assert not heavy & set(kernel.value("list(sys.modules)"))
     assert kernel.value("len(psutil.Process().children())") == 0
     assert not world.home.path.exists()

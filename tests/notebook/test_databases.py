@@ -7,7 +7,8 @@ from contextlib import closing
 
 import pytest
 
-from kernel_ext.kernel.context import inspect_name, mentions
+from kernel_ext.kernel.context.describe import inspect_name
+from kernel_ext.kernel.context.mentions import mentions
 from kernel_ext.settings.context import Context
 from kernel_ext.system import sqlite_schema
 

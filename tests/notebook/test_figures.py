@@ -8,7 +8,7 @@ import pandas as pd
 import polars as pl
 import pytest
 
-from kernel_ext.kernel.context import inspect_name
+from kernel_ext.kernel.context.describe import inspect_name
 
 MONTHS = [f"the month that is number {number}" for number in range(12)]
 

@@ -2,7 +2,7 @@
 
 import pytest
 
-from kernel_ext.kernel.context import instructions
+from kernel_ext.kernel.context.instructions import instructions
 from kernel_ext.settings.context import Context
 
 

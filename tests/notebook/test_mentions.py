@@ -6,7 +6,8 @@ import re
 import PIL.Image
 import pytest
 
-from kernel_ext.kernel.context import instructions, mentions
+from kernel_ext.kernel.context.instructions import instructions
+from kernel_ext.kernel.context.mentions import mentions
 from kernel_ext.settings.context import Context
 
 NAMESPACE = {"df": [1, 2], "cache": 3, "example": 4}

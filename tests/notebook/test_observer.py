@@ -6,7 +6,7 @@ from importlib.metadata import version
 
 import pytest
 
-from kernel_ext.kernel.context import Observer
+from kernel_ext.kernel.context.observer import Observer
 from kernel_ext.settings.context import Context
 
 FRAME = "import pandas as pd\ndf = pd.DataFrame({'mass': [1.5, 2.5]})"

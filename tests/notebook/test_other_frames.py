@@ -7,8 +7,8 @@ import pandas as pd
 import polars as pl
 import pytest
 
-from kernel_ext.kernel.context import inspect_name, lazy
-from kernel_ext.kernel.context.describe import summary
+from kernel_ext.kernel.context import lazy
+from kernel_ext.kernel.context.describe import inspect_name, summary
 from kernel_ext.kernel.context.preview import Preview
 from kernel_ext.kernel.steps.objects import learn
 from kernel_ext.redaction import Mask

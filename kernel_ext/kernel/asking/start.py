@@ -7,14 +7,13 @@ import sys
 from collections.abc import Callable, Iterable, Mapping
 from functools import lru_cache
 from numbers import Real
+from typing import TYPE_CHECKING
 
 from msgspec import Struct
 from msgspec.structs import replace
 
 from kernel_ext.ipc import protocol as p
 from kernel_ext.kernel.cell import Cell
-from kernel_ext.kernel.context import mentions
-from kernel_ext.kernel.document import outline
 from kernel_ext.kernel.extension import Extension
 from kernel_ext.kernel.following.follower import FollowOptions
 from kernel_ext.kernel.outcome import Outcome
@@ -25,6 +24,9 @@ from kernel_ext.values.events import Origin
 from kernel_ext.values.rows import what_is_kept
 from kernel_ext.values.task import Task
 from kernel_ext.values.text import printable
+
+if TYPE_CHECKING:
+    from kernel_ext.kernel.document.outline import Told
 
 PROMPT_CHARACTERS = 4_000_000
 
@@ -97,6 +99,8 @@ def describe_notebook(
 
     An aside gets only its mentions, and only files that need no card: its text may be data.
     """
+    from kernel_ext.kernel.context.mentions import mentions
+
     info = extension.info
     settings = info.settings.context
     within = info.notebook_folder if aside else None
@@ -129,8 +133,10 @@ def describe_notebook(
     ), commit
 
 
-def _outline(extension: Extension) -> tuple[outline.Told, str]:
+def _outline(extension: Extension) -> tuple["Told", str]:
     """Give what the model is to be told about the cells, and any word on why that is nothing."""
+    from kernel_ext.kernel.document import outline
+
     shell, settings, cell = extension.shell, extension.info.settings.context, Cell(extension.shell)
     if not (settings.automatic and settings.outline_characters):
         return outline.Told(), ""

@@ -6,7 +6,7 @@ from collections.abc import Callable
 from copy import deepcopy
 from functools import cached_property
 from pathlib import Path
-from typing import cast
+from typing import TYPE_CHECKING, cast
 
 from IPython.core.interactiveshell import ExecutionInfo, InteractiveShell
 from msgspec.structs import replace
@@ -14,7 +14,6 @@ from msgspec.structs import replace
 from kernel_ext.kernel import user_tools
 from kernel_ext.kernel.cell import Cell
 from kernel_ext.kernel.client.guard import vet_providers
-from kernel_ext.kernel.context import Added, instructions
 from kernel_ext.redaction import kernel_secrets
 from kernel_ext.settings import Settings
 from kernel_ext.settings.live import LiveSettings
@@ -23,6 +22,9 @@ from kernel_ext.values.conversations import Identity
 from kernel_ext.values.environment import Environment, Process
 from kernel_ext.values.errors import AgentError
 from kernel_ext.values.text import printable
+
+if TYPE_CHECKING:
+    from kernel_ext.kernel.context.mentions import Added
 
 
 class KernelInfo:
@@ -150,8 +152,10 @@ class KernelInfo:
         """Where the kernel began, so that no `%cd` widens what the model may read unasked."""
         return Path(self._shell.starting_dir)
 
-    def instructions(self) -> Added:
+    def instructions(self) -> "Added":
         """Read them now. The request that follows carries this same reading."""
+        from kernel_ext.kernel.context.instructions import instructions
+
         self._just_read = instructions(self.notebook_folder, self.settings.context)
         return self._just_read
 

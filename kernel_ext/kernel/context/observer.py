@@ -6,14 +6,11 @@ from collections import deque
 from collections.abc import Container, Iterable, Mapping
 from itertools import islice
 from types import ModuleType
+from typing import TYPE_CHECKING
 
 from IPython.core.interactiveshell import ExecutionResult, InteractiveShell
 from msgspec import Struct
 
-from kernel_ext.kernel.context.categories import categories
-from kernel_ext.kernel.context.describe import summary
-from kernel_ext.kernel.context.facts import facts
-from kernel_ext.kernel.context.preview import Preview
 from kernel_ext.kernel.steps.objects import attributes, fitted, known_base, learn
 from kernel_ext.kernel.steps.tracebacks import failing_line, short_traceback
 from kernel_ext.redaction import Mask
@@ -21,6 +18,9 @@ from kernel_ext.settings.context import Context
 from kernel_ext.values.cells import is_prompt
 from kernel_ext.values.errors import AgentError
 from kernel_ext.values.text import count, cut_middle
+
+if TYPE_CHECKING:  # watching begins at `%load_ext`, but describing only with a prompt
+    from kernel_ext.kernel.context.preview import Preview
 
 _MOST_CELLS = 20
 _KEPT_CHARACTERS = 20_000  # of one cell or traceback
@@ -89,6 +89,10 @@ class Observer:
 
     def brief(self, settings: Context, max_steps: int) -> Briefing:
         """Describe the notebook as it is now. Nothing counts as told until `commit`."""
+        from kernel_ext.kernel.context.categories import categories
+        from kernel_ext.kernel.context.facts import facts
+        from kernel_ext.kernel.context.preview import Preview
+
         if not settings.automatic:
             return Briefing()
         learn()
@@ -182,7 +186,9 @@ def _kept(text: str) -> str:
     return cut_middle(Mask.of_kernel().source(text), _KEPT_CHARACTERS)
 
 
-def _describe(variables: Mapping[str, object], preview: Preview, room: int) -> dict[str, str]:
+def _describe(variables: Mapping[str, object], preview: "Preview", room: int) -> dict[str, str]:
+    from kernel_ext.kernel.context.describe import summary
+
     lines: dict[str, str] = {}
     widest = room // 2
     for name, value in variables.items():

@@ -9,8 +9,6 @@ from typing import TYPE_CHECKING, NamedTuple
 from IPython.core.interactiveshell import InteractiveShell
 
 from kernel_ext.kernel import interrupts, user_tools
-from kernel_ext.kernel.context import inspect_name
-from kernel_ext.kernel.context.describe import glance
 from kernel_ext.values.base import Json
 from kernel_ext.values.tools import CELL_TOOLS, INSPECT, RUN_PYTHON
 
@@ -33,6 +31,8 @@ def _run_python(call: KernelCall) -> None:
 
 
 def _inspect(call: KernelCall) -> None:
+    from kernel_ext.kernel.context.describe import inspect_name
+
     text = interrupts.allowing(lambda: inspect_name(call.shell.user_ns, call.arguments["name"]))
     call.transcript.add("stream", {"name": "stdout", "text": text})
 
@@ -99,6 +99,7 @@ def _run(
 ) -> None:
     with interrupts.held():
         # Imported with the first step, to keep `%load_ext` quick.
+        from kernel_ext.kernel.context.describe import glance
         from kernel_ext.kernel.steps.authors import as_user
         from kernel_ext.kernel.steps.runner import StepRunner
 
