@@ -86,19 +86,29 @@ def _host(home: Home) -> list[psutil.Process]:
     return [psutil.Process(address.pid)] if (address := home.address()) else []
 
 
-def cold(contender: Contender, url: str) -> dict[str, float]:
-    runs = []
-    for _ in range(_COLD_RUNS):
-        with session(contender, url) as (kernel, home):
-            before = kernel.process.memory_info().rss
-            load = kernel.run(contender.load)
-            first = kernel.run(contender.cell("hello"))
-            kernel.run(contender.cell("first"))  # slow enough to be drawn in widgets
-            added = (kernel.process.memory_info().rss - before) / MB
-            host = sum(process.memory_info().rss for process in _host(home)) / MB
-            runs.append((load, load + first, added, added + host))
-    names = ("load, s", "load and first turn, s", "memory in the kernel, MB", "memory in all, MB")
-    return dict(zip(names, map(median, zip(*runs, strict=True)), strict=True))
+def _cold_run(contender: Contender, url: str) -> dict[str, float]:
+    with session(contender, url) as (kernel, home):
+        before = kernel.process.memory_info().rss
+        load = kernel.run(contender.load)
+        first = kernel.run(contender.cell("hello"))
+        kernel.run(contender.cell("first"))  # slow enough to be drawn in widgets
+        added = (kernel.process.memory_info().rss - before) / MB
+        host = sum(process.memory_info().rss for process in _host(home)) / MB
+    return {
+        "load, s": load,
+        "load and first turn, s": load + first,
+        "memory in the kernel, MB": added,
+        "memory in all, MB": added + host,
+    }
+
+
+def cold(contenders: list[Contender], url: str) -> list[dict[str, float]]:
+    """The contenders take turns, as in `warm`."""
+    rounds = [[_cold_run(each, url) for each in contenders] for _ in range(_COLD_RUNS)]
+    return [
+        {name: median(run[name] for run in runs) for name in runs[0]}
+        for runs in zip(*rounds, strict=True)
+    ]
 
 
 def warm(contenders: list[Contender], url: str) -> list[float]:
@@ -167,10 +177,10 @@ def measure() -> dict[str, float]:
     with scripted_server() as url:
         ours, peer, _ = everyone = contenders(url)
         base = footprint(install("base"))
-        for each in (ours, peer):
+        for each, figures in zip((ours, peer), cold([ours, peer], url), strict=True):
             packages, size = footprint(each.python)
             add(each, {"packages added": packages - base[0], "installed, MB": size - base[1]})
-            add(each, cold(each, url) | first_text(each, url))
+            add(each, figures | first_text(each, url))
         for each, milliseconds in zip(everyone, warm(everyone, url), strict=True):
             add(each, {"warm turn, ms": milliseconds})
         add(ours, endurance(ours, url))
