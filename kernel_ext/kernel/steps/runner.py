@@ -144,7 +144,10 @@ class StepRunner:
         awaits = shell.should_run_async(code, **prepared)
         cell = shell.run_cell_async(code, store_history=False, **prepared)
         if not awaits:
-            return _complete(cell)
+            try:
+                return _complete(cell)
+            finally:
+                cell.close()  # or an interrupt before it began would leave a warning
         if shell.loop_runner is not shell.loop_runner_map["asyncio"][0]:  # `%autoawait trio`
             return shell.loop_runner(cell)
         return self._wait_for(cell)
