@@ -154,14 +154,18 @@ def _import(name):
 
 
 def _suits_us(order):
-    """A fork cannot change its interpreter, nor what that read from the variables at its start."""
+    """A fork has our interpreter, our limits, and what Python read from our variables at start."""
 
     def of_python(variables):
         return {name: value for name, value in variables.items() if name.startswith("PYTHON")}
 
-    variables = order["variables"]
-    fits = _size(variables) < _size(os.environ) and len(" ".join(order["command"])) < len(_ROOM)
-    return fits and order["prefix"] == sys.prefix and of_python(variables) == of_python(os.environ)
+    return (
+        order["prefix"] == sys.prefix
+        and order["limits"] == Path("/proc/self/limits").read_bytes()
+        and of_python(order["variables"]) == of_python(os.environ)
+        and _size(order["variables"]) < _size(os.environ)
+        and len(os.fsencode(" ".join(order["command"]))) < len(_ROOM)
+    )
 
 
 def _size(variables):

@@ -34,7 +34,9 @@ def stand_in(path):
     with socket.socket(socket.AF_UNIX, socket.SOCK_SEQPACKET) as template:
         template.connect(path)
         order = {"pid": os.getpid(), "prefix": sys.prefix, "command": sys.orig_argv}
-        message = marshal.dumps(order | {"variables": dict(os.environ)})
+        with open("/proc/self/limits", "rb") as limits:  # noqa: PTH123 (pathlib is slow to import)
+            order |= {"variables": dict(os.environ), "limits": limits.read()}
+        message = marshal.dumps(order)
         socket.send_fds(template, [message], [0, 1, 2, folder := os.open(".", os.O_RDONLY)])
         os.close(folder)
         if not template.recv(16):
