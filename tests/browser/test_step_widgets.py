@@ -25,8 +25,10 @@ def test_a_bar_moves_and_is_saved_as_text_and_interact_goes_on_working(notebook,
     (server.root / "go on").touch()
     expect(page.output(2)).to_contain_text("scripted-model")
     expect(page.output(2)).to_contain_text("got 9")
-    page.output(2).locator(".widget-text input").fill("4")
-    page.output(2).locator(".widget-text input").press("Enter")
+    field = page.output(2).locator(".widget-text input")
+    expect(field).to_have_count(1)  # until the turn has ended, its view has a field too
+    field.fill("4")
+    field.press("Enter")
     expect(page.output(2)).to_contain_text("got 16")
 
     saved = [output.data for output in page.save().cells[2].outputs if "data" in output]

@@ -218,6 +218,7 @@ def test_a_stop_or_a_revoke_during_a_step_is_heard_before_the_next(world, model,
 
 
 def test_steps_behave_as_cells_do(world, model, python):
+    uv("pip", "install", "--python", python, "httpx")  # the user's, in the case "client"
     user, agent = (start_agent(world, name, python=python) for name in ("u.ipynb", "a.ipynb"))
     for name in (
         "events",
@@ -264,6 +265,7 @@ def test_a_page_edits_runs_catches_up_and_stops(world, model, python, gate, tmp_
         expect(page.card).to_contain_text("Run this code?")
         page.button("Allow").click()
         gate.wait()
+        expect(page.output(4)).to_contain_text("Running")  # from then on, Stop can interrupt
         page.button("Stop").click()
         expect(page.output(4)).to_contain_text("Stopped")
         expect(page.output(1)).to_contain_text(str(python))
