@@ -18,6 +18,8 @@ from kernel_ext.values.errors import AgentError
 # Taken at import, before any fixture gives a test a home or a cache of its own.
 _USER = Environment(str(Path.cwd()), sys.executable, dict(os.environ))
 CACHE_FOLDER = str(Store.of(_USER).folder)
+# Threads that share their cores with other tests would spend most of their time spinning.
+SETTINGS = {"cache_folder": CACHE_FOLDER, "server_arguments": ["--threads", "1"]}
 
 
 @cache
@@ -46,7 +48,7 @@ def environment(folder, variables=None, **local):
         str(folder),
         sys.executable,
         {**_USER.variables, **(variables or {})},
-        {"Local": {"cache_folder": CACHE_FOLDER, **local}},
+        {"Local": {**SETTINGS, **local}},
     )
 
 
