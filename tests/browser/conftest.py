@@ -4,10 +4,19 @@ from tests.support.browser import Page, Server, chromium
 from tests.support.kernels import Gate
 from tests.support.world import World
 
+# Parts of JupyterLab that these tests never use, and that take a fifth of the time to load a page.
+# The tests of installs load them all beside our extension.
+_PARTS = """
+    celltags csvviewer extensionmanager help htmlviewer hub imageviewer inspector logconsole lsp
+    markdownviewer metadataform pluginmanager running settingeditor terminal workspaces
+"""
+UNUSED = ["jupyterlab-plotly", *(f"@jupyterlab/{part}-extension" for part in _PARTS.split())]
+
 
 @pytest.fixture(scope="package")
 def server(tmp_path_factory):
     with World(tmp_path_factory.mktemp("browser")) as world, Server(world) as server:
+        server.disable(*UNUSED)
         yield server
 
 
@@ -55,9 +64,9 @@ def notebook(lab, setup):
 @pytest.fixture
 def no_extension(lab, server):
     """Pages that are opened from now on lack the page extension."""
-    server.disable("kernel-ext")
+    server.disable("kernel-ext", *UNUSED)
     yield
-    server.disable()
+    server.disable(*UNUSED)
 
 
 @pytest.fixture
