@@ -4,8 +4,10 @@ import pytest
 from nbformat.v4 import new_code_cell, new_markdown_cell, new_output
 from playwright.sync_api import expect
 
+from kernel_ext.ipc import protocol as p
 from kernel_ext.testing import Fail, call, run_python
 from tests.browser.test_cells import BOTH, edit, ids, replace
+from tests.support.kernels import until
 from tests.undo.test_turns import FLIGHTS, LINE
 
 pytestmark = [pytest.mark.browser, pytest.mark.xdist_group("cells")]
@@ -66,6 +68,22 @@ def test_a_click_waits_for_a_busy_kernel_and_asks_before_it_overwrites(notebook,
     expect(page.output(2).locator(".kx-undo")).to_have_count(0)
     page.run(4)
     expect(page.output(4)).to_contain_text("[1] 1")
+
+
+def test_an_undo_that_no_page_saw_is_reported_to_the_next(server, open_page, setup, model, gate):
+    model.add(run_python("rows.clear()"), "Cleared.")
+    cells = "%consent mode allow\nrows = [1]", "%%agent\nGo.", f"{gate.code}\n%outcome undo"
+    page = open_page(server.write(setup, *cells))
+    page.run_all()
+    gate.wait()
+    expect(button(page, 2)).to_be_visible()
+    turn = page.save().cells[2].outputs[-1].metadata.kernel_ext.id
+    page.close()
+    gate.open()
+    until(lambda: server.world.request(p.Read(turn)).undos)
+    page = open_page(page.name)
+    expect(page.output(2)).to_contain_text("Restored: rows.")
+    expect(button(page, 2)).to_have_count(0)
 
 
 def test_cells_come_back_whole_after_a_restart_and_the_users_edit_stays(

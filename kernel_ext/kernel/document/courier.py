@@ -54,6 +54,7 @@ class Courier:
         self._tap: ExitStack | None = None
         self._changed = threading.Condition()
         self._jobs: deque[Callable[[], None]] = deque()
+        self._undos: dict[str, Sequence[Json]] = {}  # the reports, by their answers' tickets
         self._thread: threading.Thread | None = None
         self._context = copy_context()  # ipykernel 7.0 keeps the running request in there
         self._doubted_at = 0.0
@@ -100,6 +101,7 @@ class Courier:
     def deliver_undos(self, ticket: str, reports: Sequence[Json]) -> None:
         """Put these under the answer with this ticket, also in what a later page may be given."""
         self._recorder.add_undos(ticket, reports)
+        self._undos[ticket] = reports
         self._pages.send("undone", ticket=ticket, outputs=reports)
 
     def wake(self, job: Callable[[], None] | None = None) -> None:
@@ -159,6 +161,8 @@ class Courier:
         if lasting := self._recorder.lasting:
             self._supply(page, [lasting], ())
         self._list_executions(page)
+        for ticket, reports in list(self._undos.items()):  # it adds only those that it lacks
+            self._pages.send("undone", to=page, ticket=ticket, outputs=reports)
         self._client.announce()  # an edit may have waited for a page
         if not self._has_fetched and (self._client.was_connected or self._evidence.notice()):
             self._has_fetched = True

@@ -190,7 +190,8 @@ class SessionMagic(Subcommands):
         differing = differences(plain.cells, self.extension.info.notebook_folder)
         self.say("It runs to its end in a fresh kernel, with no kernel-ext.")
         if differing:
-            raise AgentError("\n".join(["But its outputs differ.", *differing]), "check")
+            again = "If an output here is stale, run its cell, remove the copy, and export again."
+            raise AgentError("\n".join(["But its outputs differ.", *differing, again]), "check")
         self.say("Its text outputs are the same as here.")
 
     def do_delete(self, rest: str) -> None:
