@@ -12,9 +12,13 @@ import threading
 from contextlib import closing
 from pathlib import Path
 
+import anyio
 import psutil
 import pytest
 
+from kernel_ext.host.storage.database import Database
+from kernel_ext.host.storage.journal import Journal
+from kernel_ext.host.storage.upkeep import Upkeep
 from kernel_ext.ipc import protocol as p
 from kernel_ext.testing import Say, run_python
 from tests.release.test_journals import narrowed
@@ -174,6 +178,18 @@ def test_a_disk_that_fills_at_any_stage_loses_nothing(upgraded):
         assert "thesis" in show_with_room(room)
         assert on_disk(upgraded) > 2 * len(SEEDS) * FIGURE_BYTES
     assert_whole_and_small(upgraded)
+
+
+def test_the_last_room_on_a_disk_is_left_for_new_work(upgraded, monkeypatch):
+    usage = shutil.disk_usage(upgraded.work)._replace(free=10_000_000)
+    monkeypatch.setattr(shutil, "disk_usage", lambda path: usage)
+    with closing(Database(upgraded.home.journal)) as database:
+        database.open()
+        before, upkeep = database.size(), Upkeep(journal := Journal(database))
+        anyio.run(upkeep.catch_up)
+        anyio.run(upkeep.give_back)
+        assert (on_disk(upgraded) - before < 100_000, database.size()) == (True, before)
+        assert figures_in(journal.task(RUN - 1)) == [encoded(SEEDS[-1])]
 
 
 def test_its_running_kernel_is_told_what_to_do_when_a_new_one_takes_the_host(world, released):

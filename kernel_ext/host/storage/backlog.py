@@ -9,8 +9,10 @@ from collections.abc import Iterator
 from kernel_ext.host.storage.blobs import digest_in
 from kernel_ext.host.storage.database import BATCH_BYTES
 from kernel_ext.host.storage.journal import Journal
+from kernel_ext.values.errors import DiskFull
 
 _BATCH_EVENTS = 200
+_SPARE_BYTES = 4 * BATCH_BYTES
 
 
 def waiting(journal: Journal) -> list[int]:
@@ -22,6 +24,10 @@ def work_off(journal: Journal, conversation: int) -> Iterator[None]:
     """Take a step for each `next`. Between two steps, anything may be done to the journal."""
     database = journal.database
     while last := database.one("SELECT through FROM backlog WHERE conversation = ?", conversation):
+        # A log that has filled the disk can only be emptied if all before it is in the file.
+        database.empty_log()
+        if database.free_on_disk() < _SPARE_BYTES:
+            raise DiskFull("The disk is nearly full, and new work needs what is left.")
         with database.transaction():
             room = BATCH_BYTES
             while last and room > 0:

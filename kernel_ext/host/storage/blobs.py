@@ -5,12 +5,13 @@ import time
 from collections.abc import Iterable
 from typing import Literal, NamedTuple
 
-from kernel_ext.host.storage.database import BATCH_BYTES, Database
+from kernel_ext.host.storage.database import Database
 
 # An input is needed only while its run is open. The others are needed for as long as their event.
 Purpose = Literal["input", "figure", "other"]
 
 _HOLD_SECONDS = 86400
+_REMOVED_AT_ONCE = 2**20
 _UNUSED = """
     SELECT id, length(data) FROM blobs WHERE NOT EXISTS (SELECT 1 FROM uses WHERE blob = id)
     ORDER BY length(data), id DESC
@@ -76,8 +77,8 @@ class Blobs:
     def unused(self) -> list[list[int]]:
         """Give the ids of the blobs that nothing uses, in batches for `remove`.
 
-        Removing a blob can take its size in the log. So the smallest come first, and on a disk
-        that is nearly full they make room for the larger ones.
+        Removing a blob can take twice its size in the log. So the smallest come first, and on a
+        disk that is nearly full they make room for the larger ones.
         """
         self._db.run("DELETE FROM uses WHERE expires < ?", time.time())
         batches: list[list[int]] = []
@@ -85,7 +86,7 @@ class Blobs:
         for blob, size in self._db.run(_UNUSED):
             if size > room or not batches:
                 batches.append([])
-                room = BATCH_BYTES
+                room = _REMOVED_AT_ONCE
             batches[-1].append(blob)
             room -= size
         return batches

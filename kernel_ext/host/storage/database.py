@@ -95,6 +95,9 @@ class Database:
         """The bytes that the file holds on to for later use."""
         return int(self.one("PRAGMA freelist_count") * self.one("PRAGMA page_size"))
 
+    def free_on_disk(self) -> int:
+        return shutil.disk_usage(self.path.parent).free
+
     def make_shrinkable(self) -> None:
         """Rewrite a file that was made before format 8, so that it shrinks by itself from now on.
 
@@ -102,7 +105,7 @@ class Database:
         """
         if self.one("PRAGMA auto_vacuum"):
             return
-        if shutil.disk_usage(self.path.parent).free > 2 * (self.size() - self.slack()):
+        if self.free_on_disk() > 2 * (self.size() - self.slack()):
             self.run("PRAGMA auto_vacuum=FULL")
             try:
                 self.run("VACUUM")
