@@ -66,7 +66,8 @@ def test_the_agents_code_can_ask_and_that_model_gets_no_tools(kernel, model):
     model.add(respond)
     kernel.run("%consent mode allow")
     run = kernel.run("%%agent --var outer\nLabel them.", "cell")
-    assert kernel.value("outer.text").splitlines()[:2] == ["[0, 1, 2] 9", "['A', 'B']"]
+    printed = kernel.value("outer.text").splitlines()[:3]
+    assert printed == ["[0, 1, 2] 9", "2 rows: 2 answered", "['A', 'B']"]
     assert "[0, 1, 2] 9" in run.text
     assert kernel.value("kernel_ext.outcome().id, kernel_ext.peek().id") == (1, 1)
     kernel.run("%outcome undo")
