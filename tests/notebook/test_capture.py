@@ -382,6 +382,7 @@ def test_an_interrupt_keeps_the_output_and_is_raised(kernel, code):
     assert kernel.agent("import asyncio\nawait asyncio.sleep(0, 5)")["text"] == "5"
 
 
+@pytest.mark.cold
 @pytest.mark.parametrize("end", ["interrupt_kernel", "kill"])
 def test_a_command_ends_with_an_interrupt_and_with_the_kernel(tmp_path, end):
     kernel = Kernel(tmp_path)

@@ -20,6 +20,7 @@ def ran(world):
     return (world.work / "ran").read_text()
 
 
+@pytest.mark.cold
 @pytest.mark.parametrize("victim", ["agent", "host"])
 @pytest.mark.parametrize("flags", [[], ["--forgetful"]])
 def test_after_a_kill_it_loads_or_is_handed_the_history(world, agent, gate, victim, flags):
