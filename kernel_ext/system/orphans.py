@@ -36,6 +36,7 @@ def kill_marked(variable: str, mark: str, known: Sequence[psutil.Process] = ()) 
         found = [process for process in (*known, *_marked(variable, mark)) if _lives(process)]
         if not found:
             return
+        known = list(set(found))  # a process loses its variables some time before it has ended
         for process in found:
             with suppress(psutil.Error):
                 process.kill()
