@@ -90,14 +90,16 @@ async def _run(command: Command, variables: dict[str, str], seconds: float) -> s
     """It runs in the home folder, so a notebook's folder cannot supply the program."""
     mark = secrets.token_hex(8)
     try:
-        process = await anyio.open_process(
-            command,
-            stdin=subprocess.DEVNULL,
-            stderr=subprocess.DEVNULL,
-            cwd=Path.home(),
-            env={**variables, _RUN_VARIABLE: mark},
-            **DETACHED,
-        )
+        # Cancelled in here, asyncio would kill the command but not what that has started.
+        with anyio.CancelScope(shield=True):
+            process = await anyio.open_process(
+                command,
+                stdin=subprocess.DEVNULL,
+                stderr=subprocess.DEVNULL,
+                cwd=Path.home(),
+                env={**variables, _RUN_VARIABLE: mark},
+                **DETACHED,
+            )
     except (OSError, ValueError) as error:
         raise Fault("auth", f"could not be started ({type(error).__name__})") from None
     try:

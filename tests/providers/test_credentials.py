@@ -114,7 +114,7 @@ def is_gone(pid_file):
         return True
 
 
-@pytest.mark.parametrize("ending", ["time-out", "stop"])
+@pytest.mark.parametrize("ending", ["time-out", "stop", "stop as it starts"])
 async def test_a_command_that_hangs_is_ended_with_all_that_it_started(
     rig, scripted, tmp_path, ending
 ):
@@ -125,9 +125,15 @@ async def test_a_command_that_hangs_is_ended_with_all_that_it_started(
         rig.settings["key_command_seconds"] = 2
         assert "gave no key in 2 s" in (await rig.failure()).message
     else:
+        earlier = psutil.Process().children()
         async with anyio.create_task_group() as group:
             group.start_soon(rig.ask)
-            await anyio.to_thread.run_sync(until, pid.exists)
+            if ending == "stop":
+                await anyio.to_thread.run_sync(until, pid.exists)
+            else:
+                while not set(psutil.Process().children()) - set(earlier):
+                    await anyio.lowlevel.checkpoint()
+                until(pid.exists)  # blocks the loop, which is still connecting the pipes
             group.cancel_scope.cancel()
     assert is_gone(pid)
 
