@@ -1,5 +1,6 @@
 """A user's messages in the live view, and in a terminal."""
 
+from kernel_ext.kernel.cell import Cell
 from kernel_ext.kernel.display.terminal import TerminalScreen
 from kernel_ext.values import events as e
 from kernel_ext.values.environment import Process
@@ -37,7 +38,7 @@ def test_the_view_has_each_message_once_in_its_place_and_says_how_it_stands(fron
 
 
 def test_a_terminal_prints_them_in_their_places(front, capsys):
-    screen = TerminalScreen(None, front.actions)
+    screen = TerminalScreen(Cell(shell=None), front.actions)
     for task in stages():
         screen.finish(task, ()) if task.ending else screen.paint(task, (), ())
     lines = capsys.readouterr().out.splitlines()
