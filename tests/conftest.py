@@ -1,3 +1,4 @@
+import gc
 import os
 import tempfile
 from pathlib import Path
@@ -24,11 +25,17 @@ def pytest_collection_modifyitems(items):
     items.sort(key=lambda item: not item.get_closest_marker("timeout"))
 
 
+def pytest_collection_finish():
+    gc.freeze()  # or each full collection would walk through all that the tests have imported
+
+
 @pytest.hookimpl(tryfirst=True)
 def pytest_runtest_setup(item):
     """Before any fixture, of whatever scope, starts a process."""
-    cold = any(map(item.get_closest_marker, ("cold", "browser", "install")))
-    os.environ["TEST_COLD"] = "yes" if cold or item.config.getoption("cold") else ""
+    if item.config.getoption("cold") or any(map(item.get_closest_marker, ("cold", "install"))):
+        os.environ["TEST_START"] = "cold"
+    else:  # a page may talk to a kernel before that has imported our package or ipywidgets
+        os.environ["TEST_START"] = "bare" if item.get_closest_marker("browser") else "warm"
 
 
 @pytest.fixture(scope="session", autouse=True)

@@ -53,8 +53,8 @@ def test_such_a_warning_in_a_kernel_fails_the_test(tmp_path):
 @pytest.mark.skipif(sys.platform != "linux", reason="only Linux has templates")
 def test_a_forked_kernel_finds_itself_where_a_cold_one_does(world):
     forked, cold = (
-        world.kernel(load=False, variables={"MARK": "mine", "TEST_COLD": is_cold})
-        for is_cold in ("", "yes")
+        world.kernel(load=False, variables={"MARK": "mine", "TEST_START": start})
+        for start in ("warm", "cold")
     )
     for kernel in (forked, cold):
         kernel.run("import os, psutil, sys")

@@ -175,7 +175,9 @@ class Page:
         self.wait_for_kernel()
 
     def wait_for_kernel(self):
-        self.tab.wait_for_function(f"{_KERNEL}?.connectionStatus == 'connected'")
+        """A forked kernel can be up before the notebook is drawn, so wait for that as well."""
+        is_connected = f"{_KERNEL}?.connectionStatus == 'connected'"
+        self.tab.wait_for_function(f"{is_connected} && {_PANEL}.isRevealed")
 
     def wait_for_reply(self):
         """A page counts as connected before a restarted kernel has begun to listen.

@@ -24,14 +24,14 @@ from importlib import import_module
 from pathlib import Path
 
 VARIABLE = "TEST_TEMPLATES"  # the folder of their sockets
-# By the module or script that is run. A child's kernel is "child", and has none of our package.
+# By the module or script that is run. A "bare" kernel has neither our package nor ipywidgets.
 # A kernel imports `kernel_ext.kernel` for itself, since that draws a ticket that must be its own.
 _IPYKERNEL = """
     ipykernel.kernelapp ipykernel.debugger IPython.core.debugger IPython.core.completerlib
     IPython.core.oinspect tornado.platform.asyncio sqlite3 psutil cloudpickle
 """
 _IMPORTS = {
-    "child": _IPYKERNEL,
+    "bare": _IPYKERNEL,
     "ipykernel_launcher": _IPYKERNEL
     + """
         pygments.lexers.python kernel_ext.ipc.* kernel_ext.outputs.* kernel_ext_widgets.*

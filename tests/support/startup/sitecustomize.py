@@ -13,11 +13,12 @@ def find_template():
     """The socket of the template for the module or script that we are to run, if there is one."""
     folder = os.environ.get("TEST_TEMPLATES")
     words = [word for word in sys.orig_argv[1:] if word not in ("-P", "-m")]
-    if not folder or not words or os.environ.get("TEST_COLD") or os.isatty(0):
+    start = os.environ.get("TEST_START")
+    if not folder or not words or start == "cold" or os.isatty(0):
         return None
     name = words[0].rpartition("/")[2]
-    if name == "ipykernel_launcher" and "KERNEL_EXT_CHILD" in os.environ:
-        name = "child"
+    if name == "ipykernel_launcher" and (start == "bare" or "KERNEL_EXT_CHILD" in os.environ):
+        name = "bare"
     path = f"{folder}/{name}.socket"
     return path if os.access(path, os.W_OK) else None
 
@@ -27,23 +28,29 @@ def stand_in(path):
 
     Returns if the template declines, and then this process runs the program itself.
     """
+    # The modules in C. Importing their wrappers would take a third of a stand-in's time.
+    import _signal as signal
+    import _socket as socket
     import marshal
-    import signal
-    import socket
 
-    with socket.socket(socket.AF_UNIX, socket.SOCK_SEQPACKET) as template:
+    template = socket.socket(socket.AF_UNIX, socket.SOCK_SEQPACKET)
+    try:
         template.connect(path)
         order = {"pid": os.getpid(), "prefix": sys.prefix, "command": sys.orig_argv}
         with open("/proc/self/limits", "rb") as limits:  # noqa: PTH123 (pathlib is slow to import)
             order |= {"variables": dict(os.environ), "limits": limits.read()}
-        message = marshal.dumps(order)
-        socket.send_fds(template, [message], [0, 1, 2, folder := os.open(".", os.O_RDONLY)])
+        folder = os.open(".", os.O_RDONLY)
+        descriptors = b"".join(each.to_bytes(4, sys.byteorder) for each in (0, 1, 2, folder))
+        rights = socket.SOL_SOCKET, socket.SCM_RIGHTS, descriptors
+        template.sendmsg([marshal.dumps(order)], [rights])
         os.close(folder)
         if not template.recv(16):
             return
         for relayed in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
             signal.signal(relayed, lambda number, _: template.send(b"%d" % number))
         code = int(template.recv(16) or 1)
+    finally:
+        template.close()
     if code < 0:
         if code != -signal.SIGKILL:
             signal.signal(-code, signal.SIG_DFL)
