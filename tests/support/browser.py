@@ -158,7 +158,8 @@ class Page:
     """A notebook in JupyterLab."""
 
     route = "lab/workspaces/{workspace}/tree/{name}"
-    cell_selector = ".jp-Notebook .jp-Cell"
+    # JupyterLab can leave behind, with no editor, the empty cell that it showed while loading.
+    cell_selector = ".jp-Notebook .jp-Cell:not(.jp-CodeCell:first-child:not(:has(.cm-editor)))"
     output_selector = ".jp-Cell-outputArea"
 
     def __init__(self, context, server, name, *, port=None):
