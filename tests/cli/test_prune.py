@@ -90,3 +90,17 @@ def test_figures_go_from_ended_turns_and_the_conversation_goes_on(world, kernel,
     assert [figures_in(world.request(p.Read(id))) for id in (3, 4)] == [[], [encoded(3)]]
     kernel.run("%session export all.md")
     assert (world.work / "all.md").read_text().count(PRUNED) == 3
+
+
+def test_a_replay_counts_as_use_and_does_not_miss_pruned_figures(world, kernel, model):
+    def used_at():
+        return world.request(p.Measure()).conversations[0].used_at
+
+    draw(world, kernel, 1)
+    model.add(run_python(SHOW.format(1)), "There.")
+    kernel.run("%%agent\nOnce more.", "c")
+    until(lambda: world.events()[-1]["type"] == "Followed")
+    world.cli("prune", "analysis", "--figures", "-y")
+    before, replayed = used_at(), kernel.run("%%agent --replay\nOnce more.", "c").text
+    assert "Replayed" in replayed and "stale" not in replayed
+    assert used_at() > before

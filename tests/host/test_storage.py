@@ -107,6 +107,28 @@ def test_nothing_that_a_user_can_still_ask_for_is_collected(world, kernel, model
     assert (world.work / "notes.txt").read_text() == "old"
 
 
+def test_a_deleted_map_is_gone_although_another_has_its_items(world, kernel, model):
+    gate, other = threading.Event(), world.kernel("other.ipynb")
+    model.add("A", "B", Say("C", gate=gate))
+    asking = "got = kernel_ext.ask_many('Shout.', ['a', 'b'], parallel=1)"
+    kernel.run(asking)
+    other.run(asking)
+    run = kernel.start("kernel_ext.ask_many('Shout.', ['c'])")
+    until(lambda: len(model.requests) == 3)
+    other.run("%session delete analysis")
+    assert run.wait().error == "Its conversation was deleted."
+    kernel.settle()
+    assert "its conversation was deleted" in kernel.fail("got.value").error
+    assert other.value("got.value") == ["A", "B"]
+
+
+def test_a_kernel_keeps_its_provider_when_its_conversation_is_deleted(world, kernel):
+    private = world.provider("From the private one.")
+    kernel.run(f"%provider add private --base-url {private.url} --model m\n%provider use private")
+    world.request(p.Delete("analysis"))
+    assert "From the private one." in kernel.run("%agent Go.").text
+
+
 def test_the_items_of_a_map_that_never_began_outlast_a_host_but_not_their_day(world):
     text = random.Random(1).randbytes(500_000).hex()
     world.client().request(p.KeepItems([Item(text, [0])]))

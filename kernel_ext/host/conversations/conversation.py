@@ -18,6 +18,7 @@ from kernel_ext.values import dialogue
 from kernel_ext.values import events as e
 from kernel_ext.values.base import well_formed_value
 from kernel_ext.values.cells import Owed
+from kernel_ext.values.choice import Choice
 from kernel_ext.values.conversations import Activity, Summary
 from kernel_ext.values.environment import Environment, Process
 from kernel_ext.values.errors import DiskFull, Failure
@@ -197,10 +198,15 @@ class Conversation:
         if lapsed := self.state.lapsed():
             self.record(*lapsed)
 
-    def cancel_all(self) -> list[int]:
+    def carry_on(self, choice: Choice) -> None:
+        """Keep a kernel's providers when it moves here, unless others have been chosen here."""
+        if self.state.choice == Choice() != choice:
+            self.record(e.Chosen(0, choice))
+
+    def cancel_all(self, why: Failure | None = None) -> list[int]:
         roots = self.state.roots
         for task in roots:
-            self.end(task, "cancelled")
+            self.end(task, "cancelled", why)
         return [task.id for task in roots]
 
     def task(self, task: int) -> Task:

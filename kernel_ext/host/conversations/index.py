@@ -14,7 +14,7 @@ from kernel_ext.ipc.home import Home
 from kernel_ext.providers.selection import Selector
 from kernel_ext.system import matching
 from kernel_ext.values.conversations import Binding, Identity, Summary
-from kernel_ext.values.errors import AgentError, suggestion
+from kernel_ext.values.errors import AgentError, Failure, suggestion
 
 log = logging.getLogger(__name__)
 
@@ -183,6 +183,7 @@ class Conversations:
 
     def erase(self, row: Row) -> None:
         if conversation := self.live.get(row.id):
+            conversation.cancel_all(Failure("cancelled", "Its conversation was deleted."))
             self.close(conversation)
         self.journal.erase(row.id)
         self._home.set_notice(row.id, None)

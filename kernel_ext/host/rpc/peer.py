@@ -116,9 +116,12 @@ class Peer:
     @property
     def conversation(self) -> Conversation:
         """The kernel's conversation. Once that is closed or deleted, this begins another."""
-        if self._conversation is None or self not in self._conversation.peers:
-            return self.enter(self.host.conversations.of_kernel(self.kernel_identity))
-        return self._conversation
+        if (last := self._conversation) and self in last.peers:
+            return last
+        following = self.host.conversations.of_kernel(self.kernel_identity)
+        if last:  # or its prompts would go to the default provider, unannounced
+            following.carry_on(last.state.choice)
+        return self.enter(following)
 
     @property
     def attached(self) -> list[Conversation]:

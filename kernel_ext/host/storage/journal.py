@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence, Set
+from contextlib import suppress
 from typing import NamedTuple, cast
 
 import msgspec
@@ -14,7 +15,7 @@ from kernel_ext.values import events as e
 from kernel_ext.values.base import encode
 from kernel_ext.values.cells import Execution
 from kernel_ext.values.conversations import Binding
-from kernel_ext.values.errors import AgentError
+from kernel_ext.values.errors import AgentError, DiskFull
 from kernel_ext.values.rows import Item, Part
 from kernel_ext.values.task import Task
 
@@ -47,7 +48,7 @@ class Journal:
 
     def create(self, name: str, *, persistent: bool) -> Row:
         self.database.run(
-            "INSERT INTO conversations VALUES (NULL, ?, ?, ?)", name, persistent, time.time()
+            "INSERT INTO conversations VALUES (NULL, ?, ?, ?, 0)", name, persistent, time.time()
         )
         return Row(self.database.one("SELECT last_insert_rowid()"), name, persistent)
 
@@ -89,6 +90,12 @@ class Journal:
 
     def persist(self, conversation: int) -> None:
         self.database.run("UPDATE conversations SET persistent = 1 WHERE id = ?", conversation)
+
+    def note_replay(self, conversation: int) -> None:
+        """A replay adds no event, and yet is a use. It must work on a full disk too."""
+        sql = "UPDATE conversations SET replayed = ? WHERE id = ?"
+        with suppress(DiskFull):
+            self.database.run(sql, time.time(), conversation)
 
     def erase(self, conversation: int) -> None:
         """Its bytes are gone once `Upkeep` has collected its blobs."""
@@ -183,7 +190,9 @@ class Journal:
         return data
 
     def blob(self, key: str) -> bytes:
-        if (data := self.blob_if_any(key)) is None:
+        """Another conversation may have the same blob, but not what belongs with it."""
+        owner = key.partition("-")[0]
+        if not self._rows("id = ?", owner) or (data := self.blob_if_any(key)) is None:
             raise AgentError("That value is gone: its conversation was deleted.", "not_found")
         return data
 

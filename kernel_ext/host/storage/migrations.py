@@ -79,6 +79,7 @@ MIGRATIONS = (
     """,
     # No data moves here. `backlog.py` does that while the host runs, a little at a time.
     """
+    ALTER TABLE conversations ADD COLUMN replayed REAL NOT NULL DEFAULT 0;
     ALTER TABLE blobs RENAME TO old_blobs;
     CREATE TABLE blobs (id INTEGER PRIMARY KEY, digest TEXT NOT NULL UNIQUE, data BLOB NOT NULL);
     CREATE TABLE uses (

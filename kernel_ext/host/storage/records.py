@@ -13,11 +13,11 @@ from kernel_ext.values import events as e
 from kernel_ext.values.base import encode
 
 _DECODER = msgspec.json.Decoder(e.Record)
-# The time of the last event of a row of `conversations`.
-LAST_USED = """coalesce((
+# The time of the last event or replay of a row of `conversations`.
+LAST_USED = """max(replayed, coalesce((
     SELECT CASE WHEN json_valid(record) THEN json_extract(record, '$.time') END
     FROM events WHERE conversation = id ORDER BY number DESC LIMIT 1
-), created)"""
+), created))"""
 
 
 class Records:

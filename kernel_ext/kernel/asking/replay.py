@@ -18,7 +18,7 @@ from kernel_ext.kernel.outcome import Outcome
 from kernel_ext.redaction import find_marker
 from kernel_ext.values.environment import Process
 from kernel_ext.values.errors import AgentError
-from kernel_ext.values.messages import Image, Result, last_error
+from kernel_ext.values.messages import Result, last_error
 from kernel_ext.values.state import Entry
 from kernel_ext.values.task import Note, Step, Task
 from kernel_ext.values.tools import READ_ONLY
@@ -98,8 +98,7 @@ def _repeat(extension: Extension, task: Task, step: Step) -> str:
     assert recorded
     if not recorded.is_error:
         step.result = _run_again(extension, task, step, None, "")
-        is_same = _gist(step.result) == _gist(recorded)
-        return "" if is_same else _STALE
+        return "" if _is_same(step.result, recorded) else _STALE
     if step.code is None:
         return f"A call of {step.call.name} that had failed was not repeated."
     reach = extent(recorded, top_level_statements(extension.shell, step.code))
@@ -136,8 +135,10 @@ def _error(result: Result) -> str:
     return without_incidentals(said) if result.is_error else ""
 
 
-def _gist(result: Result) -> tuple[str, tuple[Image, ...]]:
-    return without_incidentals(result.text), result.images
+def _is_same(result: Result, recorded: Result) -> bool:
+    """The text tells of each figure, also of one that was pruned from the record."""
+    same_text = without_incidentals(result.text) == without_incidentals(recorded.text)
+    return same_text and recorded.images in (result.images, ())
 
 
 class Extent(NamedTuple):

@@ -2,8 +2,6 @@
 
 from kernel_ext.host.rpc.peer import Peer, serve
 from kernel_ext.ipc import protocol as p
-from kernel_ext.values import events as e
-from kernel_ext.values.choice import Choice
 from kernel_ext.values.conversations import Summary
 from kernel_ext.values.services import Diagnostic, ServiceReport
 
@@ -36,8 +34,7 @@ def join(request: p.Join, peer: Peer) -> Summary:
         if request.name
         else conversations.new(peer.kernel_identity)
     )
-    if joined.state.choice == Choice() != choice:
-        joined.record(e.Chosen(0, choice))
+    joined.carry_on(choice)
     conversations.bind(peer.kernel_identity, joined)
     return peer.enter(joined).summary()
 

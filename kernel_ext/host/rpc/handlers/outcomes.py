@@ -27,6 +27,7 @@ def recall(request: p.Recall, peer: Peer) -> list[Entry]:
     for entry in reversed(peer.conversation.state.entries.values()):
         if (entry.kind, entry.status, entry.origin.source) == ("turn", "completed", request.source):
             latest.setdefault(entry.origin.cell, entry)
+    peer.conversation.journal.note_replay(peer.conversation.id)
     return [entry for entry in latest.values() if not entry.undo_note]
 
 
