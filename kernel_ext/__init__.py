@@ -68,12 +68,14 @@ def __dir__() -> list[str]:
 
 
 def load_ipython_extension(shell: "InteractiveShell") -> None:
-    from kernel_ext.kernel import extension, magics
-    from kernel_ext.system.upgrade import guard_imports
+    from kernel_ext.system import garbage, upgrade
 
-    guard_imports()
-    loaded = extension.load(shell)
-    magics.register(loaded)
+    with garbage.without_collecting():
+        from kernel_ext.kernel import extension, magics
+
+        loaded = extension.load(shell)
+        magics.register(loaded)
+    upgrade.guard_imports()
     loaded.announce()
 
 

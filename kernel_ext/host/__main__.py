@@ -3,8 +3,13 @@
 It reads the settings from standard input. Its last line of output is "ready", or why it is not.
 """
 
-import asyncio
+# ruff: noqa: E402
 import gc
+
+# At Python's default, the imports bring on many collections, and the requests in flight full ones.
+gc.set_threshold(20_000)
+
+import asyncio
 import os
 import sys
 from contextlib import suppress
@@ -21,14 +26,11 @@ from kernel_ext.settings import Settings
 from kernel_ext.system import processes, upgrade
 
 _TIDYING_SECONDS = 1  # for tasks that outlive the services, once they are cancelled
-# At Python's default, the requests in flight outlive two collections, and so bring on full ones.
-_GC_THRESHOLD = 20_000
 
 
 def main() -> None:
     processes.leave_parent()
     upgrade.guard_imports()
-    gc.set_threshold(_GC_THRESHOLD)
     home = Home(Path(sys.argv[1]))
     settings = Settings(Config(msgspec.json.decode(sys.stdin.buffer.read())))
     runner = asyncio.Runner()  # never closed: that would wait for every stuck task and thread

@@ -9,11 +9,11 @@ from kernel_ext.values.text import cut_middle
 _LONGEST = 2000
 _SEARCHED = 100_000
 _MOST_RULES = 12
-_SENTENCE = re.compile(r"\S.{0,300}?(?:[.!?](?=\s)|[。！？]|$)|\S.{0,300}", re.M)
-_LASTING = re.compile(
-    r"\b(always|never|from now on|going forward|do not|don['’]t|must|should|only|prefer|remember"
-    r"|important|make sure|avoid|ignore|exclude|assume|treat|use)\b",
-    re.I,
+# Only the host uses these, so they are not compiled at `%load_ext`.
+_SENTENCE = r"(?m)\S.{0,300}?(?:[.!?](?=\s)|[。！？]|$)|\S.{0,300}"
+_LASTING = (
+    r"(?i)\b(always|never|from now on|going forward|do not|don['’]t|must|should|only|prefer"
+    r"|remember|important|make sure|avoid|ignore|exclude|assume|treat|use)\b"
 )
 
 
@@ -24,7 +24,7 @@ class Gist(NamedTuple):
     @classmethod
     def of(cls, said: Iterable[str]) -> "Gist":
         text = "\n".join(said).strip()
-        sentences = dict.fromkeys(_SENTENCE.findall(cut_middle(text, _SEARCHED)))
-        rules = list(filter(_LASTING.search, sentences))
+        sentences = dict.fromkeys(re.findall(_SENTENCE, cut_middle(text, _SEARCHED)))
+        rules = [sentence for sentence in sentences if re.search(_LASTING, sentence)]
         del rules[_MOST_RULES // 2 : -_MOST_RULES // 2]
         return cls(cut_middle(text, _LONGEST), tuple(rules))

@@ -8,7 +8,7 @@ import re
 LONGEST_SECRET = 8192
 _NOT_PLAIN_ASCII = re.compile(r"[^\t\n -~]")
 # Python calls these printable, but they draw nothing: fillers, joiners and variation selectors.
-_BLANK = re.compile(
+_BLANK = (
     "[\u034f\u115f\u1160\u17b4\u17b5\u180b-\u180f\u2800\u3164\ufe00-\ufe0f\uffa0"
     "\U000e0100-\U000e01ef]"
 )
@@ -32,7 +32,7 @@ def visible(text: str) -> str:
     """Spell out each invisible or direction-changing character, for text that is being approved."""
 
     def spell(match: re.Match[str]) -> str:
-        hidden = not match[0].isprintable() or _BLANK.match(match[0])
+        hidden = not match[0].isprintable() or re.match(_BLANK, match[0])
         return _code_point(match) if hidden else match[0]
 
     return _NOT_PLAIN_ASCII.sub(spell, text)

@@ -27,7 +27,10 @@ def test_undo_holds(tmp_path, packages, proof):
     variables = {k: v for k, v in os.environ.items() if not k.startswith("PYTEST")}
     variables["PYTHONPATH"] = str(tmp_path)
     paths = [Path(__file__).with_name(name) for name in TESTS]
-    for words in (["-c", f"import pandas as pd; assert {proof}"], ["-m", "pytest", "-q", *paths]):
+    for words in (
+        ["-c", f"import pandas as pd; assert {proof}"],
+        ["-m", "pytest", "-q", "--undos=10", *paths],
+    ):
         done = subprocess.run(
             [sys.executable, *words], env=variables, capture_output=True, text=True
         )

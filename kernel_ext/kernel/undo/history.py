@@ -12,12 +12,13 @@ from kernel_ext.kernel.context.preview import Preview
 from kernel_ext.kernel.steps.objects import TABLES, kind_of, type_name
 from kernel_ext.kernel.undo.graph import TOO_LARGE
 from kernel_ext.kernel.undo.ledger import HEAVY_BYTES, Ledger
-from kernel_ext.kernel.undo.memory import allowance, megabytes, without_collecting
+from kernel_ext.kernel.undo.memory import allowance, megabytes
 from kernel_ext.kernel.undo.survey import Survey
 from kernel_ext.kernel.undo.users_cell import UsersCell
 from kernel_ext.kernel.undo.watch import Change, NoValue, Watch
 from kernel_ext.redaction import Mask
 from kernel_ext.settings import Settings
+from kernel_ext.system.garbage import without_collecting
 from kernel_ext.values.errors import explain
 from kernel_ext.values.text import count
 from kernel_ext.values.undo import Effect, Report, subject

@@ -1,8 +1,7 @@
 """How much memory undo may take."""
 
-import gc
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import suppress
 from functools import cache
 from pathlib import Path
 
@@ -21,18 +20,6 @@ def allowance(max_bytes: int, held: int = 0) -> int:
     """Give `max_bytes`, or less if memory is short. `held` is what undo has already."""
     free = min(psutil.virtual_memory().available, *_left_in_cgroups(), *_left_of_addresses(), 2**62)
     return max(min(max_bytes, (free + held) // _SHARE), 0)
-
-
-@contextmanager
-def without_collecting() -> Iterator[None]:
-    """The collector would take more time than all else while many small states are being made."""
-    was_enabled = gc.isenabled()
-    gc.disable()
-    try:
-        yield
-    finally:
-        if was_enabled:
-            gc.enable()
 
 
 def megabytes(size: int) -> str:

@@ -9,10 +9,11 @@ from IPython.core.interactiveshell import InteractiveShell
 from kernel_ext.kernel.steps.objects import kind_of, learn, library
 from kernel_ext.kernel.undo.effects import Effects
 from kernel_ext.kernel.undo.graph import TOO_LARGE, Graph
-from kernel_ext.kernel.undo.memory import allowance, without_collecting
+from kernel_ext.kernel.undo.memory import allowance
 from kernel_ext.kernel.undo.rebinds import rebinds
 from kernel_ext.kernel.undo.source import Names, trees
 from kernel_ext.settings.undo import Undo
+from kernel_ext.system.garbage import without_collecting
 from kernel_ext.values.undo import Forecast
 
 _IPYTHONS = re.compile(r"_+|_i+|_i?\d+|_[iod]h|_exit_code|__\w+__|In|Out|get_ipython|exit|quit")
